@@ -1,0 +1,44 @@
+// A gather as kernel arguments.
+#pragma once
+
+#include <functional>
+
+#include "core/chip.h"
+#include "core/gather.h"
+#include "core/slots.h"
+
+namespace gpuops {
+
+// Under 2^31 points allow 30 axes longer than 1, and the first two are kept whatever their length.
+constexpr int kMostGatherAxes = 32;
+
+// Staging: whole source lines go to shared memory, where picking single words is cheap.
+constexpr int kStagedIndicesPerThread = 16;
+constexpr int kStagedIndices = kCopyThreads * kStagedIndicesPerThread;
+constexpr int kStagedBytes = kPortableSharedBytes;
+
+struct Staging {
+  uint32_t line_bytes;  // in shared memory: a multiple of 16
+  uint32_t lines_per_tile;
+  uint32_t lines_per_block;
+  bool loads_vectors;
+};
+
+struct GatherLaunch {
+  const char* source;
+  char* result;
+  Indices indices;
+  int64_t row_stride;
+  uint32_t blocks, run, shares;
+  RunCut cut;
+  bool is_staged;
+  Staging staging;
+  // Staged: axis 0 walks the indices and axis 1 the lines. Otherwise axis 0 is the run's.
+  int rank;
+  Axis32<3> axes[kMostGatherAxes];
+};
+
+void for_each_gather_launch(const GatherJob& job, const Chip& chip,
+                            const std::function<void(const GatherLaunch&)>& launch);
+
+}  // namespace gpuops

@@ -1,0 +1,71 @@
+// Joins the CPU kernels to PyTorch: memory, threads, errors and registration.
+#include "ops/backend.h"
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/Parallel.h>
+#include <sys/mman.h>
+#include <torch/library.h>
+
+#include "cpu/cpu.h"
+
+namespace gpuops::cpu {
+namespace {
+
+constexpr uint64_t kHugePage = 2 << 20;
+// The least size that always holds a whole huge page.
+constexpr uint64_t kFewestHugeBytes = 2 * kHugePage;
+
+bool huge_pages_allowed() {
+  const char* value = std::getenv("GPUOPS_HUGE_PAGES");
+  const std::string_view setting = value && *value ? value : "1";
+  TORCH_CHECK_VALUE(setting == "0" || setting == "1",
+                    "gpuops: GPUOPS_HUGE_PAGES must be '0' or '1', not '", setting, "'");
+  return setting == "1";
+}
+
+// Faulting in a new result 4 KiB at a time takes several times longer than filling it.
+void advise_huge_pages([[maybe_unused]] const void* data, uint64_t bytes) {
+  if (bytes < kFewestHugeBytes || !huge_pages_allowed()) return;
+#ifdef MADV_HUGEPAGE
+  const uint64_t begin = round_up(address_of(data), kHugePage);
+  const uint64_t end = (address_of(data) + bytes) / kHugePage * kHugePage;
+  madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);  // a refusal is harmless
+#endif
+}
+
+at::Tensor allocate(c10::SymIntArrayRef sizes, at::ScalarType dtype, at::Device device,
+                    at::MemoryFormat format) {
+  if (results_need_filling()) return allocate_with_aten(sizes, dtype, device, format);
+  at::Tensor result = at::detail::empty_cpu(C10_AS_INTARRAYREF_SLOW(sizes), dtype, false, format);
+  advise_huge_pages(result.const_data_ptr(), result.nbytes());
+  return result;
+}
+
+class CpuKernels final : public Kernels {
+  void copy(const CopyJob& job, at::Device) const override { cpu::copy(job); }
+  void gather(const GatherJob& job, at::Device) const override { cpu::gather(job); }
+  void check(const IndexCheck& job, at::Device) const override { cpu::check(job); }
+  void scatter_sum(const ScatterJob& job, at::Device) const override { cpu::scatter_sum(job); }
+  void multiply(const Gemm& gemm, at::Device) const override { cpu::multiply(gemm); }
+  bool prefers_aten(const Gemm& gemm, at::Device) const override { return cpu::prefers_aten(gemm); }
+};
+
+}  // namespace
+
+void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& work) {
+  at::parallel_for(0, count, std::max<int64_t>(grain, 1), work);
+}
+
+int thread_count() { return at::in_parallel_region() ? 1 : at::get_num_threads(); }
+
+void raise_bad_index(const Indices& indices, int64_t index) {
+  TORCH_CHECK_INDEX(false, "gpuops::", name_of(indices.user), ": index ", index,
+                    " is out of range for a dimension of length ", indices.bound);
+}
+
+TORCH_LIBRARY_IMPL(gpuops, CPU, library) {
+  static const CpuKernels kernels;
+  register_operators(library, {allocate, &kernels});
+}
+
+}  // namespace gpuops::cpu

@@ -1,0 +1,43 @@
+// The CPU kernels. Only backend.cpp sees torch, so the others compile in seconds.
+#pragma once
+
+#include <functional>
+
+#include "core/copy.h"
+#include "core/gather.h"
+#include "core/gemm.h"
+#include "core/scatter.h"
+
+namespace gpuops::cpu {
+
+void copy(const CopyJob& job);
+void gather(const GatherJob& job);
+void check(const IndexCheck& job);
+void scatter_sum(const ScatterJob& job);
+void multiply(const Gemm& gemm);
+bool prefers_aten(const Gemm& gemm);
+
+// What the kernels take from PyTorch.
+
+// Calls work(begin, end) on shares of [0, count) that are at least `grain` long, in parallel.
+void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& work);
+int thread_count();
+[[noreturn]] void raise_bad_index(const Indices& indices, int64_t index);
+
+// Waking a thread takes about as long as moving this many bytes.
+constexpr int64_t kBytesPerThread = 64 << 10;
+constexpr int64_t kCacheLine = 64;
+
+// The row that the index at `offset` names, or -1 if it names none and the mode allows that.
+inline int64_t checked_row(const Indices& indices, int64_t offset) {
+  const int64_t index = indices.load(offset), row = indices.row_of(index);
+  if (row < 0 && indices.mode == IndexMode::kRaise) raise_bad_index(indices, index);
+  return row;
+}
+
+// Asks for the cache lines of `bytes` bytes. Any address is allowed.
+inline void prefetch(const char* data, int64_t bytes) {
+  for (int64_t at = 0; at < bytes; at += kCacheLine) __builtin_prefetch(data + at);
+}
+
+}  // namespace gpuops::cpu

@@ -1,0 +1,77 @@
+// Cuts products into blocks for the threads. Each block packs its own operands, so threads never
+// wait for one another, and K is cut the same way whatever their number.
+#include <numeric>
+
+#include "cpu/cpu.h"
+#include "cpu/simd/table.h"
+#include "ops/diagnostics.h"
+
+namespace gpuops::cpu {
+namespace {
+
+// Waking a thread takes about as long as this many multiply-adds.
+constexpr int64_t kProductsPerThread = 128 << 10;
+// Reading a value of b from memory takes about as long as using it for this many rows.
+constexpr int64_t kRowsPerRead = 8;
+// With fewer columns than one AVX-512 vector holds, the transposed product fills vectors better.
+constexpr int64_t kFewestColumns = 16;
+
+bool is_skinny(const Gemm& gemm) {
+  return gemm.m <= kMostSkinnyRows && (gemm.b.row_stride == 1 || gemm.b.column_stride == 1);
+}
+
+// Into how many parts to cut the rows and the columns, so that threads pack as little as possible.
+std::pair<int64_t, int64_t> choose_grid(const Gemm& gemm, int64_t parts) {
+  const auto packed = [&](int64_t down) { return gemm.m / down + gemm.n / (parts / down); };
+  int64_t best = 1;
+  for (int64_t down = 2; down <= parts && !is_skinny(gemm); ++down) {
+    if (parts % down == 0 && packed(down) < packed(best)) best = down;
+  }
+  return {best, parts / best};
+}
+
+void multiply_blocks(const Gemm& gemm) {
+  const SimdTable& table = simd();
+  const bool skinny = is_skinny(gemm);
+  note_kernel(skinny ? "matmul_skinny" : table.matmul_name);
+
+  const int64_t batch = count_points(gemm.batch);
+  const double products = double(gemm.m + kRowsPerRead) * gemm.n * std::max<int64_t>(gemm.k, 1);
+  const auto threads = static_cast<int64_t>(
+      std::clamp<double>(products * batch / kProductsPerThread, 1, thread_count()));
+  // A long batch shares out evenly enough as it is.
+  const auto [down, across] =
+      choose_grid(gemm, batch >= 8 * threads ? 1 : threads / std::gcd(threads, batch));
+  const int64_t rows = ceil_div(gemm.m, down);
+  const int64_t columns = round_up(ceil_div(gemm.n, across), kFewestColumns);
+  const Axes<4> blocks = [&, down = down, across = across] {
+    Axes<4> axes{
+        {across,
+         {0, columns * gemm.b.column_stride, columns * gemm.bias.column_stride,
+          columns * gemm.c.column_stride}},
+        {down,
+         {rows * gemm.a.row_stride, 0, rows * gemm.bias.row_stride, rows * gemm.c.row_stride}}};
+    axes.insert(axes.end(), gemm.batch.begin(), gemm.batch.end());
+    return axes;
+  }();
+
+  const int64_t count = count_points(blocks);
+  parallel_for(count, count / threads, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      Gemm block = gemm.part(locate(blocks, i));
+      block.n = std::min(columns, gemm.n - i % blocks[0].size * columns);
+      block.m = std::min(rows, gemm.m - i / blocks[0].size % blocks[1].size * rows);
+      if (block.m > 0 && block.n > 0) (skinny ? table.multiply_skinny : table.multiply)(block);
+    }
+  });
+}
+
+}  // namespace
+
+void multiply(const Gemm& gemm) {
+  multiply_blocks(gemm.n < kFewestColumns && gemm.n < gemm.m ? gemm.transposed() : gemm);
+}
+
+bool prefers_aten(const Gemm& gemm) { return !simd().is_tuned && !is_half(gemm.number); }
+
+}  // namespace gpuops::cpu

@@ -1,0 +1,47 @@
+// Copies of a length that is fixed for a whole loop. Calling memcpy costs more than a short copy.
+#pragma once
+
+#include <cstring>
+
+#include "core/word.h"
+
+namespace gpuops::cpu {
+
+template <int Bytes>
+struct ExactMover {
+  void operator()(char* to, const char* from) const { std::memcpy(to, from, Bytes); }
+};
+
+// Any length from Bytes to twice that, as two moves that overlap.
+template <int Bytes>
+struct TwoEndedMover {
+  int64_t second;
+
+  void operator()(char* to, const char* from) const {
+    std::memcpy(to, from, Bytes);
+    std::memcpy(to + second, from + second, Bytes);
+  }
+};
+
+struct LongMover {
+  int64_t bytes;
+
+  void operator()(char* to, const char* from) const { std::memcpy(to, from, bytes); }
+};
+
+// Calls visit(move), where move(to, from) copies `bytes` bytes.
+template <class Visit>
+void with_run_mover(int64_t bytes, Visit&& visit) {
+  if (is_word_size(bytes)) {
+    return with_word_type(bytes, [&](auto word) { visit(ExactMover<sizeof(word)>{}); });
+  }
+  if (bytes < 4) return visit(TwoEndedMover<2>{bytes - 2});
+  if (bytes < 8) return visit(TwoEndedMover<4>{bytes - 4});
+  if (bytes < 16) return visit(TwoEndedMover<8>{bytes - 8});
+  if (bytes <= 32) return visit(TwoEndedMover<16>{bytes - 16});
+  if (bytes <= 64) return visit(TwoEndedMover<32>{bytes - 32});
+  if (bytes <= 128) return visit(TwoEndedMover<64>{bytes - 64});
+  visit(LongMover{bytes});
+}
+
+}  // namespace gpuops::cpu

@@ -1,0 +1,118 @@
+// The innermost loop of the packed product: one tile of sums, held in registers.
+#pragma once
+
+#include "cpu/simd/vector.h"
+
+namespace gpuops::cpu {
+namespace {
+
+// 24 of AVX-512's 32 registers hold sums, or 12 of the 16 that narrower instruction sets have.
+constexpr int kTileRows = kVectorBytes == 64 ? 12 : 6;
+constexpr int kTileVectors = 2;
+
+template <class Sum>
+constexpr int kTileColumns = kTileVectors * kLanes<Sum>;
+
+// How much of K is summed before a tile returns to memory. Rows of a this long stay in the
+// first-level cache while b streams past them.
+template <class Sum>
+constexpr int kDepth = 1024 / sizeof(Sum);
+
+// One line more than a row needs, so that rows fall into different cache sets.
+template <class Sum>
+constexpr int kPackedPitch = kDepth<Sum> + kCacheLine / sizeof(Sum);
+
+// A panel of a against every panel of a packed block of b.
+template <class Sum>
+struct TileRow {
+  const Sum* a;  // [rows][kPackedPitch]
+  const Sum* b;  // [panels][depth][kTileColumns]
+  Sum* c;
+  int64_t c_pitch;
+  int64_t depth;
+  int64_t columns;
+  bool accumulates;
+  // Memory that will be packed next, fetched a line at a time between the multiplications.
+  const char* coming;
+  int64_t coming_pitch;
+};
+
+template <class Sum, int Rows, int Vectors>
+GPUOPS_INLINE void multiply_tile(const TileRow<Sum>& row, int64_t first, const char* coming) {
+  constexpr int kStep = kLanes<Sum>, kUnroll = 4;
+  const Sum* a = row.a;
+  const Sum* b = row.b + first * row.depth;
+  Sum* const c = row.c + first;
+  const int64_t c_pitch = row.c_pitch, depth = row.depth;
+
+  Vector<Sum> sums[Rows][Vectors] = {};
+  const auto step = [&](int k) __attribute__((always_inline)) {
+    Vector<Sum> from_b[Vectors];
+#pragma GCC unroll 4
+    for (int v = 0; v < Vectors; ++v) from_b[v] = load(b + k * kTileColumns<Sum> + v * kStep);
+#pragma GCC unroll 16
+    for (int r = 0; r < Rows; ++r) {
+#pragma GCC unroll 4
+      for (int v = 0; v < Vectors; ++v) sums[r][v] += a[r * kPackedPitch<Sum> + k] * from_b[v];
+    }
+  };
+  int64_t k = 0;
+  for (int64_t line = 0; k + kUnroll <= depth; k += kUnroll, ++line) {
+    if (line < Rows) {
+      prefetch(reinterpret_cast<const char*>(c + line * c_pitch), Vectors * kVectorBytes);
+    } else {
+      __builtin_prefetch(coming + (line - Rows) / 2 * kCacheLine, 0, 2);
+    }
+#pragma GCC unroll 4
+    for (int u = 0; u < kUnroll; ++u) {
+      prefetch(reinterpret_cast<const char*>(b + (u + 4 * kUnroll) * kTileColumns<Sum>),
+               Vectors * kVectorBytes);
+      step(u);
+    }
+    a += kUnroll;
+    b += kUnroll * kTileColumns<Sum>;
+  }
+  for (; k < depth; ++k, ++a, b += kTileColumns<Sum>) step(0);
+
+  const int64_t columns = row.columns - first;
+  const bool accumulates = row.accumulates;
+  if (columns >= Vectors * kStep) {
+#pragma GCC unroll 16
+    for (int r = 0; r < Rows; ++r) {
+#pragma GCC unroll 4
+      for (int v = 0; v < Vectors; ++v) {
+        Sum* to = c + r * c_pitch + v * kStep;
+        store(to, accumulates ? load(to) + sums[r][v] : sums[r][v]);
+      }
+    }
+    return;
+  }
+  Sum edge[Rows][Vectors * kStep];
+#pragma GCC unroll 16
+  for (int r = 0; r < Rows; ++r) {
+#pragma GCC unroll 4
+    for (int v = 0; v < Vectors; ++v) store(edge[r] + v * kStep, sums[r][v]);
+  }
+  for (int r = 0; r < Rows; ++r) {
+    Sum* to = c + r * c_pitch;
+    for (int64_t i = 0; i < columns; ++i) to[i] = accumulates ? to[i] + edge[r][i] : edge[r][i];
+  }
+}
+
+template <class Sum, int Rows = kTileRows>
+void multiply_tile_row(const TileRow<Sum>& row, int64_t rows) {
+  if constexpr (Rows > 1) {
+    if (rows < Rows) return multiply_tile_row<Sum, Rows - 1>(row, rows);
+  }
+  for (int64_t first = 0, tile = 0; first < row.columns; first += kTileColumns<Sum>, ++tile) {
+    const char* coming = row.coming + smaller(tile, Rows - 1) * row.coming_pitch;
+    if (row.columns - first > kLanes<Sum>) {
+      multiply_tile<Sum, Rows, kTileVectors>(row, first, coming);
+    } else {
+      multiply_tile<Sum, Rows, 1>(row, first, coming);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace gpuops::cpu

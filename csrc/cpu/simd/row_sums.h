@@ -1,0 +1,89 @@
+// The additions of scatter_sum.
+#pragma once
+
+#include "cpu/simd/vector.h"
+
+namespace gpuops::cpu {
+namespace {
+
+// Sums of this many columns stay in the first-level cache.
+constexpr int64_t kSummedColumns = 4096;
+// How many source bytes are asked for ahead of the row being added.
+constexpr int64_t kSourceBytesAhead = 2048;
+
+// Adds columns [first, first + count) of a source row to `sums`.
+template <class T>
+GPUOPS_INLINE void add_row(SumOf<T>* sums, const char* row, const Axes<1>* strided, int64_t first,
+                           int64_t count) {
+  if (strided) {
+    const int64_t step = (*strided)[0].stride[0];
+    for_each_line(*strided, first, first + count, [&](const Offsets<1>& at, int64_t length) {
+      for (int64_t i = 0; i < length; ++i) *sums++ += widen(load_bits<T>(row + at[0] + i * step));
+    });
+    return;
+  }
+  const T* values = reinterpret_cast<const T*>(row) + first;
+  int64_t i = 0;
+  for (; i + kLanes<T> <= count; i += kLanes<T>) store(sums + i, load(sums + i) + load(values + i));
+  for (; i < count; ++i) sums[i] += widen(values[i]);
+}
+
+const Axes<1>* strided_columns(const ScatterJob& job) {
+  return job.inner_is_contiguous() ? nullptr : &job.inner;
+}
+
+template <class T>
+void add_to_slab_as(const ScatterJob& job, const Slab& slab) {
+  constexpr bool kIsHalf = !std::is_same_v<T, SumOf<T>>;
+  const Axes<1>* strided = strided_columns(job);
+  const int64_t width = count_points(job.inner), values = job.indices.bound * width;
+  auto* sums = static_cast<SumOf<T>*>(kIsHalf ? static_cast<void*>(slab.scratch) : slab.result);
+  std::memset(sums, 0, values * sizeof(*sums));
+  const char* const source = slab.source;
+  const Placement* const end = slab.placements + slab.count;
+  for (const Placement* p = slab.placements; p != end; ++p) {
+    if (p->row < 0) continue;
+    if (width == 1) {
+      sums[p->row] += widen(load_bits<T>(source + p->offset));
+    } else {
+      add_row<T>(sums + p->row * width, source + p->offset, strided, 0, width);
+    }
+  }
+  if constexpr (kIsHalf) narrow_row(reinterpret_cast<T*>(slab.result), 1, sums, values);
+}
+
+template <class T>
+void sum_rows_as(const ScatterJob& job, const SortedRows& rows) {
+  const Axes<1>* strided = strided_columns(job);
+  const int64_t width = count_points(job.inner), last = rows.starts[rows.count];
+  const int64_t prefetched = smaller(width * int64_t{sizeof(T)}, kSourceBytesAhead / 4);
+  const int64_t ahead = smaller(kSourceBytesAhead / prefetched, 16);
+  alignas(kCacheLine) SumOf<T> sums[kSummedColumns];
+  for (int64_t r = 0; r < rows.count; ++r) {
+    T* result = reinterpret_cast<T*>(rows.result) + r * width;
+    if (rows.starts[r] == rows.starts[r + 1]) {
+      std::memset(result, 0, width * sizeof(T));
+      continue;
+    }
+    for (int64_t first = 0; first < width; first += kSummedColumns) {
+      const int64_t count = smaller(kSummedColumns, width - first);
+      std::memset(sums, 0, count * sizeof(*sums));
+      for (int64_t i = rows.starts[r]; i < rows.starts[r + 1]; ++i) {
+        if (i + ahead < last) prefetch(rows.source + rows.offsets[i + ahead], prefetched);
+        add_row<T>(sums, rows.source + rows.offsets[i], strided, first, count);
+      }
+      narrow_row(result + first, 1, sums, count);
+    }
+  }
+}
+
+void add_to_slab(const ScatterJob& job, const Slab& slab) {
+  with_number_type(job.number, [&](auto value) { add_to_slab_as<decltype(value)>(job, slab); });
+}
+
+void sum_rows(const ScatterJob& job, const SortedRows& rows) {
+  with_number_type(job.number, [&](auto value) { sum_rows_as<decltype(value)>(job, rows); });
+}
+
+}  // namespace
+}  // namespace gpuops::cpu

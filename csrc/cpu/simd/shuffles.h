@@ -1,0 +1,123 @@
+// Copies that reorder words within vectors: transposes and planes.
+#pragma once
+
+#include "cpu/simd/vector.h"
+
+namespace gpuops::cpu {
+namespace {
+
+template <int Bytes>
+using Unsigned = std::conditional_t<
+    Bytes == 1, uint8_t,
+    std::conditional_t<Bytes == 2, uint16_t, std::conditional_t<Bytes == 4, uint32_t, uint64_t>>>;
+
+// a[first], b[first], a[first + 1], b[first + 1], ...
+template <int First, class V, size_t... Lane>
+GPUOPS_INLINE V interleave(V a, V b, std::index_sequence<Lane...>) {
+  constexpr int kCount = sizeof...(Lane);
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, (First + Lane / 2 + Lane % 2 * kCount)...);
+#else
+  return __builtin_shuffle(a, b, V{(First + Lane / 2 + Lane % 2 * kCount)...});
+#endif
+}
+
+// Transposes a square whose rows are 16 bytes: log2(side) perfect shuffles of its rows.
+template <int Word>
+GPUOPS_INLINE void transpose_square(char* to, int64_t to_pitch, const char* from,
+                                    int64_t from_pitch) {
+  using Row = Vector<Unsigned<Word>, 16>;
+  constexpr int kSide = 16 / Word;
+  constexpr int kRounds = ceil_log2(kSide);
+  constexpr std::make_index_sequence<kSide> lanes;
+  Row rows[kSide], next[kSide];
+  for (int r = 0; r < kSide; ++r) rows[r] = load_bits<Row>(from + r * from_pitch);
+#pragma GCC unroll 4
+  for (int round = 0; round < kRounds; ++round) {
+    for (int r = 0; r < kSide / 2; ++r) {
+      next[2 * r] = interleave<0>(rows[r], rows[r + kSide / 2], lanes);
+      next[2 * r + 1] = interleave<kSide / 2>(rows[r], rows[r + kSide / 2], lanes);
+    }
+    for (int r = 0; r < kSide; ++r) rows[r] = next[r];
+  }
+  for (int r = 0; r < kSide; ++r) store_bits(to + r * to_pitch, rows[r]);
+}
+
+// Reads a few source rows at a time from end to end, so `to` should lie in the first-level cache.
+template <int Word>
+GPUOPS_INLINE void transpose(char* to, int64_t to_pitch, const char* from, int64_t from_pitch,
+                             int64_t rows, int64_t columns) {
+  constexpr int kSide = 16 / Word;
+  const int64_t square_rows = Word < 16 ? rows / kSide * kSide : 0;
+  const int64_t square_columns = columns / kSide * kSide;
+  if constexpr (Word < 16) {
+    for (int64_t r = 0; r < square_rows; r += kSide) {
+      for (int64_t c = 0; c < square_columns; c += kSide) {
+        transpose_square<Word>(to + c * to_pitch + r * Word, to_pitch,
+                               from + r * from_pitch + c * Word, from_pitch);
+      }
+    }
+  }
+  for (int64_t r = square_columns == columns ? square_rows : 0; r < rows; ++r) {
+    for (int64_t c = r < square_rows ? square_columns : 0; c < columns; ++c) {
+      __builtin_memcpy(to + c * to_pitch + r * Word, from + r * from_pitch + c * Word, Word);
+    }
+  }
+}
+
+// Goes through a buffer: rows whose pitch is a power of two would evict one another from the cache
+// while they were half written.
+template <int Word>
+void transpose_buffered(const TransposeTile& tile) {
+  constexpr int64_t kSide = transpose_tile_side(Word), kPitch = kSide * Word;
+  alignas(kCacheLine) char buffer[kSide * kPitch];
+  for (int64_t r = 0; r < tile.rows; ++r) prefetch(tile.from + r * tile.from_pitch, kPitch);
+  transpose<Word>(buffer, kPitch, tile.from, tile.from_pitch, tile.rows, tile.columns);
+  for (int64_t c = 0; c < tile.columns; ++c) {
+    char* to = tile.to + c * tile.to_pitch;
+    if (tile.rows == kSide) {
+      __builtin_memcpy(to, buffer + c * kPitch, kPitch);
+    } else {
+      __builtin_memcpy(to, buffer + c * kPitch, tile.rows * Word);
+    }
+  }
+}
+
+void transpose_tile(const TransposeTile& tile) {
+  with_word_type(tile.word, [&](auto word) { transpose_buffered<sizeof(word)>(tile); });
+}
+
+// Plain loops, which compilers vectorise into shuffles once the number of planes is a constant.
+template <int Bytes, int Planes>
+void shuffle_planes(const Weave& weave, CopyDirection direction, int64_t begin, int64_t end) {
+  typedef Unsigned<Bytes> Word __attribute__((aligned(1)));
+  Word* const whole = reinterpret_cast<Word*>(weave.whole);
+  Word* planes[Planes];
+  for (int p = 0; p < Planes; ++p) planes[p] = reinterpret_cast<Word*>(weave.strands[p].data);
+  if (direction == CopyDirection::kSplit) {
+#pragma omp simd
+    for (int64_t i = begin; i < end; ++i) {
+#pragma GCC unroll 4
+      for (int p = 0; p < Planes; ++p) planes[p][i] = whole[i * Planes + p];
+    }
+  } else {
+#pragma omp simd
+    for (int64_t i = begin; i < end; ++i) {
+#pragma GCC unroll 4
+      for (int p = 0; p < Planes; ++p) whole[i * Planes + p] = planes[p][i];
+    }
+  }
+}
+
+void copy_planes(const Weave& weave, CopyDirection direction, int64_t begin, int64_t end) {
+  with_word_type(weave.strands[0].width, [&](auto word) {
+    constexpr int kBytes = smaller(sizeof(word), 8);
+    const size_t count = weave.strands.size();
+    (count == 2   ? shuffle_planes<kBytes, 2>
+     : count == 3 ? shuffle_planes<kBytes, 3>
+                  : shuffle_planes<kBytes, kMostPlanes>)(weave, direction, begin, end);
+  });
+}
+
+}  // namespace
+}  // namespace gpuops::cpu

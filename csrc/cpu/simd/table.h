@@ -1,0 +1,73 @@
+// The vectorised routines. One source is compiled for each instruction set, and one table of them
+// is chosen at run time.
+#pragma once
+
+#include "core/copy.h"
+#include "core/gemm.h"
+#include "core/scatter.h"
+
+namespace gpuops::cpu {
+
+// to[column][row] = from[row][column], in words of `word` bytes. Pitches are in bytes.
+struct TransposeTile {
+  char* to;
+  int64_t to_pitch;
+  const char* from;
+  int64_t from_pitch;
+  int64_t rows, columns, word;
+};
+
+// A tile's sides span whole cache lines, and it takes at most 16 KiB.
+constexpr int64_t transpose_tile_side(int64_t word) { return word <= 4 ? 64 : 32; }
+
+// Compilers turn loops over up to this many planes into shuffles.
+constexpr int kMostPlanes = 4;
+
+struct Placement {
+  int64_t row;  // -1 for none
+  int64_t offset;
+};
+
+struct Slab {
+  const char* source;
+  const Placement* placements;
+  int64_t count;
+  char* result;
+  float* scratch;  // as large as the result, for half types
+};
+
+// Result row r is the sum of the source rows at offsets[starts[r]] up to offsets[starts[r + 1]].
+struct SortedRows {
+  const char* source;
+  const int64_t* offsets;
+  const int64_t* starts;
+  int64_t count;
+  char* result;
+};
+
+// With this few rows, packing b costs more than it saves.
+constexpr int kMostSkinnyRows = 4;
+
+struct SimdTable {
+  const char* matmul_name;
+  bool is_tuned;
+  void (*transpose)(const TransposeTile&);
+  void (*copy_planes)(const Weave&, CopyDirection, int64_t begin, int64_t end);
+  void (*add_to_slab)(const ScatterJob&, const Slab&);
+  void (*sum_rows)(const ScatterJob&, const SortedRows&);
+  // One product each, on the calling thread.
+  void (*multiply)(const Gemm&);
+  void (*multiply_skinny)(const Gemm&);
+};
+
+extern const SimdTable kPortableTable, kAvx2Table, kAvx512Table;
+
+// The best table that the processor and the feature cap allow.
+const SimdTable& simd();
+
+// Aligned memory of the calling thread, kept from call to call. It holds packed operands.
+char* thread_scratch(size_t bytes);
+
+int64_t second_level_cache_bytes();
+
+}  // namespace gpuops::cpu

@@ -1,0 +1,135 @@
+// Vectors of the chosen width, and conversion between stored values and the type they are summed
+// in. Like every header that routines.h includes, it is private to one instruction set's file.
+#pragma once
+
+#define GPUOPS_INLINE inline __attribute__((always_inline))
+
+namespace gpuops::cpu {
+namespace {
+
+constexpr int kVectorBytes = GPUOPS_VECTOR_BYTES;
+
+template <class T, int Bytes>
+struct VectorType {
+  typedef T type __attribute__((vector_size(Bytes)));
+};
+
+template <class T, int Bytes = kVectorBytes>
+using Vector = typename VectorType<T, Bytes>::type;
+
+template <class T>
+constexpr int kLanes = kVectorBytes / sizeof(SumOf<T>);
+
+using HalfBits = Vector<uint16_t, kVectorBytes / 2>;
+
+template <class V>
+GPUOPS_INLINE V load_bits(const void* from) {
+  V value;
+  __builtin_memcpy(&value, from, sizeof(V));
+  return value;
+}
+
+template <class V>
+GPUOPS_INLINE void store_bits(void* to, V value) {
+  __builtin_memcpy(to, &value, sizeof(V));
+}
+
+// One value.
+
+template <class T>
+GPUOPS_INLINE SumOf<T> widen(T value) {
+  if constexpr (std::is_same_v<T, SumOf<T>>) {
+    return value;
+#ifdef GPUOPS_TARGET
+  } else if constexpr (std::is_same_v<T, Float16>) {
+    return _cvtsh_ss(value.bits);
+#endif
+  } else {
+    return to_float(value);
+  }
+}
+
+template <class T>
+GPUOPS_INLINE T narrow(SumOf<T> value) {
+  if constexpr (std::is_same_v<T, Float16>) {
+    return to_float16(value);
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    return to_bfloat16(value);
+  } else {
+    return value;
+  }
+}
+
+// kLanes values.
+
+template <class T>
+GPUOPS_INLINE Vector<SumOf<T>> load(const T* from) {
+  return load_bits<Vector<T>>(from);
+}
+
+GPUOPS_INLINE Vector<float> load(const BFloat16* from) {
+#if GPUOPS_VECTOR_BYTES == 64
+  const auto bits = (Vector<uint32_t>)_mm512_maskz_cvtepu16_epi32(0xffff, load_bits<__m256i>(from));
+#elif GPUOPS_VECTOR_BYTES == 32
+  const auto bits = (Vector<uint32_t>)_mm256_cvtepu16_epi32(load_bits<__m128i>(from));
+#else
+  const auto bits = __builtin_convertvector(load_bits<HalfBits>(from), Vector<uint32_t>);
+#endif
+  return (Vector<float>)(bits << 16);
+}
+
+GPUOPS_INLINE Vector<float> load(const Float16* from) {
+#if GPUOPS_VECTOR_BYTES == 64
+  return _mm512_maskz_cvtph_ps(0xffff, load_bits<__m256i>(from));
+#elif GPUOPS_VECTOR_BYTES == 32
+  return _mm256_cvtph_ps(load_bits<__m128i>(from));
+#else
+  return Vector<float>{widen(from[0]), widen(from[1]), widen(from[2]), widen(from[3])};
+#endif
+}
+
+template <class T>
+GPUOPS_INLINE void store(T* to, Vector<SumOf<T>> values) {
+  store_bits(to, values);
+}
+
+GPUOPS_INLINE void store(BFloat16* to, Vector<float> values) {
+  const auto bits = (Vector<uint32_t>)values;
+  const auto is_nan = (Vector<uint32_t>)(values != values);
+  const auto nearest_even = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
+  store_bits(to, __builtin_convertvector((nearest_even & ~is_nan) | (is_nan & 0x7fc0), HalfBits));
+}
+
+GPUOPS_INLINE void store(Float16* to, Vector<float> values) {
+#if GPUOPS_VECTOR_BYTES == 64
+  store_bits(to, _mm512_maskz_cvtps_ph(0xffff, values, _MM_FROUND_TO_NEAREST_INT));
+#elif GPUOPS_VECTOR_BYTES == 32
+  store_bits(to, _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+#else
+  for (int i = 0; i < kLanes<float>; ++i) to[i] = narrow<Float16>(values[i]);
+#endif
+}
+
+// Any number of values.
+
+template <class T>
+GPUOPS_INLINE void widen_row(SumOf<T>* to, const T* from, int64_t count) {
+  constexpr int kStep = kLanes<T>;
+  if (count < kStep) {
+    for (int64_t i = 0; i < count; ++i) to[i] = widen(from[i]);
+    return;
+  }
+  // The last vector overlaps the one before it.
+  for (int64_t i = 0; i + kStep < count; i += kStep) store(to + i, load(from + i));
+  store(to + count - kStep, load(from + count - kStep));
+}
+
+template <class T>
+GPUOPS_INLINE void narrow_row(T* to, int64_t to_step, const SumOf<T>* from, int64_t count) {
+  int64_t i = 0;
+  for (; to_step == 1 && i + kLanes<T> <= count; i += kLanes<T>) store(to + i, load(from + i));
+  for (; i < count; ++i) to[i * to_step] = narrow<T>(from[i]);
+}
+
+}  // namespace
+}  // namespace gpuops::cpu

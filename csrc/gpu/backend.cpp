@@ -1,0 +1,122 @@
+// Plans each job for the chip, and launches its kernels.
+#include "gpu/queue.h"
+#include "ops/call.h"
+#include "ops/diagnostics.h"
+
+namespace gpuops::gpu {
+namespace {
+
+Chip chip_within_cap(at::Device device) {
+  Chip chip = vendor::describe_chip(device);
+  if (feature_cap() != FeatureCap::kBest) {
+    chip.table_bytes = kPortableTableBytes;
+    chip.is_hopper = false;
+  }
+  return chip;
+}
+
+void scatter_by_sorting(const ScatterLayout& layout, const Queue& queue) {
+  note_kernel("scatter_sorted");
+  const SortedPlan plan = plan_sorted(layout);
+  const at::Tensor pairs = queue.workspace(2 * int64_t{layout.positions()}, at::kInt);
+  kernels::make_scatter_pairs(layout, reinterpret_cast<uint32_t*>(writable(pairs)), queue.stream);
+  const at::Tensor sorted = vendor::sort_pairs(pairs, plan.key_bits);
+  kernels::scatter_sorted(layout, plan, reinterpret_cast<uint32_t*>(readable(sorted)),
+                          writable(queue.workspace(plan.workspace_bytes)), queue.stream);
+}
+
+bool is_tuned_for(const GemmLaunch& gemm, const Chip& chip) {
+  return tuned_matmul && tuned_matmul->takes(gemm, chip);
+}
+
+class GpuKernels final : public Kernels {
+  void copy(const CopyJob& job, at::Device device) const override { gpu::copy(job, Queue(device)); }
+
+  void gather(const GatherJob& job, at::Device device) const override {
+    const Queue queue(device);
+    for_each_gather_launch(job, queue.chip, [&](const GatherLaunch& launch) {
+      note_kernel(launch.is_staged      ? "gather_staged"
+                  : launch.cut.in_slots ? "gather_slots"
+                                        : "gather_words");
+      kernels::gather(launch, queue.stream);
+    });
+  }
+
+  void check(const IndexCheck& job, at::Device device) const override {
+    const Queue queue(device);
+    note_kernel("check_indices");
+    const Axes<1> axes = in_memory_order(job.axes, 0);
+    for_each_line(axes, 0, count_points(axes), [&](const Offsets<1>& at, int64_t count) {
+      Indices line = job.indices;
+      line.data += at[0];
+      kernels::check_indices(line, count, innermost_stride(axes)[0], queue.stream);
+    });
+  }
+
+  void scatter_sum(const ScatterJob& job, at::Device device) const override {
+    const int64_t positions = count_points(job.positions);
+    TORCH_CHECK(positions < kInt32Bound && job.result_rows() < kInt32Bound,
+                "gpuops::scatter_sum: a GPU takes under 2^31 indices and under 2^31 result rows "
+                "(size times batches), but this call has ",
+                positions, " and ", job.result_rows());
+    const Queue queue(device);
+    const ScatterLayout layout = lay_out(job);
+    const ScanPlan plan = plan_scan(layout, queue.chip);
+    if (plan.blocks == 0) return scatter_by_sorting(layout, queue);
+    note_kernel("scatter_scan");
+    kernels::scatter_by_scan(
+        layout, plan, plan.carry_bytes ? writable(queue.workspace(plan.carry_bytes)) : job.result,
+        queue.stream);
+  }
+
+  void multiply(const Gemm& gemm, at::Device device) const override {
+    const Queue queue(device);
+    for_each_gemm_launch(gemm, [&](const GemmLaunch& launch) {
+      if (is_tuned_for(launch, queue.chip)) return tuned_matmul->multiply(launch, queue);
+      note_kernel("matmul_tiled");
+      kernels::multiply_tiled(launch, queue.chip, nullptr, queue.stream);
+    });
+  }
+
+  bool prefers_aten(const Gemm& gemm, at::Device device) const override {
+    bool prefers = vendor::library_is_preferred(gemm.number);
+    if (!prefers || gemm.batch.size() > kBatchAxes) return prefers;
+    const Chip chip = chip_within_cap(device);
+    for_each_gemm_launch(gemm, [&](const GemmLaunch& launch) {
+      prefers = !is_tuned_for(launch, chip) || !tuned_matmul->beats_library(launch, chip);
+    });
+    return prefers;
+  }
+};
+
+}  // namespace
+
+Queue::Queue(at::Device target)
+    : guard_(target),
+      device(target),
+      stream(vendor::current_stream(target)),
+      chip(chip_within_cap(target)) {}
+
+void copy(const CopyJob& job, const Queue& queue) {
+  for_each_copy_launch(job, queue.chip, [&](const CopyLaunch& launch) {
+    switch (launch.kernel) {
+      case CopyKernel::kRuns:
+        note_kernel("copy_runs");
+        return kernels::copy_runs(launch, queue.stream);
+      case CopyKernel::kTransposed:
+        note_kernel("copy_transposed");
+        return kernels::copy_transposed(launch, queue.stream);
+      case CopyKernel::kWeave:
+        note_kernel("copy_weave");
+        return kernels::copy_weave(launch, queue.stream);
+    }
+  });
+}
+
+const Backend& backend() {
+  static const GpuKernels kernels;
+  static const Backend backend{vendor::allocate, &kernels};
+  return backend;
+}
+
+}  // namespace gpuops::gpu

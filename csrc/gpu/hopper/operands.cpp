@@ -1,0 +1,96 @@
+#include "gpu/hopper/operands.h"
+
+#include "ops/call.h"
+#include "ops/diagnostics.h"
+
+namespace gpuops::gpu::hopper {
+namespace {
+
+using kernels::hopper::Operand;
+
+// Lays `operand` out densely, with padded rows. Returns the number of values in one plane.
+int64_t lay_out_padded(Operand& operand, const Matrix& lines) {
+  // Rows follow the source, unless they would be mostly padding.
+  constexpr int64_t kShortestRow = 24;
+  operand.is_deep = lines.row_stride != 1 || lines.column_stride == 1;
+  if ((operand.is_deep ? operand.depth : operand.lines) < kShortestRow) {
+    operand.is_deep = operand.depth >= operand.lines;
+  }
+  // Long rows start on cache lines, so that a box touches as few as possible.
+  const int64_t length = operand.is_deep ? operand.depth : operand.lines;
+  operand.pitch = round_up(length, length >= 512 ? 64 : 8);
+  int64_t values = operand.pitch * (operand.is_deep ? operand.lines : operand.depth);
+  for (size_t axis = 0; axis < kBatchAxes; ++axis) {
+    if (operand.batch_stride[axis] == 0) continue;
+    operand.batch_stride[axis] = values;
+    values *= operand.batch_size[axis];
+  }
+  return values;
+}
+
+void copy_padded(const Operand& to, const Matrix& from, const int64_t (&batch_stride)[kBatchAxes],
+                 const Queue& queue) {
+  const int64_t sizes[] = {batch_stride[1] ? to.batch_size[1] : 1,
+                           batch_stride[0] ? to.batch_size[0] : 1, to.lines, to.depth};
+  const int64_t to_strides[] = {to.batch_stride[1], to.batch_stride[0], to.is_deep ? to.pitch : 1,
+                                to.is_deep ? 1 : to.pitch};
+  const int64_t from_strides[] = {batch_stride[1], batch_stride[0], from.row_stride,
+                                  from.column_stride};
+  copy({CopyDirection::kConcat,
+        2,
+        to.data,
+        sizes,
+        to_strides,
+        4,
+        0,
+        {{from.data, sizes[0], from_strides, 4}}},
+       queue);
+}
+
+}  // namespace
+
+Preparation::Preparation(Number number, const Queue& queue) : queue_(queue) {
+  if (number != Number::kFloat32) return;
+  out_of_range_ = reinterpret_cast<uint32_t*>(allocate(sizeof(uint32_t)));
+  kernels::hopper::clear_flag(out_of_range_, queue.stream);
+}
+
+Operand Preparation::operand(const GemmLaunch& gemm, GemmOperand which) {
+  const Matrix lines = lines_of(gemm, which);
+  const int64_t batch_stride[] = {gemm.batch_stride[0][which], gemm.batch_stride[1][which]};
+  const bool is_deep = has_aligned_rows(gemm, which, lines);
+  Operand operand{lines.data,
+                  which == kA ? gemm.m : gemm.n,
+                  gemm.k,
+                  is_deep,
+                  is_deep ? lines.row_stride : lines.column_stride,
+                  0,
+                  {gemm.batch_size[0], gemm.batch_size[1]},
+                  {batch_stride[0], batch_stride[1]}};
+  if (is_half(gemm.number) && (is_deep || has_aligned_rows(gemm, which, lines.transposed()))) {
+    return operand;
+  }
+  const int64_t values = lay_out_padded(operand, lines);
+  if (is_half(gemm.number)) {
+    operand.data = allocate(2 * values);
+    copy_padded(operand, lines, batch_stride, queue_);
+  } else {
+    note_kernel("split_planes");
+    operand.data = allocate(2 * values * kFloatPlanes);
+    operand.plane_stride = values;
+    kernels::hopper::split_into_planes(lines, batch_stride, operand, out_of_range_, queue_.stream);
+  }
+  return operand;
+}
+
+kernels::hopper::Scratch Preparation::scratch(const GemmLaunch& gemm, int splits) {
+  const int64_t values = splits * gemm.batch() * gemm.m * kernels::hopper::partial_pitch(gemm.n);
+  return {splits > 1 ? reinterpret_cast<float*>(allocate(values * sizeof(float))) : nullptr,
+          out_of_range_};
+}
+
+char* Preparation::allocate(int64_t bytes) {
+  return writable(held_.emplace_back(queue_.workspace(bytes)));
+}
+
+}  // namespace gpuops::gpu::hopper

@@ -1,0 +1,25 @@
+// All that differs between CUDA and MUSA on the host. csrc/cuda and csrc/musa each define it.
+#pragma once
+
+#include "core/chip.h"
+#include "kernels/launch.h"
+#include "ops/backend.h"
+
+namespace gpuops::gpu::vendor {
+
+kernels::Stream current_stream(at::Device device);
+
+Chip describe_chip(at::Device device);
+
+// From PyTorch's allocator, for the device's current stream.
+at::Tensor allocate(c10::SymIntArrayRef sizes, at::ScalarType dtype, at::Device device,
+                    at::MemoryFormat format);
+
+// Takes int32 keys of `key_bits` bits, followed by as many values, 0 upwards. Returns the same
+// layout, in a stable order of keys. It may overwrite its input.
+at::Tensor sort_pairs(const at::Tensor& pairs, int key_bits);
+
+// Whether the vendor's library should multiply where we have only the portable kernel.
+bool library_is_preferred(Number number);
+
+}  // namespace gpuops::gpu::vendor

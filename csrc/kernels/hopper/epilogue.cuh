@@ -1,0 +1,190 @@
+// Finishes a tile: adds the bias, rounds once, and writes. Each warp handles its own 16 rows, so
+// warps never wait for one another.
+#pragma once
+
+#include "kernels/hopper/launch.h"
+#include "kernels/hopper/pipeline.cuh"
+
+namespace gpuops::kernels::hopper {
+
+// Where a tile goes.
+struct Destination {
+  Matrix c, bias;
+  int32_t row, column;          // of the tile's corner
+  int32_t end_row, end_column;  // nothing is written from here on
+  const CUtensorMap* map;       // null if the copy engine cannot write c
+  int32_t batch_inner, batch_outer;
+  bool is_partial;  // c is float32 and has no bias
+  uint32_t* out_of_range;
+};
+
+template <class Tile>
+class Epilogue {
+  using T = typename Tile::Result;
+  using TileSums = Sums<Tile::kColumns>;
+  static constexpr int kSlabs = ceil_div(Tile::kColumns, kSlabColumns);
+
+ public:
+  GPUOPS_DEVICE Epilogue(char* shared, int consumer_warp)
+      : buffers_(shared + Tile::kStages * Tile::kStageBytes +
+                 consumer_warp * kBuffersPerWarp * kWarpBufferBytes),
+        first_row_(consumer_warp * kWarpRows) {}
+
+  // Called before the main loop, which hides the latency. A lane loads two columns of each slab.
+  GPUOPS_DEVICE void fetch_bias(const Destination& to) {
+    if (!to.bias.data || to.bias.row_stride != 0) return;
+#pragma unroll
+    for (int i = 0; i < 2 * kSlabs; ++i) {
+      const int column = to.column + i / 2 * kSlabColumns + 2 * lane() + i % 2;
+      bias_[i] = *to.bias.at<T>(0, smaller(column, to.end_column - 1));
+    }
+  }
+
+  GPUOPS_DEVICE void finish(TileSums& sums, const Destination& to) {
+    if (to.row + first_row_ >= to.end_row) return;
+    if constexpr (Tile::kIsFloat) flag_extremes(sums, to);
+    if (to.bias.data) to.bias.row_stride == 0 ? add_row_bias(sums) : add_any_bias(sums, to);
+    if constexpr (!Tile::kIsFloat) {
+      if (!to.is_partial) return store_halves(sums, to);
+    }
+    store_floats(sums, to);
+  }
+
+  // Shared memory must outlive the stores that read it.
+  GPUOPS_DEVICE void drain() const {
+    if (lane() == 0) wait_for_stores_to_read<0>();
+  }
+
+ private:
+  GPUOPS_DEVICE int row_of(const Destination& to, int i) const {
+    return to.row + first_row_ + lane() / 4 + i / 2 % 2 * 8;
+  }
+
+  static GPUOPS_DEVICE int column_of(const Destination& to, int i) {
+    return to.column + i / 4 * 8 + lane() % 4 * 2 + i % 2;
+  }
+
+  // Planes turn an infinity into NaN, and lose bits to underflow in sums near the smallest normal.
+  GPUOPS_DEVICE void flag_extremes(const TileSums& sums, const Destination& to) const {
+    bool is_extreme[2] = {};
+#pragma unroll
+    for (int i = 0; i < TileSums::kCount; ++i) {
+      const float size = fabsf(sums.at[i]);
+      is_extreme[i / 2 % 2] |= !(size < 0x1p126f) || (size < 0x1p-100f && size != 0);
+    }
+    // Rows past the end hold whatever shared memory did.
+    if ((is_extreme[0] && row_of(to, 0) < to.end_row) ||
+        (is_extreme[1] && row_of(to, 2) < to.end_row)) {
+      *to.out_of_range = 1;
+    }
+  }
+
+  GPUOPS_DEVICE void add_row_bias(TileSums& sums) const {
+#pragma unroll
+    for (int i = 0; i < TileSums::kCount; i += 4) {
+#pragma unroll
+      for (int side = 0; side < 2; ++side) {
+        const float bias = __shfl_sync(~0u, widen(bias_[i / 32 * 2 + side]), i % 32 + lane() % 4);
+        sums.at[i + side] += bias;
+        sums.at[i + side + 2] += bias;
+      }
+    }
+  }
+
+  GPUOPS_DEVICE void add_any_bias(TileSums& sums, const Destination& to) const {
+    const T* rows[2] = {to.bias.at<T>(smaller(row_of(to, 0), to.end_row - 1), 0),
+                        to.bias.at<T>(smaller(row_of(to, 2), to.end_row - 1), 0)};
+#pragma unroll
+    for (int i = 0; i < TileSums::kCount; ++i) {
+      sums.at[i] += widen(
+          rows[i / 2 % 2][smaller(column_of(to, i), to.end_column - 1) * to.bias.column_stride]);
+    }
+  }
+
+  // Four neighbouring lanes write one sector.
+  GPUOPS_DEVICE void store_floats(const TileSums& sums, const Destination& to) const {
+    const int64_t step = to.c.column_stride;
+    const int columns = to.end_column - column_of(to, 0);
+#pragma unroll
+    for (int half = 0; half < 4; half += 2) {
+      if (row_of(to, half) >= to.end_row) continue;
+      float* first = to.c.at<float>(row_of(to, half), column_of(to, 0));
+      if (step == 1 && address_of(first) % sizeof(float2) == 0 &&
+          (!Tile::kIsFloat || columns % 2 == 0)) {
+#pragma unroll
+        for (int c = 0; c < Tile::kColumns; c += 8) {
+          if (c >= columns) break;
+          *reinterpret_cast<float2*>(first + c) = {sums.at[c / 2 + half],
+                                                   sums.at[c / 2 + half + 1]};
+        }
+      } else if constexpr (Tile::kIsFloat) {
+#pragma unroll
+        for (int c = 0; c < Tile::kColumns; c += 8) {
+          if (c < columns) first[c * step] = sums.at[c / 2 + half];
+          if (c + 1 < columns) first[(c + 1) * step] = sums.at[c / 2 + half + 1];
+        }
+      }
+    }
+  }
+
+  GPUOPS_DEVICE void store_halves(const TileSums& sums, const Destination& to) {
+    const int row = to.row + first_row_;
+    const bool by_engine =
+        to.map && row + kWarpRows <= to.end_row && Tile::kColumns >= kSlabColumns;
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) {
+      const int column = to.column + slab * kSlabColumns;
+      if (column >= to.end_column) break;
+      char* const buffer = buffers_ + next_buffer_ * kWarpBufferBytes;
+      next_buffer_ ^= 1;
+      if (lane() == 0) wait_for_stores_to_read<kBuffersPerWarp - 1>();
+      __syncwarp();
+#pragma unroll
+      for (int group = 0; group < smaller(Tile::kColumns, kSlabColumns) / 16; ++group) {
+        const float* first = sums.at + slab * 32 + group * 8;
+        store_matrices(shared_address(buffer) + swizzled(lane() % 16, 2 * group + lane() / 16),
+                       {round_pair<T>(first[0], first[1]), round_pair<T>(first[2], first[3]),
+                        round_pair<T>(first[4], first[5]), round_pair<T>(first[6], first[7])});
+      }
+      fence_async_proxy();
+      __syncwarp();
+      if (!by_engine) {
+        write_rows(buffer, to.c.at<T>(row, column), to.c, to.end_row - row,
+                   smaller(to.end_column - column, Tile::kColumns));
+      } else if (lane() == 0) {
+        store_box(*to.map, {column, row, 0, to.batch_inner, to.batch_outer},
+                  shared_address(buffer));
+      }
+      // An empty group also counts, which keeps the groups in step with the buffers.
+      if (lane() == 0) commit_stores();
+    }
+  }
+
+  // For rows that the copy engine cannot write: misaligned, strided, or cut off by the end.
+  static GPUOPS_DEVICE void write_rows(const char* buffer, T* corner, const Matrix& c, int rows,
+                                       int columns) {
+#pragma unroll 1
+    for (int first = 0; first < smaller(rows, kWarpRows); first += 8) {
+      T held[8][2];
+#pragma unroll
+      for (int i = 0; i < 16; ++i) {
+        const int column = lane() + i % 2 * kWarp;
+        held[i / 2][i % 2] = *reinterpret_cast<const T*>(
+            buffer + first * 128 + swizzled(i / 2, column / 8) + column % 8 * 2);
+      }
+      T* to = corner + first * c.row_stride + lane() * c.column_stride;
+#pragma unroll
+      for (int r = 0; r < 8; ++r, to += c.row_stride) {
+        if (first + r < rows && lane() < columns) to[0] = held[r][0];
+        if (first + r < rows && lane() + kWarp < columns) to[kWarp * c.column_stride] = held[r][1];
+      }
+    }
+  }
+
+  char* const buffers_;
+  const int first_row_;
+  int next_buffer_ = 0;
+  T bias_[2 * kSlabs];
+};
+
+}  // namespace gpuops::kernels::hopper

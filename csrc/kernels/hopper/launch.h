@@ -1,0 +1,44 @@
+// The Hopper kernels as host code sees them.
+#pragma once
+
+#include "core/hopper_plan.h"
+#include "kernels/launch.h"
+
+namespace gpuops::kernels::hopper {
+
+// Half-type values, as [lines, depth], that the copy engine can read: the address and every stride
+// are multiples of 16 bytes. Strides are in elements, and 0 along a batch axis that shares them.
+struct Operand {
+  char* data;
+  int64_t lines, depth;
+  bool is_deep;  // contiguous along the depth, else along the lines
+  int64_t pitch;
+  int64_t plane_stride;  // 0 with one plane
+  int64_t batch_size[kBatchAxes], batch_stride[kBatchAxes];
+};
+
+// Device memory that a product needs beside its operands.
+struct Scratch {
+  // With splits: float32 [splits, batch, m, partial_pitch(n)].
+  float* partials;
+  // float32: set if some value was too large or too small for the planes.
+  uint32_t* out_of_range;
+};
+
+GPUOPS_HOST_DEVICE int64_t partial_pitch(int64_t n) { return round_up(n, 2); }
+
+void multiply_on_tensor_cores(const GemmLaunch& gemm, const Operand& a, const Operand& b,
+                              const TensorPlan& plan, const Scratch& scratch, Stream stream);
+
+// Sums the splits in order, adds the bias and rounds.
+void sum_partials(const GemmLaunch& gemm, const float* partials, int splits, Stream stream);
+
+void multiply_by_dots(const GemmLaunch& gemm, Stream stream);
+
+void clear_flag(uint32_t* flag, Stream stream);
+
+// Writes each float32 value of `source`, given as [lines, depth], as three bfloat16 planes.
+void split_into_planes(const Matrix& source, const int64_t (&batch_stride)[kBatchAxes],
+                       const Operand& planes, uint32_t* out_of_range, Stream stream);
+
+}  // namespace gpuops::kernels::hopper

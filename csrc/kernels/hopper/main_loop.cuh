@@ -1,0 +1,97 @@
+// A consumer warpgroup's sums over K, for its 64 rows of a tile.
+#pragma once
+
+#include "kernels/hopper/pipeline.cuh"
+
+namespace gpuops::kernels::hopper {
+
+// NeedsFence: threads, not the copy engine, wrote some of the stage.
+template <class Tile, bool AIsDeep, bool BIsDeep, bool NeedsFence>
+struct MainLoop {
+  using Stage = typename Ring<Tile>::Stage;
+  using TileSums = Sums<Tile::kColumns>;
+
+  Ring<Tile>& ring;
+  uint32_t slab;  // the warpgroup's number among the consumers
+
+  GPUOPS_DEVICE Stage next_stage() const {
+    const Stage stage = ring.wait_to_read();
+    if constexpr (NeedsFence) fence_async_proxy();
+    return stage;
+  }
+
+  GPUOPS_DEVICE void start(TileSums& sums, const Stage& a, const Stage& b, bool adds) const {
+#pragma unroll
+    for (int quarter = 0; quarter < 4; ++quarter) {
+      start_product<typename Tile::Half, AIsDeep, BIsDeep>(
+          sums, describe<AIsDeep>(a.a + slab * kSlabBytes, quarter),
+          describe<BIsDeep>(b.b, quarter), adds || quarter > 0);
+    }
+  }
+
+  // One stage's products stay in flight while the next stage's are issued.
+  GPUOPS_DEVICE void sum_halves(TileSums& sums, int steps) const {
+    uint32_t before = 0;
+    int step = 0;
+    sums.pin();
+    // A loop that might not run would make the compiler copy the sums, and so wait for each
+    // product.
+#pragma unroll 1
+    do {
+      const Stage stage = next_stage();
+      begin_products();
+      start(sums, stage, stage, step > 0);
+      commit_products();
+      wait_for_products<1>();
+      if (step > 0) ring.release(before);
+      before = stage.number;
+    } while (++step < steps);
+    wait_for_products<0>();
+    sums.pin();
+    ring.release(before);
+  }
+
+  // Six of the nine products of planes; the other three are under 2^-24 of the whole. Tensor cores
+  // round their running sum towards zero, so they only sum one step, smallest products first, and
+  // ordinary additions sum the steps.
+  GPUOPS_DEVICE void sum_planes(TileSums& sums, int steps) const {
+    TileSums step_sums;
+#pragma unroll
+    for (int i = 0; i < TileSums::kCount; ++i) sums.at[i] = step_sums.at[i] = 0;
+#pragma unroll 1
+    for (int step = 0; step < steps; ++step) {
+      const Stage low = next_stage(), middle = next_stage(), high = next_stage();
+      step_sums.pin();
+      begin_products();
+      start(step_sums, low, high, false);
+      start(step_sums, high, low, true);
+      commit_products();
+      start(step_sums, middle, middle, true);
+      start(step_sums, middle, high, true);
+      start(step_sums, high, middle, true);
+      commit_products();
+      wait_for_products<1>();
+      ring.release(low.number);
+      start(step_sums, high, high, true);
+      commit_products();
+      wait_for_products<1>();
+      ring.release(middle.number);
+      wait_for_products<0>();
+      step_sums.pin();
+      ring.release(high.number);
+#pragma unroll
+      for (int i = 0; i < TileSums::kCount; ++i) sums.at[i] += step_sums.at[i];
+    }
+  }
+
+  // `steps` is at least 1.
+  GPUOPS_DEVICE void sum(TileSums& sums, int steps) const {
+    if constexpr (Tile::kIsFloat) {
+      sum_planes(sums, steps);
+    } else {
+      sum_halves(sums, steps);
+    }
+  }
+};
+
+}  // namespace gpuops::kernels::hopper

@@ -1,0 +1,103 @@
+// A block's shared memory: a ring of stages that one warpgroup fills and the others multiply.
+#pragma once
+
+#include "core/hopper_plan.h"
+#include "kernels/hopper/wgmma.cuh"
+
+namespace gpuops::kernels::hopper {
+
+constexpr int kHopperSharedBytes = 227 << 10;
+
+// Each consumer warp rounds its 16 rows into buffers 64 columns wide, and fills one while the copy
+// engine drains the other.
+constexpr int kWarpRows = 16, kSlabColumns = 64;
+constexpr int kWarpBufferBytes = kWarpRows * 128, kBuffersPerWarp = 2;
+
+// T is the type of the result. float32 is multiplied as planes of bfloat16.
+template <class T, int Shape>
+struct Tile {
+  using Result = T;
+  static constexpr bool kIsFloat = std::is_same_v<T, float>;
+  using Half = std::conditional_t<kIsFloat, BFloat16, T>;
+  static constexpr int kPlanes = kIsFloat ? kFloatPlanes : 1;
+
+  static constexpr int kRows = kTileShapes[Shape].rows, kColumns = kTileShapes[Shape].columns;
+  static constexpr int kConsumerWarps = kRows / kWarpRows;
+  static constexpr int kThreads = kWarpGroup + kConsumerWarps * kWarp;
+
+  static constexpr int kABytes = kRows * 128, kStageBytes = kABytes + kColumns * 128;
+  static constexpr int kBufferBytes =
+      kIsFloat ? 0 : kConsumerWarps * kBuffersPerWarp * kWarpBufferBytes;
+  static constexpr int kBarrierBytes = 256;
+  static constexpr int kStages = smaller(
+      (kHopperSharedBytes - kBufferBytes - kBarrierBytes) / kStageBytes, kBarrierBytes / 16);
+  static constexpr int kSharedBytes = kStages * kStageBytes + kBufferBytes + kBarrierBytes;
+  static_assert(kStageBytes % 1024 == 0, "the swizzle repeats every 1024 bytes");
+  static_assert(kStages >= 2 * kPlanes);
+};
+
+// Every thread keeps its own place in the ring, and carries it from tile to tile.
+template <class Tile>
+class Ring {
+ public:
+  GPUOPS_DEVICE Ring(const void* shared, uint32_t cluster)
+      : base_(shared_address(shared)), cluster_(cluster) {}
+
+  // The whole block, and its partner in a cluster, must call this.
+  GPUOPS_DEVICE void set_up(uint32_t producer_arrivals) const {
+    if (threadIdx.x < Tile::kStages) {
+      init_barrier(full(threadIdx.x), producer_arrivals);
+      init_barrier(empty(threadIdx.x), Tile::kConsumerWarps * cluster_);
+      publish_barriers();
+    }
+    __syncwarp();
+    cluster_ > 1 ? sync_cluster() : __syncthreads();
+  }
+
+  struct Stage {
+    uint32_t number, a, b, full;
+  };
+
+  // On the first lap, a new barrier lets the wait for the lap before pass at once.
+  GPUOPS_DEVICE Stage wait_to_fill() {
+    wait_barrier(empty(stage_), lap_ ^ 1);
+    return advance();
+  }
+
+  GPUOPS_DEVICE Stage wait_to_read() {
+    wait_barrier(full(stage_), lap_);
+    return advance();
+  }
+
+  // Each consumer warp tells every block that loads into this one.
+  GPUOPS_DEVICE void release(uint32_t stage) const {
+    if (cluster_ == 1) {
+      if (lane() == 0) arrive(empty(stage));
+    } else if (lane() < 2) {
+      arrive_in_block(empty(stage), lane());
+    }
+  }
+
+  // A block must not exit while its partner may still signal it.
+  GPUOPS_DEVICE void wait_for_partner() {
+    for (int s = 0; cluster_ > 1 && s < Tile::kStages; ++s) wait_to_fill();
+  }
+
+ private:
+  static constexpr uint32_t kBarriersAt = Tile::kSharedBytes - Tile::kBarrierBytes;
+
+  GPUOPS_DEVICE uint32_t full(uint32_t stage) const { return base_ + kBarriersAt + stage * 16; }
+  GPUOPS_DEVICE uint32_t empty(uint32_t stage) const { return full(stage) + 8; }
+
+  GPUOPS_DEVICE Stage advance() {
+    const uint32_t a = base_ + stage_ * Tile::kStageBytes;
+    const Stage current{stage_, a, a + Tile::kABytes, full(stage_)};
+    if (++stage_ == Tile::kStages) stage_ = 0, lap_ ^= 1;
+    return current;
+  }
+
+  const uint32_t base_, cluster_;
+  uint32_t stage_ = 0, lap_ = 0;
+};
+
+}  // namespace gpuops::kernels::hopper

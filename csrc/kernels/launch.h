@@ -1,0 +1,35 @@
+// The portable kernels as host code sees them. Each function queues work on `stream` and returns.
+#pragma once
+
+#include "core/copy_table.h"
+#include "core/gather_launch.h"
+#include "core/gemm_launch.h"
+#include "core/scatter_launch.h"
+
+namespace gpuops::kernels {
+
+using Stream = void*;
+
+// The largest table that this build's kernels take.
+int most_table_bytes();
+
+void copy_runs(const CopyLaunch& launch, Stream stream);
+void copy_transposed(const CopyLaunch& launch, Stream stream);
+void copy_weave(const CopyLaunch& launch, Stream stream);
+
+void gather(const GatherLaunch& launch, Stream stream);
+void check_indices(const Indices& indices, int64_t count, int64_t stride, Stream stream);
+
+void scatter_by_scan(const ScatterLayout& layout, const ScanPlan& plan, char* carry, Stream stream);
+
+// `pairs` holds a key for each position (its result row, or the number of rows if it has none),
+// and then the positions themselves.
+void make_scatter_pairs(const ScatterLayout& layout, uint32_t* pairs, Stream stream);
+void scatter_sorted(const ScatterLayout& layout, const SortedPlan& plan, const uint32_t* pairs,
+                    char* workspace, Stream stream);
+
+// With `only_if`, the kernel does nothing unless that word of device memory is not zero.
+void multiply_tiled(const GemmLaunch& gemm, const Chip& chip, const uint32_t* only_if,
+                    Stream stream);
+
+}  // namespace gpuops::kernels

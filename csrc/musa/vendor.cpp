@@ -1,0 +1,42 @@
+// The only file that includes torch_musa's headers, which pull in muDNN and pybind11.
+#include "gpu/vendor.h"
+
+#include <ATen/ops/cat.h>
+#include <torch/library.h>
+#include <torch_musa/csrc/aten/musa/MUSAContext.h>
+#include <torch_musa/csrc/core/MUSAStream.h>
+
+#include "gpu/queue.h"
+
+namespace gpuops::gpu {
+
+kernels::Stream vendor::current_stream(at::Device device) {
+  return c10::musa::getCurrentMUSAStream(device.index()).stream();
+}
+
+Chip vendor::describe_chip(at::Device device) {
+  return {at::musa::getDeviceProperties(device.index())->multiProcessorCount,
+          kernels::most_table_bytes(), /*is_hopper=*/false};
+}
+
+at::Tensor vendor::allocate(c10::SymIntArrayRef sizes, at::ScalarType dtype, at::Device device,
+                            at::MemoryFormat format) {
+  return allocate_with_aten(sizes, dtype, device, format);
+}
+
+at::Tensor vendor::sort_pairs(const at::Tensor& pairs, int) {
+  const auto [keys, positions] =
+      pairs.narrow(0, 0, pairs.numel() / 2).sort(std::optional<bool>(true), /*dim=*/0);
+  return at::cat({keys, positions.to(at::kInt)});
+}
+
+// muDNN rounds float32 to TF32 by default, and refuses float64.
+bool vendor::library_is_preferred(Number number) { return is_half(number); }
+
+// Under any other name, PrivateUse1 tensors are another vendor's, and these kernels must not see
+// them. Left unregistered, the operators refuse them with a clear error.
+TORCH_LIBRARY_IMPL(gpuops, PrivateUse1, library) {
+  if (c10::get_privateuse1_backend() == "musa") register_operators(library, backend());
+}
+
+}  // namespace gpuops::gpu

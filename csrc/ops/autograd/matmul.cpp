@@ -1,0 +1,105 @@
+// Derivatives of matmul, which is its own backward.
+#include <ATen/ExpandUtils.h>
+
+#include "ops/autograd/record.h"
+
+namespace gpuops::autograd {
+namespace {
+
+enum Operand { kLeft, kRight, kAddend };
+
+// A matrix, or a batch of them, and whether it enters a product transposed.
+struct Side {
+  at::Tensor tensor;
+  bool transposed;
+
+  Side flipped() const { return {tensor, !transposed}; }
+};
+
+// As the left side of a product, joins the batch to the summed dimension.
+Side with_batch_summed(const Side& side) {
+  return {(side.transposed ? side.tensor : side.tensor.mT()).flatten(0, -2), true};
+}
+
+// left @ right, summed over the batch if the operand that it is the gradient of has none. Summing
+// inside the product spares a result for every batch entry.
+at::Tensor gradient_product(Side left, Side right, bool sums_batch) {
+  if (sums_batch && left.tensor.dim() > 2) {
+    left = with_batch_summed(left);
+    right = with_batch_summed(right.flipped()).flipped();
+  }
+  return dispatch::matmul(left.tensor, right.tensor, std::nullopt, left.transposed,
+                          right.transposed);
+}
+
+struct MatmulBackward : Rule {
+  static Gradients backward(Context* context, const Gradients& gradients) {
+    auto& saved = context->saved_data;
+    const Gradients factors = context->get_saved_variables();
+    const auto a_shape = saved["a_shape"].toSymIntVector(),
+               b_shape = saved["b_shape"].toSymIntVector();
+    const bool a_is_vector = a_shape.size() == 1, b_is_vector = b_shape.size() == 1;
+    // A vector counts as one row of a, or one row of a transposed b.
+    const bool transpose_a = !a_is_vector && saved["transpose_a"].toBool();
+    const bool transpose_b = b_is_vector || saved["transpose_b"].toBool();
+    const auto as_matrix = [](const at::Tensor& t) { return t.dim() == 1 ? t.unsqueeze(0) : t; };
+    Side result{gradients[0], false};
+    if (b_is_vector) result.tensor = result.tensor.unsqueeze(-1);
+    if (a_is_vector) result.tensor = result.tensor.unsqueeze(-2);
+
+    const auto operand_gradient = [](const Side& left, const Side& right, bool transposed,
+                                     c10::SymIntArrayRef shape) {
+      const bool sums_batch = shape.size() <= 2;
+      return at::sum_to(transposed ? gradient_product(right.flipped(), left.flipped(), sums_batch)
+                                   : gradient_product(left, right, sums_batch),
+                        shape);
+    };
+    Gradients inputs(3);
+    if (context->needs_input_grad(kLeft)) {
+      const Side b{as_matrix(factors[kRight]), transpose_b};
+      inputs[kLeft] = operand_gradient(result, b.flipped(), transpose_a, a_shape);
+    }
+    if (context->needs_input_grad(kRight)) {
+      const Side a{as_matrix(factors[kLeft]), transpose_a};
+      inputs[kRight] = operand_gradient(a.flipped(), result, transpose_b, b_shape);
+    }
+    if (saved.count("bias_shape") && context->needs_input_grad(kAddend)) {
+      inputs[kAddend] = at::sum_to(gradients[0], saved["bias_shape"].toSymIntVector());
+    }
+    return inputs;
+  }
+};
+
+at::Tensor matmul(const at::Tensor& a, const at::Tensor& b, dispatch::OptionalInput maybe_bias,
+                  bool transpose_a, bool transpose_b) {
+  at::Tensor result = below_autograd(dispatch::matmul, a, b, maybe_bias, transpose_a, transpose_b);
+  const at::Tensor bias = maybe_bias.value_or(at::Tensor());
+  record<MatmulBackward>({a, b, bias}, result, [&](Context& context) {
+    // Each factor is kept only for the other's gradient.
+    context.save_for_backward(
+        {b.requires_grad() ? a : at::Tensor(), a.requires_grad() ? b : at::Tensor()});
+    context.saved_data["a_shape"] = a.sym_sizes();
+    context.saved_data["b_shape"] = b.sym_sizes();
+    if (bias.defined()) context.saved_data["bias_shape"] = bias.sym_sizes();
+    context.saved_data["transpose_a"] = transpose_a;
+    context.saved_data["transpose_b"] = transpose_b;
+  });
+
+  // Each term of the tangent is the next one's bias.
+  std::optional<at::Tensor> tangent;
+  if (has_tangent(bias)) tangent = tangent_of(bias).expand_symint(result.sym_sizes()).clone();
+  if (has_tangent(a)) {
+    tangent = dispatch::matmul(tangent_of(a), primal_of(b), tangent, transpose_a, transpose_b);
+  }
+  if (has_tangent(b)) {
+    tangent = dispatch::matmul(primal_of(a), tangent_of(b), tangent, transpose_a, transpose_b);
+  }
+  if (tangent) set_tangent(result, *tangent);
+  return result;
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(gpuops, Autograd, library) { library.impl("matmul", matmul); }
+
+}  // namespace gpuops::autograd

@@ -1,0 +1,78 @@
+// Attaches a backward node to results, as ATen's generated code does. Unlike autograd::Function,
+// this works under torch.func and in forward mode. It leans on installed but undocumented parts of
+// PyTorch, and this header is the only place that does.
+#pragma once
+
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <torch/csrc/autograd/custom_function.h>
+#include <torch/csrc/autograd/functions/utils.h>
+#include <torch/library.h>
+
+#include "ops/dispatch.h"
+
+namespace gpuops::autograd {
+
+using Context = torch::autograd::AutogradContext;
+using Gradients = torch::autograd::variable_list;
+
+// A rule adds `static Gradients backward(Context*, const Gradients&)`, which returns one gradient
+// for each recorded input, and may only call dispatcher operators.
+struct Rule {
+  static constexpr bool is_traceable = true;
+};
+
+template <class Operator, class... Arguments>
+auto below_autograd(const Operator& op, Arguments&&... arguments) {
+  const at::AutoDispatchBelowADInplaceOrView guard;
+  return op(std::forward<Arguments>(arguments)...);
+}
+
+// Nodes are held by shared_ptr up to torch 2.11, and by intrusive_ptr in later releases.
+template <class Node>
+auto make_node() {
+  if constexpr (std::is_base_of_v<c10::intrusive_ptr_target, Node>) {
+    return c10::make_intrusive<Node>();
+  } else {
+    return std::shared_ptr<Node>(new Node(), [](auto* node) { deleteNode(node); });
+  }
+}
+
+// If a gradient is wanted, records RuleType between inputs and results, and calls save(context).
+// Undefined inputs may only come last, and get no gradient.
+template <class RuleType, class Save>
+void record(at::TensorList inputs, at::TensorList results, Save&& save) {
+  while (!inputs.back().defined()) inputs = inputs.slice(0, inputs.size() - 1);
+  if (!at::GradMode::is_enabled() ||
+      std::none_of(inputs.begin(), inputs.end(), [](auto& t) { return t.requires_grad(); })) {
+    return;
+  }
+  auto node = make_node<torch::autograd::CppNode<RuleType>>();
+  node->set_ctx_grad_fn(node);
+  node->set_next_edges(torch::autograd::collect_next_edges(inputs));
+  node->is_variable_input_.assign(inputs.size(), true);
+  node->input_info_.reserve(inputs.size());
+  for (const at::Tensor& input : inputs) node->input_info_.emplace_back(input);
+  node->output_info_.reserve(results.size());
+  for (const at::Tensor& result : results) {
+    torch::autograd::set_history(result, node);
+    node->output_info_.emplace_back(result);
+  }
+  save(node->ctx_);
+  node->save_variables_to_ctx();
+}
+
+// Forward mode. PyTorch has one level of it, level 0; torch.func nests by wrapping tensors.
+
+inline bool has_tangent(const at::Tensor& tensor) {
+  return tensor.defined() && tensor._fw_grad(0).defined();
+}
+
+inline const at::Tensor& tangent_of(const at::Tensor& tensor) { return tensor._fw_grad(0); }
+
+inline at::Tensor primal_of(const at::Tensor& tensor) { return tensor._fw_primal(0); }
+
+inline void set_tangent(const at::Tensor& result, const at::Tensor& tangent) {
+  result._set_fw_grad(tangent, 0, /*is_inplace_op=*/false);
+}
+
+}  // namespace gpuops::autograd

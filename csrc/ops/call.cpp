@@ -1,0 +1,77 @@
+#include "ops/call.h"
+
+#include <ATen/Context.h>
+#include <ATen/ops/empty.h>
+#include <c10/util/safe_numerics.h>
+
+namespace gpuops {
+namespace {
+
+bool overflows(c10::SymIntArrayRef sizes, at::ScalarType dtype) {
+  auto bytes = static_cast<int64_t>(c10::elementSize(dtype));
+  bool overflowed = false;
+  for (const c10::SymInt& size : sizes) {
+    const auto known = size.maybe_as_int();
+    if (!known || *known == 0) return false;
+    overflowed |= c10::mul_overflows(bytes, *known, &bytes);
+  }
+  return overflowed;
+}
+
+}  // namespace
+
+at::Tensor allocate_with_aten(c10::SymIntArrayRef sizes, at::ScalarType dtype, at::Device device,
+                              at::MemoryFormat format) {
+  return at::empty_symint(sizes, at::TensorOptions(device).dtype(dtype), format);
+}
+
+bool results_need_filling() { return at::globalContext().deterministicAlgorithms(); }
+
+void Call::check_operand(const char* name, const at::Tensor& tensor,
+                         const at::Tensor& first) const {
+  TORCH_CHECK(tensor.defined(), *this, name, " must be a tensor, but is None");
+  TORCH_CHECK_NOT_IMPLEMENTED(!tensor.is_nested() && !tensor.is_quantized(), *this, name,
+                              " must be a plain strided tensor, but is ",
+                              tensor.is_nested() ? "nested" : "quantized");
+  TORCH_CHECK_NOT_IMPLEMENTED(tensor.layout() == at::kStrided, *this, name,
+                              " must be a plain strided tensor, but has layout ", tensor.layout());
+  TORCH_CHECK(tensor.device() == first.device(), *this,
+              "all tensors must be on one device, but found ", first.device(), " and ",
+              tensor.device());
+}
+
+int64_t Call::wrap_dim(int64_t dim, int64_t rank) const {
+  TORCH_CHECK_INDEX(-rank <= dim && dim < rank, *this, "dim ", dim, " is out of range for ", rank,
+                    rank == 1 ? " dimension" : " dimensions");
+  return dim < 0 ? dim + rank : dim;
+}
+
+at::Tensor Call::result(c10::SymIntArrayRef sizes, at::ScalarType dtype, at::Device device,
+                        at::MemoryFormat format) const {
+  TORCH_CHECK(!overflows(sizes, dtype), *this, "a ", name_of(dtype), " result of shape ", sizes,
+              " has more than 2^63 bytes");
+  return backend.allocate(sizes, dtype, device, format);
+}
+
+std::string name_of(at::ScalarType dtype) { return std::string(c10::getDtypeNames(dtype).first); }
+
+std::optional<Number> number_of(at::ScalarType dtype) {
+  switch (dtype) {
+    case at::kHalf:
+      return Number::kFloat16;
+    case at::kBFloat16:
+      return Number::kBFloat16;
+    case at::kFloat:
+      return Number::kFloat32;
+    case at::kDouble:
+      return Number::kFloat64;
+    case at::kInt:
+      return Number::kInt32;
+    case at::kLong:
+      return Number::kInt64;
+    default:
+      return std::nullopt;
+  }
+}
+
+}  // namespace gpuops

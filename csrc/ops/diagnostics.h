@@ -1,0 +1,23 @@
+// Private hooks through which tests and benchmarks see and steer the choice of kernels.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ops/export.h"
+
+namespace gpuops {
+
+// Records that this thread started the kernel called `name`, a string literal.
+GPUOPS_EXPORT void note_kernel(const char* name);
+
+// The kernels that this thread has started since it last asked, each named once.
+std::vector<std::string> take_noted_kernels();
+
+// How far kernels may go beyond portable code. On a GPU, any cap below kBest means portable.
+enum class FeatureCap { kPortable, kAvx2, kBest };
+
+GPUOPS_EXPORT FeatureCap feature_cap();
+void set_feature_cap(FeatureCap cap);
+
+}  // namespace gpuops

@@ -1,0 +1,80 @@
+// The schemas, and the registration of the operators for any backend.
+#include <torch/library.h>
+
+#include "ops/diagnostics.h"
+#include "ops/operators.h"
+
+namespace gpuops {
+namespace {
+
+template <class Result, class... Arguments>
+void bind(torch::Library& library, const Call& call, Result (*op)(const Call&, Arguments...)) {
+  library.impl(call.op, [call, op](Arguments... arguments) -> Result {
+    return op(call, std::forward<Arguments>(arguments)...);
+  });
+}
+
+// Stands in on every device that has no kernels. The operators' own checks come first.
+at::Tensor explain_missing_backend(c10::SymIntArrayRef, at::ScalarType, at::Device device,
+                                   at::MemoryFormat) {
+  const std::string type = c10::DeviceTypeName(device.type(), /*lower_case=*/true);
+  const char* needs = type == "cuda"   ? "a CUDA build of torch, with nvcc on PATH or in CUDA_HOME"
+                      : type == "musa" ? "torch_musa, with mcc on PATH or in MUSA_HOME"
+                                       : nullptr;
+  TORCH_CHECK_NOT_IMPLEMENTED(needs, "gpuops: the operators run on cpu, cuda and musa, not on ",
+                              type);
+  TORCH_CHECK_NOT_IMPLEMENTED(false, "gpuops: this build has no kernels for ", type, ". Install ",
+                              needs,
+                              ", then rebuild in the source folder: "
+                              "pip install --force-reinstall --no-deps --no-cache-dir .");
+}
+
+void cap_features(c10::string_view name) {
+  TORCH_CHECK_VALUE(name == "portable" || name == "avx2" || name == "best",
+                    "gpuops::_cap_features: expected 'portable', 'avx2' or 'best', not ", name);
+  set_feature_cap(name == "portable" ? FeatureCap::kPortable
+                  : name == "avx2"   ? FeatureCap::kAvx2
+                                     : FeatureCap::kBest);
+}
+
+}  // namespace
+
+void register_operators(torch::Library& library, const Backend& backend) {
+  bind(library, {"split", backend}, split);
+  bind(library, {"split_equal", backend}, split_equal);
+  bind(library, {"concat", backend}, concat);
+  bind(library, {"vstack", backend}, vstack);
+  bind(library, {"gather", backend}, gather);
+  bind(library, {"scatter_sum", backend}, scatter_sum);
+  bind(library, {"matmul", backend}, matmul);
+}
+
+// Exported programs embed these schemas: one may only ever gain trailing arguments with defaults.
+TORCH_LIBRARY(gpuops, library) {
+  for (const char* schema : {
+           "split(Tensor x, SymInt[] sizes, int dim=0) -> Tensor[]",
+           "split_equal(Tensor x, int count, int dim=0) -> Tensor[]",
+           "concat(Tensor[] tensors, int dim=0) -> Tensor",
+           "vstack(Tensor[] tensors) -> Tensor",
+           "gather(Tensor x, Tensor index, int dim=0, int batch_dims=0, str mode=\"raise\") -> "
+           "Tensor",
+           "scatter_sum(Tensor src, Tensor index, SymInt size, int dim=0, int batch_dims=0, "
+           "str mode=\"raise\") -> Tensor",
+           "matmul(Tensor a, Tensor b, Tensor? bias=None, bool transpose_a=False, "
+           "bool transpose_b=False) -> Tensor",
+       }) {
+    library.def(schema, {at::Tag::pt2_compliant_tag});
+  }
+  library.def("_take_kernel_names() -> str[]", take_noted_kernels);
+  library.def("_cap_features(str name) -> ()", cap_features);
+}
+
+TORCH_LIBRARY_IMPL(gpuops, Meta, library) {
+  register_operators(library, {allocate_with_aten, nullptr});
+}
+
+TORCH_LIBRARY_IMPL(gpuops, CompositeExplicitAutograd, library) {
+  register_operators(library, {explain_missing_backend, nullptr});
+}
+
+}  // namespace gpuops

@@ -1,0 +1,71 @@
+#include "ops/multiplier.h"
+
+#include <ATen/ops/addmm.h>
+#include <ATen/ops/baddbmm.h>
+#include <ATen/ops/bmm.h>
+#include <ATen/ops/mm.h>
+
+#include <cstdlib>
+
+#include "ops/diagnostics.h"
+
+namespace gpuops {
+namespace {
+
+// `matrices` broadcast to the result's batch, as [batch, rows, columns].
+at::Tensor with_flat_batch(const at::Tensor& matrices, const at::Tensor& result, int64_t rows,
+                           int64_t columns) {
+  at::DimVector shape(result.sizes().begin(), result.sizes().end() - 2);
+  const int64_t batch = c10::multiply_integers(shape);
+  shape.append({rows, columns});
+  return matrices.expand(shape).reshape({batch, rows, columns});
+}
+
+void multiply_matrices(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias,
+                       at::Tensor result) {
+  bias.defined() ? at::addmm_out(result, bias, a, b) : at::mm_out(result, a, b);
+}
+
+}  // namespace
+
+Multiplier chosen_multiplier(const Call& call) {
+  const char* value = std::getenv("GPUOPS_MATMUL");
+  const std::string_view name = value && *value ? value : "auto";
+  if (name == "auto") return Multiplier::kAuto;
+  if (name == "native") return Multiplier::kNative;
+  TORCH_CHECK_VALUE(name == "torch", call,
+                    "GPUOPS_MATMUL must be 'auto', 'native' or 'torch', not '", name, "'");
+  return Multiplier::kTorch;
+}
+
+void check_factor(const Call& call, const char* name, const at::Tensor& operand,
+                  const at::Tensor& first) {
+  call.check_operand(name, operand, first);
+  const at::ScalarType dtype = operand.scalar_type();
+  TORCH_CHECK(dtype == first.scalar_type(), call, "all operands must have one dtype, but found ",
+              name_of(first.scalar_type()), ", and ", name_of(dtype), " in ", name);
+  TORCH_CHECK(c10::isFloatingType(dtype) && number_of(dtype), call, name,
+              " must be float16, bfloat16, float32 or float64, not ", name_of(dtype));
+}
+
+void multiply_with_aten(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias,
+                        const at::Tensor& result) {
+  note_kernel("aten");
+  if (result.dim() == 2) return multiply_matrices(a, b, bias, result);
+
+  const int64_t m = result.size(-2), n = result.size(-1), k = a.size(-1);
+  const int64_t rows = result.numel() / n;
+  if (b.dim() == 2) {
+    const bool per_row = bias.defined() && bias.dim() > 1;
+    return multiply_matrices(a.reshape({rows, k}), b,
+                             per_row ? bias.expand(result.sizes()).reshape({rows, n}) : bias,
+                             result.view({rows, n}));
+  }
+  at::Tensor batched = result.view({rows / m, m, n});
+  const at::Tensor left = with_flat_batch(a, result, m, k),
+                   right = with_flat_batch(b, result, k, n);
+  bias.defined() ? at::baddbmm_out(batched, with_flat_batch(bias, result, m, n), left, right)
+                 : at::bmm_out(batched, left, right);
+}
+
+}  // namespace gpuops

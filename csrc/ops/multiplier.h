@@ -1,0 +1,21 @@
+// What the matrix operators share: their dtypes, and who multiplies.
+#pragma once
+
+#include "ops/call.h"
+
+namespace gpuops {
+
+enum class Multiplier { kAuto, kNative, kTorch };
+
+// Reads GPUOPS_MATMUL, on every call, so that a program may change it as it runs.
+Multiplier chosen_multiplier(const Call& call);
+
+// Checks that `operand` is a floating-point tensor with the dtype and device of `first`.
+void check_factor(const Call& call, const char* name, const at::Tensor& operand,
+                  const at::Tensor& first);
+
+// result = a @ b + bias through ATen, for operands of two or more dimensions.
+void multiply_with_aten(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias,
+                        const at::Tensor& result);
+
+}  // namespace gpuops

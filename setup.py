@@ -1,0 +1,241 @@
+"""Builds the main library (operators, CPU, CUDA) and, where torch_musa is present, the MUSA one."""
+
+import importlib.util
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from setuptools import Extension, setup
+
+ROOT = Path(__file__).resolve().parent
+MAIN_LIBRARY = "_C"
+MUSA_LIBRARY = "_C_musa"
+
+# Never -march=native: csrc/cpu/simd picks the instruction set at run time. Kernels reinterpret
+# memory as words, hence no strict aliasing. at::parallel_for is serial without OpenMP.
+CXX_FLAGS = [
+    "-O3",
+    "-g0",
+    "-fvisibility=hidden",
+    "-fno-strict-aliasing",
+    "-ffp-contract=fast",
+    "-fopenmp",
+]
+NVCC_FLAGS = ["-O3", "-Xcompiler=-fvisibility=hidden,-fno-strict-aliasing"]
+# wgmma exists only in sm_90a code, which runs on no other chip.
+HOPPER_FLAGS = ["-gencode=arch=compute_90a,code=sm_90a"]
+
+# Parsing torch's headers is most of what these files cost, so each group compiles as one.
+MERGED_SOURCES = {
+    "operators": r"csrc/ops/[^/]+\.cpp",
+    "autograd": r"csrc/ops/autograd/.+\.cpp",
+    "backends": r"csrc/(cpu/backend|gpu/.+|cuda/.+)\.cpp",
+}
+
+DEFAULT_ARCHITECTURES = "8.0+PTX;9.0"
+# The names that torch.utils.cpp_extension accepts in TORCH_CUDA_ARCH_LIST.
+NAMED_ARCHITECTURES = {
+    "Volta": "7.0+PTX",
+    "Turing": "7.5+PTX",
+    "Ampere+Tegra": "8.7",
+    "Ampere": "8.0;8.6+PTX",
+    "Ada": "8.9+PTX",
+    "Hopper": "9.0+PTX",
+    "Blackwell+Tegra": "11.0",
+    "Blackwell": "10.0;10.3;12.0;12.1+PTX",
+}
+
+
+def find_torch() -> bool:
+    """Makes the user's torch importable, which pip's isolated build hides."""
+    script = "import json, site, sys; print(json.dumps([*sys.path, site.getusersitepackages()]))"
+    if importlib.util.find_spec("torch") is None:
+        outside = subprocess.check_output([sys.executable, "-I", "-c", script], text=True)
+        sys.path += json.loads(outside.splitlines()[-1])
+    return importlib.util.find_spec("torch") is not None
+
+
+def sources(*patterns: str) -> list[str]:
+    found = (path for pattern in patterns for path in (ROOT / "csrc").glob(pattern))
+    return sorted(str(path.relative_to(ROOT)) for path in found)
+
+
+def merge_sources(files: list[str], folder: Path) -> list[str]:
+    folder.mkdir(parents=True, exist_ok=True)
+    merged = []
+    for name, pattern in MERGED_SOURCES.items():
+        members = [file for file in files if re.fullmatch(pattern, file)]
+        files = [file for file in files if file not in members]
+        text = "".join(f'#include "{file.removeprefix("csrc/")}"\n' for file in members)
+        path = folder / f"{name}.cpp"
+        if not path.exists() or path.read_text() != text:
+            path.write_text(text)
+        merged.append(str(path))
+    return merged + files
+
+
+def cuda_architectures(listed: str | None, visible: list[tuple[int, int]]) -> list[str]:
+    """Spellings such as "90", "90a" and "80+PTX", from the user's list or the visible GPUs."""
+    if not listed or listed == "native":
+        listed = ";".join(f"{major}.{minor}" for major, minor in visible) or DEFAULT_ARCHITECTURES
+    for name, numbers in NAMED_ARCHITECTURES.items():
+        listed = listed.replace(name, numbers)
+    architectures = set()
+    for entry in filter(None, re.split(r"[;,\s]+", listed)):
+        match = re.fullmatch(r"(?:sm_?)?(\d+)\.?(\d[af]?)(\+PTX)*", entry)
+        if match is None:
+            raise SystemExit(f"gpuops: TORCH_CUDA_ARCH_LIST needs entries like 9.0, not {entry!r}")
+        architectures.add("".join(match.groups("")))
+    return sorted(architectures)
+
+
+def gencode_flags(architectures: list[str]) -> list[str]:
+    flags = set()
+    for architecture in architectures:
+        number = architecture.removesuffix("+PTX")
+        flags.add(f"-gencode=arch=compute_{number},code=sm_{number}")
+        if number != architecture:
+            flags.add(f"-gencode=arch=compute_{number},code=compute_{number}")
+    return sorted(flags)
+
+
+def includes_hopper(architectures: list[str]) -> bool:
+    return any(re.match(r"90(?!\d)", architecture) for architecture in architectures)
+
+
+def why_no_cuda() -> str | None:
+    import torch
+    from torch.utils.cpp_extension import CUDA_HOME
+
+    if torch.version.cuda is None:
+        return f"torch {torch.__version__} is not a CUDA build"
+    if CUDA_HOME is None or not Path(CUDA_HOME, "bin", "nvcc").exists():
+        return "nvcc is neither on PATH nor in CUDA_HOME"
+    return None
+
+
+def main_extension(info: dict[str, Any]) -> Extension:
+    import torch
+    from torch.utils.cpp_extension import CppExtension, CUDAExtension
+
+    name = f"torch_gpuops.{MAIN_LIBRARY}"
+    common = sources("core/*.cpp", "ops/**/*.cpp", "cpu/**/*.cpp")
+    flags = {"cxx": list(CXX_FLAGS)}
+    options: dict[str, Any] = {
+        "include_dirs": [str(ROOT / "csrc")],
+        "depends": sources("**/*.h", "**/*.cuh", "**/*.cu"),
+        "extra_compile_args": flags,
+        # The MUSA library finds this one by its name.
+        "extra_link_args": ["-fopenmp", f"-Wl,-soname,{MAIN_LIBRARY}.so"],
+        "py_limited_api": True,  # no Python in the library, so it loads under any version
+    }
+    if reason := why_no_cuda():
+        print(f"gpuops: building without the CUDA kernels, because {reason}", file=sys.stderr)
+        return CppExtension(name, common, **options)
+
+    visible = [torch.cuda.get_device_capability(i) for i in range(torch.cuda.device_count())]
+    info["cuda"] = cuda_architectures(os.environ.get("TORCH_CUDA_ARCH_LIST"), visible)
+    flags["nvcc"] = NVCC_FLAGS + gencode_flags(info["cuda"])
+    cuda = sources("gpu/*.cpp", "cuda/*.cpp", "cuda/*.cu", "kernels/portable/*.cu")
+    if includes_hopper(info["cuda"]):
+        cuda += sources("gpu/hopper/*.cpp")
+    return CUDAExtension(name, common + cuda, **options)
+
+
+def musa_home() -> Path:
+    named = os.environ.get("MUSA_HOME") or os.environ.get("MUSA_PATH")
+    mcc = shutil.which("mcc")
+    return Path(named) if named else Path(mcc).parents[1] if mcc else Path("/usr/local/musa")
+
+
+def musa_extension(info: dict[str, Any]) -> Extension | None:
+    if importlib.util.find_spec("torch_musa") is None:
+        return None
+    home = musa_home()
+    if not (home / "bin" / "mcc").exists():
+        print(
+            "gpuops: building without the MUSA kernels, "
+            "because mcc is neither on PATH nor in MUSA_HOME",
+            file=sys.stderr,
+        )
+        return None
+    from torch_musa.utils.musa_extension import MUSAExtension
+
+    # MUSAExtension reads this itself, and takes the visible cards if it is unset.
+    info["musa"] = os.environ.get("TORCH_MUSA_ARCH_LIST", "visible cards").split(";")
+    return MUSAExtension(
+        f"torch_gpuops.{MUSA_LIBRARY}",
+        sources("core/*.cpp", "gpu/*.cpp", "musa/*.cpp", "musa/*.mu"),
+        include_dirs=[str(ROOT / "csrc")],
+        depends=sources("**/*.h", "**/*.cuh", "**/*.cu"),
+        # mcc optimises nothing unless told to.
+        extra_compile_args={
+            "cxx": list(CXX_FLAGS),
+            "mcc": ["-O2", "-fvisibility=hidden", "-fno-strict-aliasing"],
+        },
+        libraries=["musart"],
+        library_dirs=[str(home / lib) for lib in ("lib", "lib64") if (home / lib).is_dir()],
+        extra_link_args=[f"-l:{MAIN_LIBRARY}.so", "-Wl,-rpath,$ORIGIN"],
+    )
+
+
+def build_command(base: Any, info: dict[str, Any]) -> Any:
+    class Build(base):
+        def get_ext_filename(self, name: str) -> str:
+            return os.path.join(*name.split(".")) + ".so"
+
+        def finalize_options(self) -> None:
+            super().finalize_options()
+            self.force = True  # ninja knows better than timestamps what is out of date
+
+        def build_extension(self, extension: Extension) -> None:
+            folder = Path(self.get_ext_fullpath(extension.name)).parent
+            if extension.name.endswith(MUSA_LIBRARY):
+                extension.library_dirs.append(str(folder))
+                return super().build_extension(extension)
+            extension.sources = merge_sources(extension.sources, Path(self.build_temp).parent)
+            if includes_hopper(info["cuda"]):
+                extension.extra_objects += self.compiler.compile(
+                    sources("kernels/hopper/*.cu"),
+                    output_dir=os.path.join(self.build_temp, "hopper"),
+                    include_dirs=[str(ROOT / "csrc")],
+                    extra_postargs={"cxx": [], "nvcc": NVCC_FLAGS + HOPPER_FLAGS},
+                )
+            super().build_extension(extension)
+
+        def run(self) -> None:
+            super().run()
+            in_place = self.inplace or getattr(self, "editable_mode", False)
+            folder = (ROOT if in_place else Path(self.build_lib)) / "torch_gpuops"
+            (folder / "_build_info.json").write_text(json.dumps(info))
+
+    return Build
+
+
+def configuration() -> dict[str, Any]:
+    if not find_torch():
+        return {"setup_requires": ["torch>=2.11"]}  # pip installs it, and runs this file again
+    import torch
+
+    info: dict[str, Any] = {"torch": torch.__version__, "cuda": [], "musa": []}
+    extensions = [main_extension(info)]
+    if musa := musa_extension(info):
+        extensions.append(musa)
+        from torch_musa.utils.musa_extension import BuildExtension
+    else:
+        from torch.utils.cpp_extension import BuildExtension
+    return {
+        "ext_modules": extensions,
+        "cmdclass": {"build_ext": build_command(BuildExtension, info)},
+        # Objects built against one torch must never be linked into a build for another.
+        "options": {"build": {"build_base": f"build/torch-{torch.__version__}"}},
+    }
+
+
+if __name__ == "__main__":
+    setup(**configuration())

@@ -1,0 +1,108 @@
+"""The typed Python face of the operators."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+import torch
+from torch import Tensor
+
+from . import _loader
+
+if TYPE_CHECKING:
+    import numpy
+
+_loader.load()
+_ops = torch.ops.gpuops
+
+_Index: TypeAlias = "Tensor | numpy.ndarray[Any, Any] | Sequence[Any] | int"
+_Mode: TypeAlias = Literal["raise", "zero", "pad"]
+_MOST_PIECES = 1 << 20
+
+
+def _index_beside(index: _Index, values: Tensor) -> Tensor:
+    if not isinstance(index, Tensor):
+        # A copy, because tensors cannot share an array that is reversed or read-only.
+        index = torch.tensor(index.copy() if hasattr(index, "__array__") else index)  # type: ignore[union-attr]
+        if index.numel() == 0:
+            index = index.long()  # an empty list has no dtype of its own
+    return index.to(values.device) if index.is_cpu and not values.is_cpu else index
+
+
+def _sizes_of_pieces(x: Tensor, size: int, dim: int) -> list[int]:
+    if not -x.dim() <= dim < x.dim():
+        return [size]  # the operator says what is wrong
+    length = x.shape[dim]
+    if size < 0 or (size == 0 and length != 0):
+        raise RuntimeError(
+            f"gpuops::split: a piece size must be positive, but is {size} "
+            f"for dim {dim} of shape {list(x.shape)}"
+        )
+    full_pieces = (length - 1) // size if length else 0
+    if full_pieces >= _MOST_PIECES:
+        raise RuntimeError(
+            f"gpuops::split: one call makes 1 to {_MOST_PIECES} pieces, not {full_pieces + 1}"
+        )
+    return [size] * full_pieces + [length - size * full_pieces]
+
+
+def split(x: Tensor, sizes: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    """Copies ``x`` into pieces along ``dim``. Unlike ``torch.split``, each piece owns its memory.
+
+    ``sizes`` lists the lengths, one of which may be -1 for the rest. An int is the length of every
+    piece but the last, which may be shorter.
+    """
+    if isinstance(sizes, (int, torch.SymInt)):
+        sizes = _sizes_of_pieces(x, sizes, dim)
+    return tuple(_ops.split.default(x, sizes, dim))
+
+
+def split_equal(x: Tensor, count: int, dim: int = 0) -> tuple[Tensor, ...]:
+    """Copies ``x`` into ``count`` equal pieces along ``dim``, whose length must divide."""
+    return tuple(_ops.split_equal.default(x, count, dim))
+
+
+def concat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """Joins ``tensors`` along ``dim``, as ``torch.cat`` does."""
+    return _ops.concat.default(tensors, dim)
+
+
+def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Stacks ``tensors`` as rows, as ``torch.vstack`` does."""
+    return _ops.vstack.default(tensors)
+
+
+def gather(
+    x: Tensor, index: _Index, dim: int = 0, batch_dims: int = 0, mode: _Mode = "raise"
+) -> Tensor:
+    """Picks slices of ``x`` along ``dim``, as ``numpy.take`` does. This is not ``torch.gather``.
+
+    The result has shape ``x.shape[:dim] + index.shape[batch_dims:] + x.shape[dim + 1:]``. The first
+    ``batch_dims`` dimensions of ``x`` and ``index`` are paired. An index that is out of range is an
+    error under ``"raise"``, and gives zeros under ``"zero"``. Under ``"pad"``, so does any negative
+    index; the other modes count it from the end.
+    """
+    return _ops.gather.default(x, _index_beside(index, x), dim, batch_dims, mode)
+
+
+def scatter_sum(
+    src: Tensor, index: _Index, size: int, dim: int = 0, batch_dims: int = 0, mode: _Mode = "raise"
+) -> Tensor:
+    """Sums slices of ``src`` into a result of length ``size`` at ``dim``: the adjoint of gather.
+
+    The order of the sums is fixed, and half types are summed in float32 and rounded once.
+    """
+    return _ops.scatter_sum.default(src, _index_beside(index, src), size, dim, batch_dims, mode)
+
+
+def matmul(
+    a: Tensor,
+    b: Tensor,
+    bias: Tensor | None = None,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+) -> Tensor:
+    """``a @ b + bias``, where each flag swaps the last two dimensions of its operand first.
+
+    Ranks and batches follow ``torch.matmul``, and ``bias`` broadcasts to the result.
+    """
+    return _ops.matmul.default(a, b, bias, transpose_a, transpose_b)
