@@ -108,14 +108,26 @@ def includes_hopper(architectures: list[str]) -> bool:
     return any(re.match(r"90(?!\d)", architecture) for architecture in architectures)
 
 
+def toolkit_of(nvcc: Path) -> str:
+    """torch looks for headers beside nvcc, but that may be a link or a wrapper. nvcc knows."""
+    steps = subprocess.run([nvcc, "--dryrun", "-c", "any.cu"], capture_output=True, text=True)
+    here = re.search(r"_HERE_=(.+)", steps.stderr)
+    is_whole = (nvcc.parents[1] / "include" / "cuda_runtime.h").exists()
+    return str(
+        nvcc.parents[1] if is_whole or not here else Path(here[1], "nvcc").resolve().parents[1]
+    )
+
+
 def why_no_cuda() -> str | None:
     import torch
-    from torch.utils.cpp_extension import CUDA_HOME
+    from torch.utils import cpp_extension
 
     if torch.version.cuda is None:
         return f"torch {torch.__version__} is not a CUDA build"
-    if CUDA_HOME is None or not Path(CUDA_HOME, "bin", "nvcc").exists():
+    home = cpp_extension.CUDA_HOME
+    if home is None or not (nvcc := Path(home, "bin", "nvcc")).exists():
         return "nvcc is neither on PATH nor in CUDA_HOME"
+    cpp_extension.CUDA_HOME = toolkit_of(nvcc)
     return None
 
 
