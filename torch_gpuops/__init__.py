@@ -4,6 +4,24 @@ Importing this package registers the operators under ``torch.ops.gpuops``. The f
 them, and follow the habits of PyTorch's own.
 """
 
-from ._functions import concat, gather, matmul, scatter_sum, split, split_equal, vstack
+from ._functions import (
+    concat,
+    gather,
+    grouped_matmul,
+    matmul,
+    scatter_sum,
+    split,
+    split_equal,
+    vstack,
+)
 
-__all__ = ["concat", "gather", "matmul", "scatter_sum", "split", "split_equal", "vstack"]
+__all__ = [
+    "concat",
+    "gather",
+    "grouped_matmul",
+    "matmul",
+    "scatter_sum",
+    "split",
+    "split_equal",
+    "vstack",
+]

@@ -106,3 +106,22 @@ def matmul(
     Ranks and batches follow ``torch.matmul``, and ``bias`` broadcasts to the result.
     """
     return _ops.matmul.default(a, b, bias, transpose_a, transpose_b)
+
+
+def grouped_matmul(
+    x: Tensor,
+    weight: Tensor,
+    offsets: Tensor,
+    index: "_Index | None" = None,
+    bias: Tensor | None = None,
+    transpose_weight: bool = False,
+    mode: _Mode = "raise",
+) -> Tensor:
+    """Multiplies each group of rows by its own weight, without storing the gathered rows.
+
+    With ``rows = gather(x, index, mode=mode)``, or ``x`` itself if there is no index, result rows
+    ``offsets[g - 1]:offsets[g]`` are those rows ``@ weight[g] + bias[g]``. ``weight`` is [G, K, N],
+    or [G, N, K] if flagged. Rows past the last offset are zeros.
+    """
+    picks = None if index is None else _index_beside(index, x)
+    return _ops.grouped_matmul.default(x, weight, offsets, picks, bias, transpose_weight, mode)

@@ -8,6 +8,10 @@ namespace gpuops {
 // A tensor map has room for two batch dimensions. The host loops over any more.
 constexpr size_t kBatchAxes = 2;
 
+struct TileShape {
+  int rows, columns;
+};
+
 struct GemmLaunch {
   Number number;
   int64_t m, n, k;
@@ -35,6 +39,9 @@ struct GemmLaunch {
     return swapped;
   }
 };
+
+// The row length of partial sums, which are written in pairs.
+GPUOPS_HOST_DEVICE int64_t partial_pitch(int64_t n) { return round_up(n, 2); }
 
 template <class Visit>
 void for_each_gemm_launch(const Gemm& gemm, Visit&& visit) {

@@ -17,8 +17,6 @@ constexpr double kReductionCycles = 3500;  // to launch the sum of the splits
 // Partial sums stay within this, and so in the second-level cache.
 constexpr int64_t kMostPartialBytes = 24 << 20;
 constexpr int64_t kFewestStepsPerSplit = 2;
-// A wave of 132 tiles of 128 x 256 is nearest to a square when it is this many tiles tall.
-constexpr int kBandRows = 16;
 
 // Below this depth, plain float32 sums are more exact than tensor cores, which round towards zero.
 constexpr int64_t kShallowestFloatDepth = 128;
@@ -120,6 +118,35 @@ bool suits_tensor_cores(const GemmLaunch& gemm) {
   return fits && gemm.k > 0 &&
          (is_half(gemm.number) ||
           (gemm.number == Number::kFloat32 && gemm.k >= kShallowestFloatDepth));
+}
+
+bool suits_tensor_cores(const GroupedGemm& job) {
+  GemmLaunch one_group = job.gemm;
+  if (job.cuts_depth) {
+    one_group.k = ceil_div(one_group.k, job.groups.count);
+  } else {
+    one_group.m += 64 * job.groups.count;
+    one_group.batch_size[0] = 1;
+  }
+  // The threads that gather keep a row's number, and the length of a row in bytes, in 32 bits.
+  constexpr int64_t kLongestRow = kInt32Bound / 4;
+  const auto fits = [&](GemmOperand which) {
+    return std::max(job.rows_of(which).row_stride, job.width_of(which)) < kLongestRow;
+  };
+  const int64_t stored = job.stored_rows(job.picked);
+  return suits_tensor_cores(one_group) && fits(kA) && fits(kB) && stored > 0 &&
+         stored < kInt32Bound;
+}
+
+int choose_grouped_shape(const GroupedGemm& job) {
+  const auto [wide, square, low] = kGroupedShapes;
+  const GemmLaunch& gemm = job.gemm;
+  if (gemm.number == Number::kFloat32) return kFloatTileShape;
+  // Groups this short are bound by reading their weights, which a longer ring of stages does best.
+  constexpr int64_t kShortGroup = 32;
+  if (job.cuts_depth ? gemm.m <= 64 : gemm.m <= kShortGroup * job.groups.count) return low;
+  // Wide tiles do a fifth more in the same time, unless they leave that many more columns empty.
+  return 5 * round_up(gemm.n, 256) <= 6 * round_up(gemm.n, 128) ? wide : square;
 }
 
 bool beats_cublas(const GemmLaunch& gemm, bool allows_tf32) {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/chip.h"
-#include "core/gemm_launch.h"
+#include "core/grouped.h"
 
 namespace gpuops {
 
@@ -13,15 +13,23 @@ constexpr int kStageDepth = 64;
 // float32 is multiplied as three bfloat16 parts that add up to it.
 constexpr int kFloatPlanes = 3;
 
-struct TileShape {
-  int rows, columns;
-};
-
 constexpr TileShape kTileShapes[] = {{128, 256}, {128, 192}, {128, 128}, {128, 64},
                                      {64, 128},  {64, 64},   {64, 32}};
 constexpr int kTileShapeCount = sizeof(kTileShapes) / sizeof(TileShape);
 // float32 keeps two sets of sums, which leaves registers for no wider a tile than this one.
 constexpr int kFloatTileShape = 2;
+// Grouped products are built in three of the shapes: wide, square and low.
+constexpr int kGroupedShapes[] = {0, 2, 4};
+
+inline const char* shape_name(int shape) {
+  constexpr const char* kNames[kTileShapeCount] = {
+      "hopper_128x256", "hopper_128x192", "hopper_128x128", "hopper_128x64",
+      "hopper_64x128",  "hopper_64x64",   "hopper_64x32"};
+  return kNames[shape];
+}
+
+// A wave of 132 tiles of 128 x 256 is nearest to a square when it is this many tiles tall.
+constexpr int kBandRows = 16;
 
 struct TensorPlan {
   int shape;    // in kTileShapes
@@ -48,6 +56,10 @@ constexpr int kMostDotRows = 8;
 bool suits_dot_kernel(const GemmLaunch& gemm);
 
 bool suits_tensor_cores(const GemmLaunch& gemm);
+bool suits_tensor_cores(const GroupedGemm& job);
+
+// One of kGroupedShapes.
+int choose_grouped_shape(const GroupedGemm& job);
 
 // Whether our kernels are at least level with cuBLAS on products of this class.
 bool beats_cublas(const GemmLaunch& gemm, bool allows_tf32);

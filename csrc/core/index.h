@@ -8,10 +8,13 @@ namespace gpuops {
 enum class IndexMode : uint8_t { kRaise, kZero, kPad };
 
 // The operator to name when a kernel reports a bad index.
-enum class IndexUser : uint8_t { kGather, kScatterSum };
+enum class IndexUser : uint8_t { kGather, kScatterSum, kGroupedMatmul, kGroupedOuter };
 
 GPUOPS_HOST_DEVICE const char* name_of(IndexUser user) {
-  return user == IndexUser::kGather ? "gather" : "scatter_sum";
+  return user == IndexUser::kGather          ? "gather"
+         : user == IndexUser::kScatterSum    ? "scatter_sum"
+         : user == IndexUser::kGroupedMatmul ? "grouped_matmul"
+                                             : "_grouped_outer";
 }
 
 struct Indices {

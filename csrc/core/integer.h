@@ -42,6 +42,18 @@ GPUOPS_HOST_DEVICE constexpr int ceil_log2(uint64_t count) {
   return bits;
 }
 
+// The last of `count` items, in rising order of key(i), whose key is at most `target`.
+template <class Key>
+GPUOPS_HOST_DEVICE uint32_t last_at_most(uint32_t count, uint32_t target, Key key) {
+  uint32_t found = 0;
+  while (count > 1) {
+    const uint32_t half = count / 2;
+    if (key(found + half) <= target) found += half;
+    count -= half;
+  }
+  return found;
+}
+
 // The widest load or store of one GPU thread, and of the baseline vector unit of a CPU.
 constexpr int kWidestWord = 16;
 

@@ -46,8 +46,10 @@ class CpuKernels final : public Kernels {
   void gather(const GatherJob& job, at::Device) const override { cpu::gather(job); }
   void check(const IndexCheck& job, at::Device) const override { cpu::check(job); }
   void scatter_sum(const ScatterJob& job, at::Device) const override { cpu::scatter_sum(job); }
-  void multiply(const Gemm& gemm, at::Device) const override { cpu::multiply(gemm); }
+  void multiply(const Gemm& gemm, at::Device) const override { cpu::multiply(Product{gemm}); }
+  void multiply(const GroupedGemm& job, at::Device) const override { cpu::multiply(job); }
   bool prefers_aten(const Gemm& gemm, at::Device) const override { return cpu::prefers_aten(gemm); }
+  bool prefers_aten(const GroupedGemm&, at::Device) const override { return false; }
 };
 
 }  // namespace
@@ -61,6 +63,13 @@ int thread_count() { return at::in_parallel_region() ? 1 : at::get_num_threads()
 void raise_bad_index(const Indices& indices, int64_t index) {
   TORCH_CHECK_INDEX(false, "gpuops::", name_of(indices.user), ": index ", index,
                     " is out of range for a dimension of length ", indices.bound);
+}
+
+void raise_bad_offset(const Groups& groups, int64_t group) {
+  TORCH_CHECK_INDEX(false, "gpuops::", name_of(groups.ends.user),
+                    ": offsets must rise from 0 to at most ", groups.rows(),
+                    ", the number of rows, but offset ", group, " is ", groups.end(group),
+                    " after ", groups.start(group));
 }
 
 TORCH_LIBRARY_IMPL(gpuops, CPU, library) {

@@ -5,8 +5,9 @@
 
 #include "core/copy.h"
 #include "core/gather.h"
-#include "core/gemm.h"
+#include "core/grouped.h"
 #include "core/scatter.h"
+#include "cpu/product.h"
 
 namespace gpuops::cpu {
 
@@ -14,7 +15,8 @@ void copy(const CopyJob& job);
 void gather(const GatherJob& job);
 void check(const IndexCheck& job);
 void scatter_sum(const ScatterJob& job);
-void multiply(const Gemm& gemm);
+void multiply(const Product& product);
+void multiply(const GroupedGemm& job);
 bool prefers_aten(const Gemm& gemm);
 
 // What the kernels take from PyTorch.
@@ -23,9 +25,10 @@ bool prefers_aten(const Gemm& gemm);
 void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& work);
 int thread_count();
 [[noreturn]] void raise_bad_index(const Indices& indices, int64_t index);
+[[noreturn]] void raise_bad_offset(const Groups& groups, int64_t group);
 
-// Waking a thread takes about as long as moving this many bytes.
-constexpr int64_t kBytesPerThread = 64 << 10;
+// Waking a thread takes about as long as moving this many bytes, or this many multiply-adds.
+constexpr int64_t kBytesPerThread = 64 << 10, kProductsPerThread = 128 << 10;
 constexpr int64_t kCacheLine = 64;
 
 // The row that the index at `offset` names, or -1 if it names none and the mode allows that.

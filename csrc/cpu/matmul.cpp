@@ -9,19 +9,31 @@
 namespace gpuops::cpu {
 namespace {
 
-// Waking a thread takes about as long as this many multiply-adds.
-constexpr int64_t kProductsPerThread = 128 << 10;
 // Reading a value of b from memory takes about as long as using it for this many rows.
 constexpr int64_t kRowsPerRead = 8;
 // With fewer columns than one AVX-512 vector holds, the transposed product fills vectors better.
 constexpr int64_t kFewestColumns = 16;
 
-bool is_skinny(const Gemm& gemm) {
-  return gemm.m <= kMostSkinnyRows && (gemm.b.row_stride == 1 || gemm.b.column_stride == 1);
+bool has_contiguous_side(const Matrix& matrix, const Picks& picks) {
+  return (matrix.row_stride == 1 && !picks.rows) || (matrix.column_stride == 1 && !picks.columns);
+}
+
+bool is_skinny(const Product& gemm) {
+  return gemm.m <= kMostSkinnyRows && !gemm.b_picks.any() && has_contiguous_side(gemm.b, {});
+}
+
+Multiply choose_routine(const Product& gemm) {
+  const SimdTable& table = simd();
+  if (is_skinny(gemm)) return note_kernel("matmul_skinny"), table.multiply_skinny;
+  if (gemm.number == Number::kBFloat16 && bfloat16_routine() &&
+      has_contiguous_side(gemm.a, gemm.a_picks) && has_contiguous_side(gemm.b, gemm.b_picks)) {
+    return note_kernel("matmul_avx512_bf16"), bfloat16_routine();
+  }
+  return note_kernel(table.matmul_name), table.multiply;
 }
 
 // Into how many parts to cut the rows and the columns, so that threads pack as little as possible.
-std::pair<int64_t, int64_t> choose_grid(const Gemm& gemm, int64_t parts) {
+std::pair<int64_t, int64_t> choose_grid(const Product& gemm, int64_t parts) {
   const auto packed = [&](int64_t down) { return gemm.m / down + gemm.n / (parts / down); };
   int64_t best = 1;
   for (int64_t down = 2; down <= parts && !is_skinny(gemm); ++down) {
@@ -30,15 +42,14 @@ std::pair<int64_t, int64_t> choose_grid(const Gemm& gemm, int64_t parts) {
   return {best, parts / best};
 }
 
-void multiply_blocks(const Gemm& gemm) {
-  const SimdTable& table = simd();
-  const bool skinny = is_skinny(gemm);
-  note_kernel(skinny ? "matmul_skinny" : table.matmul_name);
-
+void multiply_blocks(const Product& gemm) {
+  const Multiply routine = choose_routine(gemm);
   const int64_t batch = count_points(gemm.batch);
   const double products = double(gemm.m + kRowsPerRead) * gemm.n * std::max<int64_t>(gemm.k, 1);
   const auto threads = static_cast<int64_t>(
       std::clamp<double>(products * batch / kProductsPerThread, 1, thread_count()));
+  if (threads == 1 && batch == 1) return routine(gemm);
+
   // A long batch shares out evenly enough as it is.
   const auto [down, across] =
       choose_grid(gemm, batch >= 8 * threads ? 1 : threads / std::gcd(threads, batch));
@@ -58,20 +69,29 @@ void multiply_blocks(const Gemm& gemm) {
   const int64_t count = count_points(blocks);
   parallel_for(count, count / threads, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
-      Gemm block = gemm.part(locate(blocks, i));
-      block.n = std::min(columns, gemm.n - i % blocks[0].size * columns);
-      block.m = std::min(rows, gemm.m - i / blocks[0].size % blocks[1].size * rows);
-      if (block.m > 0 && block.n > 0) (skinny ? table.multiply_skinny : table.multiply)(block);
+      const int64_t column = i % blocks[0].size * columns;
+      const int64_t row = i / blocks[0].size % blocks[1].size * rows;
+      if (row >= gemm.m || column >= gemm.n) continue;
+      Product block{gemm.part(locate(blocks, i)), gemm.a_picks, gemm.b_picks};
+      block.m = std::min(rows, gemm.m - row);
+      block.n = std::min(columns, gemm.n - column);
+      if (block.a_picks.rows) block.a_picks.rows += row;
+      if (block.b_picks.columns) block.b_picks.columns += column;
+      routine(block);
     }
   });
 }
 
 }  // namespace
 
-void multiply(const Gemm& gemm) {
+void multiply(const Product& gemm) {
   multiply_blocks(gemm.n < kFewestColumns && gemm.n < gemm.m ? gemm.transposed() : gemm);
 }
 
-bool prefers_aten(const Gemm& gemm) { return !simd().is_tuned && !is_half(gemm.number); }
+bool prefers_aten(const Gemm& gemm) {
+  if (!is_half(gemm.number)) return !simd().is_tuned;
+  return gemm.number == Number::kBFloat16 && has_tile_units() &&
+         std::min(gemm.m, gemm.n) > kMostSkinnyRows;
+}
 
 }  // namespace gpuops::cpu

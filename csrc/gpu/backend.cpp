@@ -1,5 +1,5 @@
 // Plans each job for the chip, and launches its kernels.
-#include "gpu/queue.h"
+#include "gpu/groups.h"
 #include "ops/call.h"
 #include "ops/diagnostics.h"
 
@@ -33,13 +33,7 @@ class GpuKernels final : public Kernels {
   void copy(const CopyJob& job, at::Device device) const override { gpu::copy(job, Queue(device)); }
 
   void gather(const GatherJob& job, at::Device device) const override {
-    const Queue queue(device);
-    for_each_gather_launch(job, queue.chip, [&](const GatherLaunch& launch) {
-      note_kernel(launch.is_staged      ? "gather_staged"
-                  : launch.cut.in_slots ? "gather_slots"
-                                        : "gather_words");
-      kernels::gather(launch, queue.stream);
-    });
+    gpu::gather(job, Queue(device));
   }
 
   void check(const IndexCheck& job, at::Device device) const override {
@@ -87,6 +81,16 @@ class GpuKernels final : public Kernels {
     });
     return prefers;
   }
+
+  void multiply(const GroupedGemm& job, at::Device device) const override {
+    multiply_groups(job, Queue(device));
+  }
+
+  // ATen's route pads the groups, which pays only where it brings tensor cores.
+  bool prefers_aten(const GroupedGemm& job, at::Device device) const override {
+    return is_half(job.gemm.number) &&
+           !(tuned_matmul && tuned_matmul->takes(job, chip_within_cap(device)));
+  }
 };
 
 }  // namespace
@@ -110,6 +114,15 @@ void copy(const CopyJob& job, const Queue& queue) {
         note_kernel("copy_weave");
         return kernels::copy_weave(launch, queue.stream);
     }
+  });
+}
+
+void gather(const GatherJob& job, const Queue& queue) {
+  for_each_gather_launch(job, queue.chip, [&](const GatherLaunch& launch) {
+    note_kernel(launch.is_staged      ? "gather_staged"
+                : launch.cut.in_slots ? "gather_slots"
+                                      : "gather_words");
+    kernels::gather(launch, queue.stream);
   });
 }
 

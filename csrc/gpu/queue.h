@@ -25,6 +25,7 @@ class Queue {
 };
 
 void copy(const CopyJob& job, const Queue& queue);
+void gather(const GatherJob& job, const Queue& queue);
 
 // Kernels for one kind of chip. Their file registers them, so a build may leave it out.
 class TunedMatmul {
@@ -33,6 +34,8 @@ class TunedMatmul {
   virtual bool takes(const GemmLaunch& gemm, const Chip& chip) const = 0;
   virtual bool beats_library(const GemmLaunch& gemm, const Chip& chip) const = 0;
   virtual void multiply(const GemmLaunch& gemm, const Queue& queue) const = 0;
+  virtual bool takes(const GroupedGemm& job, const Chip& chip) const = 0;
+  virtual void multiply(const GroupedGemm& job, const Queue& queue) const = 0;
 };
 
 inline const TunedMatmul* tuned_matmul = nullptr;

@@ -3,7 +3,7 @@
 
 #include "core/copy_table.h"
 #include "core/gather_launch.h"
-#include "core/gemm_launch.h"
+#include "core/grouped_launch.h"
 #include "core/scatter_launch.h"
 
 namespace gpuops::kernels {
@@ -31,5 +31,13 @@ void scatter_sorted(const ScatterLayout& layout, const SortedPlan& plan, const u
 // With `only_if`, the kernel does nothing unless that word of device memory is not zero.
 void multiply_tiled(const GemmLaunch& gemm, const Chip& chip, const uint32_t* only_if,
                     Stream stream);
+
+// Also checks the offsets and the index, and clears the result's rows past the last offset.
+void make_group_table(const GroupedGemm& job, const GroupTable& table, const Chip& chip,
+                      Stream stream);
+void multiply_groups_tiled(const GroupedGemm& job, const GroupTable& table, const Chip& chip,
+                           const uint32_t* only_if, Stream stream);
+void sum_group_partials(const GroupedGemm& job, const GroupTable& table, const Chip& chip,
+                        Stream stream);
 
 }  // namespace gpuops::kernels

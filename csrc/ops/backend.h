@@ -5,7 +5,7 @@
 
 #include "core/copy.h"
 #include "core/gather.h"
-#include "core/gemm.h"
+#include "core/grouped.h"
 #include "core/scatter.h"
 #include "ops/export.h"
 
@@ -24,9 +24,12 @@ class Kernels {
   virtual void check(const IndexCheck& job, at::Device device) const = 0;
   virtual void scatter_sum(const ScatterJob& job, at::Device device) const = 0;
   virtual void multiply(const Gemm& gemm, at::Device device) const = 0;
+  // Also checks every offset and index.
+  virtual void multiply(const GroupedGemm& job, at::Device device) const = 0;
 
   // Whether GPUOPS_MATMUL=auto hands this product to ATen.
   virtual bool prefers_aten(const Gemm& gemm, at::Device device) const = 0;
+  virtual bool prefers_aten(const GroupedGemm& job, at::Device device) const = 0;
 };
 
 using Allocate = at::Tensor (*)(c10::SymIntArrayRef sizes, at::ScalarType dtype, at::Device device,

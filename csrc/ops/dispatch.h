@@ -42,4 +42,13 @@ constexpr Operator<kScatterSum, at::Tensor, Input, Input, c10::SymInt, int64_t, 
 inline constexpr char kMatmul[] = "gpuops::matmul";
 constexpr Operator<kMatmul, at::Tensor, Input, Input, OptionalInput, bool, bool> matmul;
 
+inline constexpr char kGroupedMatmul[] = "gpuops::grouped_matmul";
+constexpr Operator<kGroupedMatmul, at::Tensor, Input, Input, Input, OptionalInput, OptionalInput,
+                   bool, Mode>
+    grouped_matmul;
+
+inline constexpr char kGroupedOuter[] = "gpuops::_grouped_outer";
+constexpr Operator<kGroupedOuter, at::Tensor, Input, Input, Input, OptionalInput, bool, Mode>
+    grouped_outer;
+
 }  // namespace gpuops::dispatch

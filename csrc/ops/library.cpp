@@ -47,6 +47,8 @@ void register_operators(torch::Library& library, const Backend& backend) {
   bind(library, {"gather", backend}, gather);
   bind(library, {"scatter_sum", backend}, scatter_sum);
   bind(library, {"matmul", backend}, matmul);
+  bind(library, {"grouped_matmul", backend}, grouped_matmul);
+  bind(library, {"_grouped_outer", backend}, grouped_outer);
 }
 
 // Exported programs embed these schemas: one may only ever gain trailing arguments with defaults.
@@ -62,6 +64,10 @@ TORCH_LIBRARY(gpuops, library) {
            "str mode=\"raise\") -> Tensor",
            "matmul(Tensor a, Tensor b, Tensor? bias=None, bool transpose_a=False, "
            "bool transpose_b=False) -> Tensor",
+           "grouped_matmul(Tensor x, Tensor weight, Tensor offsets, Tensor? index=None, "
+           "Tensor? bias=None, bool transpose_weight=False, str mode=\"raise\") -> Tensor",
+           "_grouped_outer(Tensor x, Tensor y, Tensor offsets, Tensor? index=None, "
+           "bool transpose=False, str mode=\"raise\") -> Tensor",
        }) {
     library.def(schema, {at::Tag::pt2_compliant_tag});
   }

@@ -24,4 +24,15 @@ at::Tensor scatter_sum(const Call& call, const at::Tensor& src, const at::Tensor
 at::Tensor matmul(const Call& call, const at::Tensor& a, const at::Tensor& b,
                   const std::optional<at::Tensor>& bias, bool transpose_a, bool transpose_b);
 
+at::Tensor grouped_matmul(const Call& call, const at::Tensor& x, const at::Tensor& weight,
+                          const at::Tensor& offsets, const std::optional<at::Tensor>& index,
+                          const std::optional<at::Tensor>& bias, bool transpose_weight,
+                          c10::string_view mode);
+
+// For each group, its picked rows of x, transposed, times its rows of y: [G, K, N], or [G, N, K] if
+// flagged.
+at::Tensor grouped_outer(const Call& call, const at::Tensor& x, const at::Tensor& y,
+                         const at::Tensor& offsets, const std::optional<at::Tensor>& index,
+                         bool transpose, c10::string_view mode);
+
 }  // namespace gpuops

@@ -4,7 +4,8 @@
 namespace gpuops {
 namespace {
 
-ScatterJob describe(const at::Tensor& src, const Indexing& indexing, const at::Tensor& result) {
+ScatterJob describe_sums(const at::Tensor& src, const Indexing& indexing,
+                         const at::Tensor& result) {
   const at::Tensor& index = indexing.index;
   const int64_t dim = indexing.dim, first_inner = dim + indexing.picking_dims();
   ScatterJob job{*number_of(c10::toRealValueType(src.scalar_type())),
@@ -33,7 +34,7 @@ ScatterJob describe(const at::Tensor& src, const Indexing& indexing, const at::T
 
 void sum_into(const Call& call, const at::Tensor& src, const Indexing& indexing,
               const at::Tensor& result) {
-  const ScatterJob job = describe(src, indexing, result);
+  const ScatterJob job = describe_sums(src, indexing, result);
   if (std::max({job.positions.size(), job.outer.size(), job.inner.size()}) <= kMostScatterAxes) {
     call.kernels().scatter_sum(job, src.device());
     return;

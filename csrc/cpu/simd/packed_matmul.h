@@ -14,62 +14,90 @@ constexpr int64_t kBufferedRows = 40 * kTileRows;
 constexpr int64_t kTransposedRows = 8 * kTileRows;
 
 // The length of the fewest equal parts, multiples of `unit` up to `most`, that cover `length`.
-int64_t even_part(int64_t length, int64_t most, int64_t unit) {
+inline int64_t even_part(int64_t length, int64_t most, int64_t unit) {
   return round_up(ceil_div(length, ceil_div(length, most / unit * unit)), unit);
 }
 
+// A format says how values are packed into words, and how words are multiplied. This one widens
+// each value to the type that it is summed in.
 template <class T>
-void pack_panels(SumOf<T>* to, const Matrix& b, const Window& window) {
-  constexpr int64_t kColumns = kTileColumns<SumOf<T>>;
+struct Widened {
+  using Value = T;
+  using Sum = SumOf<T>;
+  static constexpr int kValuesPerWord = 1;
+
+  static GPUOPS_INLINE Vector<Sum> multiply_add(Vector<Sum> sums, Sum a, Vector<Sum> b) {
+    return sums + a * b;
+  }
+
+  static void pack(Sum* to, int64_t pitch, const Source& source, const Window& window, bool) {
+    cpu::pack<T>(to, pitch, source, window);
+  }
+};
+
+template <class Format, class Sum>
+void pack_panels(Sum* to, const Source& b, const Window& window) {
+  constexpr int64_t kColumns = kTileColumns<Sum>;
+  const int64_t words = ceil_div(window.rows, Format::kValuesPerWord);
   // Rows of b are read a few at a time from end to end, which the hardware prefetches well.
-  const int64_t band = b.column_stride == 1 ? 8 : window.rows;
+  const int64_t band = b.reads_along_rows() ? 8 : window.rows;
   if (window.columns % kColumns != 0) {
-    std::memset(to + window.columns / kColumns * kColumns * window.rows, 0,
-                kColumns * window.rows * sizeof(*to));
+    std::memset(to + window.columns / kColumns * kColumns * words, 0,
+                kColumns * words * sizeof(Sum));
   }
   for (int64_t r = 0; r < window.rows; r += band) {
     for (int64_t c = 0; c < window.columns; c += kColumns) {
-      pack<T>(to + c * window.rows + r * kColumns, kColumns, b,
-              {window.row + r, window.column + c, smaller(band, window.rows - r),
-               smaller(kColumns, window.columns - c)});
+      Format::pack(to + c * words + r / Format::kValuesPerWord * kColumns, kColumns, b,
+                   {window.row + r, window.column + c, smaller(band, window.rows - r),
+                    smaller(kColumns, window.columns - c)},
+                   /*depth_is_columns=*/false);
     }
   }
 }
 
 // Sums a window of the result over all of K.
-template <class T, class Sum>
-void sum_window(const Gemm& gemm, const Window& window, Sum* sums, int64_t pitch, Sum* packed_a,
+template <class Format, class Sum>
+void sum_window(const Product& gemm, const Window& window, Sum* sums, int64_t pitch, Sum* packed_a,
                 Sum* packed_b) {
+  using T = typename Format::Value;
   if (gemm.k == 0) return start_sums<T>(sums, pitch, gemm, window);
-  const bool a_is_transposed = gemm.a.column_stride != 1;
-  const int64_t band = a_is_transposed ? kTransposedRows : kTileRows;
-  const int64_t most_depth = even_part(gemm.k, kDepth<Sum>, 4);
+  const Source a{gemm.a, gemm.a_picks};
+  const bool along_rows = a.reads_along_rows();
+  const int64_t band = along_rows ? kTileRows : kTransposedRows;
+  const int64_t most_depth = even_part(gemm.k, kDepth<Sum> * Format::kValuesPerWord, 8);
   for (int64_t k = 0; k < gemm.k; k += most_depth) {
     const int64_t depth = smaller(most_depth, gemm.k - k);
-    pack_panels<T>(packed_b, gemm.b, {k, window.column, depth, window.columns});
+    pack_panels<Format>(packed_b, {gemm.b, gemm.b_picks},
+                        {k, window.column, depth, window.columns});
     for (int64_t r = 0; r < window.rows; r += kTileRows) {
       const int64_t row = window.row + r, rows = smaller(kTileRows, window.rows - r);
       if (r % band == 0) {
-        pack<T>(packed_a, kPackedPitch<Sum>, gemm.a,
-                {row, k, smaller(band, window.rows - r), depth});
+        Format::pack(packed_a, kPackedPitch<Sum>, a,
+                     {row, k, smaller(band, window.rows - r), depth}, /*depth_is_columns=*/true);
       }
       if (k == 0 && gemm.bias.data) {
         start_sums<T>(sums + r * pitch, pitch, gemm, {row, window.column, rows, window.columns});
       }
-      const void* coming =
-          a_is_transposed ? static_cast<void*>(packed_a) : gemm.a.at<T>(row + rows, k);
-      multiply_tile_row<Sum>(
-          {packed_a + r % band * kPackedPitch<Sum>, packed_b, sums + r * pitch, pitch, depth,
-           window.columns, k > 0 || gemm.bias.data, static_cast<const char*>(coming),
-           a_is_transposed ? 0 : gemm.a.row_stride * int64_t{sizeof(T)}},
-          rows);
+      TileRow<Sum> tiles{
+          packed_a + r % band * kPackedPitch<Sum>, packed_b,       sums + r * pitch,       pitch,
+          ceil_div(depth, Format::kValuesPerWord), window.columns, k > 0 || gemm.bias.data};
+      for (int64_t i = 0; i < kTileRows; ++i) {
+        const T* coming =
+            along_rows && row + rows + i < gemm.m ? a.row<T>(row + rows + i, k) : nullptr;
+        tiles.coming[i] =
+            coming ? reinterpret_cast<const char*>(coming) : reinterpret_cast<char*>(packed_a);
+        // Each tile fetches one row, so those beyond the number of tiles are asked for here.
+        if (i * kTileColumns<Sum> >= window.columns) prefetch(tiles.coming[i], depth * sizeof(T));
+      }
+      multiply_tile_row<Format>(tiles, rows);
     }
   }
 }
 
-template <class T>
-void multiply_packed_as(const Gemm& gemm) {
-  using Sum = SumOf<T>;
+template <class Format>
+void multiply_packed_as(const Product& gemm) {
+  using T = typename Format::Value;
+  using Sum = typename Format::Sum;
   const bool sums_in_place = std::is_same_v<T, Sum> && gemm.c.column_stride == 1;
   const int64_t fitting = second_level_cache_bytes() / 2 / (kDepth<Sum> * sizeof(Sum));
   const int64_t columns = even_part(gemm.n, larger(fitting, kTileColumns<Sum>), kTileColumns<Sum>);
@@ -87,18 +115,19 @@ void multiply_packed_as(const Gemm& gemm) {
       const Window window{row, column, smaller(rows, gemm.m - row),
                           smaller(columns, gemm.n - column)};
       if (sums_in_place) {
-        sum_window<T>(gemm, window, gemm.c.at<Sum>(row, column), gemm.c.row_stride, packed_a,
-                      packed_b);
+        sum_window<Format>(gemm, window, gemm.c.at<Sum>(row, column), gemm.c.row_stride, packed_a,
+                           packed_b);
       } else {
-        sum_window<T>(gemm, window, buffer, buffer_pitch, packed_a, packed_b);
+        sum_window<Format>(gemm, window, buffer, buffer_pitch, packed_a, packed_b);
         finish_sums<T>(buffer, buffer_pitch, gemm, window);
       }
     }
   }
 }
 
-void multiply_packed(const Gemm& gemm) {
-  with_float_type(gemm.number, [&](auto value) { multiply_packed_as<decltype(value)>(gemm); });
+inline void multiply_packed(const Product& gemm) {
+  with_float_type(gemm.number,
+                  [&](auto value) { multiply_packed_as<Widened<decltype(value)>>(gemm); });
 }
 
 }  // namespace

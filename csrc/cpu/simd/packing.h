@@ -1,5 +1,5 @@
 // Copies part of a matrix into dense rows of the type that it is summed in. This one step absorbs
-// transposes, strides and half types.
+// transposes, strides, half types and gathers.
 #pragma once
 
 #include "cpu/simd/shuffles.h"
@@ -9,56 +9,78 @@ namespace {
 
 struct Window {
   int64_t row, column, rows, columns;
+
+  Window transposed() const { return {column, row, columns, rows}; }
 };
 
-// Half types are widened a few source lines at a time, and then transposed as float32.
-template <class T>
-void pack_transposed(SumOf<T>* to, int64_t pitch, const T* from, int64_t from_pitch, int64_t rows,
-                     int64_t columns) {
-  constexpr int kBytes = sizeof(SumOf<T>);
-  // Each pass fills whole cache lines of the destination, and reads that many source lines at once.
-  constexpr int64_t kLines = kCacheLine / kBytes, kLength = 32;
-  for (int64_t c = 0; c < columns; c += kLines) {
-    const int64_t lines = smaller(kLines, columns - c);
-    for (int64_t r = 0; r < rows; r += kLength) {
-      const int64_t length = smaller(kLength, rows - r);
-      const T* first = from + c * from_pitch + r;
-      char* const target = reinterpret_cast<char*>(to + r * pitch + c);
-      if constexpr (sizeof(T) == kBytes) {
-        transpose<kBytes>(target, pitch * kBytes, reinterpret_cast<const char*>(first),
-                          from_pitch * kBytes, lines, length);
-      } else {
-        SumOf<T> wide[kLines][kLength];
-        for (int64_t l = 0; l < lines; ++l) widen_row(wide[l], first + l * from_pitch, length);
-        transpose<kBytes>(target, pitch * kBytes, reinterpret_cast<char*>(wide), sizeof(wide[0]),
-                          lines, length);
-      }
+struct Source {
+  Matrix matrix;
+  Picks picks;
+
+  Source transposed() const { return {matrix.transposed(), picks.transposed()}; }
+
+  bool reads_along_rows() const {
+    return picks.rows || (!picks.columns && (matrix.column_stride == 1 || matrix.row_stride != 1));
+  }
+
+  // Null for a row of zeros. The columns must not be picked.
+  template <class T>
+  const T* row(int64_t r, int64_t column) const {
+    if (!picks.rows) return matrix.at<T>(r, column);
+    return picks.rows[r] < 0 ? nullptr : matrix.at<T>(0, column) + picks.rows[r];
+  }
+};
+
+// Each pass of a transpose fills whole cache lines, and so reads that many source lines at once.
+template <class Sum>
+constexpr int64_t kTransposedLines = kCacheLine / sizeof(Sum);
+constexpr int64_t kTransposedLength = 64;
+
+// Writes `lines` lines of `length` words as rows of `to`, or as its columns.
+// read(words, line, first, count) makes part of a line.
+template <class Sum, class Read>
+GPUOPS_INLINE void pack_lines(Sum* to, int64_t pitch, bool transposes, int64_t lines,
+                              int64_t length, Read read) {
+  if (!transposes) {
+    for (int64_t l = 0; l < lines; ++l) read(to + l * pitch, l, 0, length);
+    return;
+  }
+  alignas(kCacheLine) Sum staged[kTransposedLines<Sum>][kTransposedLength];
+  for (int64_t line = 0; line < lines; line += kTransposedLines<Sum>) {
+    const int64_t height = smaller(kTransposedLines<Sum>, lines - line);
+    for (int64_t first = 0; first < length; first += kTransposedLength) {
+      const int64_t count = smaller(kTransposedLength, length - first);
+      for (int64_t l = 0; l < height; ++l) read(staged[l], line + l, first, count);
+      transpose<sizeof(Sum)>(reinterpret_cast<char*>(to + first * pitch + line),
+                             pitch * sizeof(Sum), reinterpret_cast<char*>(staged),
+                             sizeof(staged[0]), height, count);
     }
   }
 }
 
 template <class T>
-void pack(SumOf<T>* to, int64_t pitch, const Matrix& matrix, const Window& window) {
-  const T* from = matrix.at<T>(window.row, window.column);
-  const int64_t row_stride = matrix.row_stride, column_stride = matrix.column_stride;
-  const int64_t rows = window.rows, columns = window.columns;
-  if (column_stride == 1) {
-    for (int64_t r = 0; r < rows; ++r) widen_row(to + r * pitch, from + r * row_stride, columns);
-  } else if (row_stride == 1) {
-    pack_transposed(to, pitch, from, column_stride, rows, columns);
-  } else {
-    for (int64_t r = 0; r < rows; ++r) {
-      for (int64_t c = 0; c < columns; ++c) {
-        to[r * pitch + c] = widen(from[r * row_stride + c * column_stride]);
-      }
-    }
-  }
+void pack(SumOf<T>* to, int64_t pitch, const Source& source, const Window& window) {
+  const bool transposes = !source.reads_along_rows();
+  const Source from = transposes ? source.transposed() : source;
+  const Window part = transposes ? window.transposed() : window;
+  const int64_t step = from.matrix.column_stride;
+  pack_lines(to, pitch, transposes, part.rows, part.columns,
+             [&](SumOf<T>* words, int64_t r, int64_t first, int64_t count) {
+               const T* values = from.row<T>(part.row + r, part.column + first);
+               if (!values) {
+                 std::memset(words, 0, count * sizeof(*words));
+               } else if (step == 1) {
+                 widen_row(words, values, count);
+               } else {
+                 for (int64_t i = 0; i < count; ++i) words[i] = widen(values[i * step]);
+               }
+             });
 }
 
 // Starts the sums of a window of the result from the bias, or from zero.
 template <class T>
 void start_sums(SumOf<T>* sums, int64_t pitch, const Gemm& gemm, const Window& window) {
-  if (gemm.bias.data) return pack<T>(sums, pitch, gemm.bias, window);
+  if (gemm.bias.data) return pack<T>(sums, pitch, {gemm.bias}, window);
   for (int64_t r = 0; r < window.rows; ++r) {
     std::memset(sums + r * pitch, 0, window.columns * sizeof(*sums));
   }

@@ -32,12 +32,11 @@ struct TileRow {
   int64_t depth;
   int64_t columns;
   bool accumulates;
-  // Memory that will be packed next, fetched a line at a time between the multiplications.
-  const char* coming;
-  int64_t coming_pitch;
+  // Rows that will be packed next, fetched a line at a time between the multiplications.
+  const char* coming[kTileRows];
 };
 
-template <class Sum, int Rows, int Vectors>
+template <class Format, int Rows, int Vectors, class Sum>
 GPUOPS_INLINE void multiply_tile(const TileRow<Sum>& row, int64_t first, const char* coming) {
   constexpr int kStep = kLanes<Sum>, kUnroll = 4;
   const Sum* a = row.a;
@@ -53,7 +52,9 @@ GPUOPS_INLINE void multiply_tile(const TileRow<Sum>& row, int64_t first, const c
 #pragma GCC unroll 16
     for (int r = 0; r < Rows; ++r) {
 #pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v) sums[r][v] += a[r * kPackedPitch<Sum> + k] * from_b[v];
+      for (int v = 0; v < Vectors; ++v) {
+        sums[r][v] = Format::multiply_add(sums[r][v], a[r * kPackedPitch<Sum> + k], from_b[v]);
+      }
     }
   };
   int64_t k = 0;
@@ -99,17 +100,17 @@ GPUOPS_INLINE void multiply_tile(const TileRow<Sum>& row, int64_t first, const c
   }
 }
 
-template <class Sum, int Rows = kTileRows>
+template <class Format, int Rows = kTileRows, class Sum>
 void multiply_tile_row(const TileRow<Sum>& row, int64_t rows) {
   if constexpr (Rows > 1) {
-    if (rows < Rows) return multiply_tile_row<Sum, Rows - 1>(row, rows);
+    if (rows < Rows) return multiply_tile_row<Format, Rows - 1>(row, rows);
   }
   for (int64_t first = 0, tile = 0; first < row.columns; first += kTileColumns<Sum>, ++tile) {
-    const char* coming = row.coming + smaller(tile, Rows - 1) * row.coming_pitch;
+    const char* coming = row.coming[smaller(tile, Rows - 1)];
     if (row.columns - first > kLanes<Sum>) {
-      multiply_tile<Sum, Rows, kTileVectors>(row, first, coming);
+      multiply_tile<Format, Rows, kTileVectors>(row, first, coming);
     } else {
-      multiply_tile<Sum, Rows, 1>(row, first, coming);
+      multiply_tile<Format, Rows, 1>(row, first, coming);
     }
   }
 }

@@ -1,35 +1,14 @@
-// The whole set of routines, for the instruction set that the including file has named with
-// GPUOPS_VECTOR_BYTES and, beyond the baseline, GPUOPS_TARGET. A target given here rather than on
-// the command line leaves the standard library's shared inline functions fit for any processor.
+// The whole set of routines, for one instruction set.
 #pragma once
 
-#ifdef GPUOPS_TARGET
-#include <immintrin.h>
-#endif
-
-#include <utility>
-
-#include "core/word.h"
-#include "cpu/cpu.h"
-#include "cpu/simd/table.h"
-
-#define GPUOPS_PRAGMA_TEXT(...) _Pragma(#__VA_ARGS__)
-#define GPUOPS_PRAGMA(...) GPUOPS_PRAGMA_TEXT(__VA_ARGS__)
-
-#if defined(GPUOPS_TARGET) && defined(__clang__)
-GPUOPS_PRAGMA(clang attribute push(__attribute__((target(GPUOPS_TARGET))), apply_to = function))
-#elif defined(GPUOPS_TARGET)
-GPUOPS_PRAGMA(GCC target(GPUOPS_TARGET))
-#endif
-
+// clang-format off
+#include "cpu/simd/target_begin.h"
 #include "cpu/simd/packed_matmul.h"
 #include "cpu/simd/row_sums.h"
 #include "cpu/simd/shuffles.h"
 #include "cpu/simd/skinny_matmul.h"
-
-#if defined(GPUOPS_TARGET) && defined(__clang__)
-#pragma clang attribute pop
-#endif
+#include "cpu/simd/target_end.h"
+// clang-format on
 
 namespace gpuops::cpu {
 namespace {

@@ -83,7 +83,7 @@ void transpose_buffered(const TransposeTile& tile) {
   }
 }
 
-void transpose_tile(const TransposeTile& tile) {
+inline void transpose_tile(const TransposeTile& tile) {
   with_word_type(tile.word, [&](auto word) { transpose_buffered<sizeof(word)>(tile); });
 }
 
@@ -109,7 +109,7 @@ void shuffle_planes(const Weave& weave, CopyDirection direction, int64_t begin, 
   }
 }
 
-void copy_planes(const Weave& weave, CopyDirection direction, int64_t begin, int64_t end) {
+inline void copy_planes(const Weave& weave, CopyDirection direction, int64_t begin, int64_t end) {
   with_word_type(weave.strands[0].width, [&](auto word) {
     constexpr int kBytes = smaller(sizeof(word), 8);
     const size_t count = weave.strands.size();

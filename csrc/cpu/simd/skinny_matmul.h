@@ -73,7 +73,7 @@ GPUOPS_INLINE void add_multiples(Sum* sums, const Sum* a, const T* b, int64_t b_
 }
 
 template <class T, int Rows = kMostSkinnyRows>
-void multiply_skinny_as(const Gemm& gemm) {
+void multiply_skinny_as(const Product& gemm) {
   if constexpr (Rows > 1) {
     if (gemm.m < Rows) return multiply_skinny_as<T, Rows - 1>(gemm);
   }
@@ -85,7 +85,7 @@ void multiply_skinny_as(const Gemm& gemm) {
     start_sums<T>(sums, kSkinnyLength, gemm, {0, column, Rows, columns});
     for (int64_t k = 0; k < gemm.k; k += kSkinnyLength) {
       const int64_t depth = smaller(kSkinnyLength, gemm.k - k);
-      pack<T>(a, kSkinnyLength, gemm.a, {0, k, Rows, depth});
+      pack<T>(a, kSkinnyLength, {gemm.a, gemm.a_picks}, {0, k, Rows, depth});
       const T* b = gemm.b.at<T>(k, column);
       int64_t i = 0;
       if (gemm.b.row_stride == 1) {
@@ -106,7 +106,7 @@ void multiply_skinny_as(const Gemm& gemm) {
   }
 }
 
-void multiply_skinny(const Gemm& gemm) {
+void multiply_skinny(const Product& gemm) {
   with_float_type(gemm.number, [&](auto value) { multiply_skinny_as<decltype(value)>(gemm); });
 }
 

@@ -1,6 +1,9 @@
 #include "cpu/simd/table.h"
 
 #include <unistd.h>
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
 
 #include "cpu/cpu.h"
 #include "ops/diagnostics.h"
@@ -19,6 +22,27 @@ const SimdTable& simd() {
   if (has_avx2 && cap >= FeatureCap::kAvx2) return kAvx2Table;
 #endif
   return kPortableTable;
+}
+
+Multiply bfloat16_routine() {
+#ifdef __x86_64__
+  static const bool has_instruction = __builtin_cpu_supports("avx512bf16");
+  if (has_instruction && &simd() == &kAvx512Table) return multiply_bfloat16_pairs;
+#endif
+  return nullptr;
+}
+
+bool has_tile_units() {
+#ifdef __x86_64__
+  constexpr unsigned kAmxBf16 = 1u << 22;
+  static const bool found = [] {
+    unsigned eax, ebx, ecx, edx;
+    return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && (edx & kAmxBf16);
+  }();
+  return found;
+#else
+  return false;
+#endif
 }
 
 char* thread_scratch(size_t bytes) {

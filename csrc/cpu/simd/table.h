@@ -3,8 +3,8 @@
 #pragma once
 
 #include "core/copy.h"
-#include "core/gemm.h"
 #include "core/scatter.h"
+#include "cpu/product.h"
 
 namespace gpuops::cpu {
 
@@ -48,6 +48,9 @@ struct SortedRows {
 // With this few rows, packing b costs more than it saves.
 constexpr int kMostSkinnyRows = 4;
 
+// One product, on the calling thread.
+using Multiply = void (*)(const Product&);
+
 struct SimdTable {
   const char* matmul_name;
   bool is_tuned;
@@ -55,15 +58,20 @@ struct SimdTable {
   void (*copy_planes)(const Weave&, CopyDirection, int64_t begin, int64_t end);
   void (*add_to_slab)(const ScatterJob&, const Slab&);
   void (*sum_rows)(const ScatterJob&, const SortedRows&);
-  // One product each, on the calling thread.
-  void (*multiply)(const Gemm&);
-  void (*multiply_skinny)(const Gemm&);
+  Multiply multiply, multiply_skinny;
 };
 
 extern const SimdTable kPortableTable, kAvx2Table, kAvx512Table;
 
 // The best table that the processor and the feature cap allow.
 const SimdTable& simd();
+
+// For bfloat16 operands that each have a contiguous side. Null without the instruction for it.
+Multiply bfloat16_routine();
+void multiply_bfloat16_pairs(const Product& product);
+
+// Intel's AMX, which PyTorch uses for bfloat16 and these kernels do not.
+bool has_tile_units();
 
 // Aligned memory of the calling thread, kept from call to call. It holds packed operands.
 char* thread_scratch(size_t bytes);

@@ -1,16 +1,12 @@
 // matmul on Hopper. Building this file is what turns the tuned kernels on.
 #include <ATen/Context.h>
 
+#include "gpu/hopper/grouped.h"
 #include "gpu/hopper/operands.h"
 #include "ops/diagnostics.h"
 
 namespace gpuops::gpu::hopper {
 namespace {
-
-constexpr const char* kShapeNames[] = {"hopper_128x256", "hopper_128x192", "hopper_128x128",
-                                       "hopper_128x64",  "hopper_64x128",  "hopper_64x64",
-                                       "hopper_64x32"};
-static_assert(std::size(kShapeNames) == kTileShapeCount);
 
 bool allows_tf32() {
   return at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) ==
@@ -25,7 +21,7 @@ void multiply_tiles(const GemmLaunch& gemm, const Queue& queue) {
   const auto a = preparation.operand(gemm, kA), b = preparation.operand(gemm, kB);
   const TensorPlan plan = plan_tensor_cores(gemm, b.is_deep, queue.chip);
   const auto scratch = preparation.scratch(gemm, plan.splits);
-  note_kernel(kShapeNames[plan.shape]);
+  note_kernel(shape_name(plan.shape));
   if (plan.cluster > 1) note_kernel("clustered");
   kernels::hopper::multiply_on_tensor_cores(gemm, a, b, plan, scratch, queue.stream);
   if (plan.splits > 1) {
@@ -51,6 +47,14 @@ class HopperMatmul final : public TunedMatmul {
     if (!suits_dot_kernel(few_rows)) return multiply_tiles(gemm, queue);
     note_kernel("hopper_dots");
     kernels::hopper::multiply_by_dots(few_rows, queue.stream);
+  }
+
+  bool takes(const GroupedGemm& job, const Chip& chip) const override {
+    return chip.is_hopper && suits_tensor_cores(job);
+  }
+
+  void multiply(const GroupedGemm& job, const Queue& queue) const override {
+    multiply_groups_on_tensor_cores(job, queue);
   }
 };
 

@@ -9,13 +9,7 @@ namespace {
 using kernels::hopper::Operand;
 
 // Lays `operand` out densely, with padded rows. Returns the number of values in one plane.
-int64_t lay_out_padded(Operand& operand, const Matrix& lines) {
-  // Rows follow the source, unless they would be mostly padding.
-  constexpr int64_t kShortestRow = 24;
-  operand.is_deep = lines.row_stride != 1 || lines.column_stride == 1;
-  if ((operand.is_deep ? operand.depth : operand.lines) < kShortestRow) {
-    operand.is_deep = operand.depth >= operand.lines;
-  }
+int64_t lay_out_padded(Operand& operand) {
   // Long rows start on cache lines, so that a box touches as few as possible.
   const int64_t length = operand.is_deep ? operand.depth : operand.lines;
   operand.pitch = round_up(length, length >= 512 ? 64 : 8);
@@ -47,9 +41,13 @@ void copy_padded(const Operand& to, const Matrix& from, const int64_t (&batch_st
        queue);
 }
 
+bool is_readable(const GroupedGemm& job, GemmOperand which) {
+  return is_half(job.gemm.number) && has_aligned_rows(job.gemm, which, job.rows_of(which));
+}
+
 }  // namespace
 
-Preparation::Preparation(Number number, const Queue& queue) : queue_(queue) {
+Preparation::Preparation(Number number, const Queue& queue) : number_(number), queue_(queue) {
   if (number != Number::kFloat32) return;
   out_of_range_ = reinterpret_cast<uint32_t*>(allocate(sizeof(uint32_t)));
   kernels::hopper::clear_flag(out_of_range_, queue.stream);
@@ -70,8 +68,50 @@ Operand Preparation::operand(const GemmLaunch& gemm, GemmOperand which) {
   if (is_half(gemm.number) && (is_deep || has_aligned_rows(gemm, which, lines.transposed()))) {
     return operand;
   }
-  const int64_t values = lay_out_padded(operand, lines);
-  if (is_half(gemm.number)) {
+  // The copy's rows follow the source, unless they would be mostly padding.
+  constexpr int64_t kShortestRow = 24;
+  operand.is_deep = lines.row_stride != 1 || lines.column_stride == 1;
+  if ((operand.is_deep ? operand.depth : operand.lines) < kShortestRow) {
+    operand.is_deep = operand.depth >= operand.lines;
+  }
+  return copy_of(operand, lines);
+}
+
+Operand Preparation::rows(const GroupedGemm& job, GemmOperand which) {
+  const Matrix rows = job.rows_of(which);
+  Operand operand{
+      rows.data, job.stored_rows(which), job.width_of(which), true, rows.row_stride, 0, {1, 1}, {}};
+  if (!is_readable(job, which)) operand = copy_of(operand, rows);
+  if (job.cuts_depth) {
+    std::swap(operand.lines, operand.depth);
+    operand.is_deep = false;
+  }
+  return operand;
+}
+
+void Preparation::gather_if_sparing(GroupedGemm& job) {
+  const int64_t count = job.groups.rows();
+  if (is_readable(job, job.picked) || job.stored_rows(job.picked) <= 2 * count) return;
+  const int64_t bytes = bytes_of(number_), width = job.width_of(job.picked),
+                pitch = round_up(width, 8);
+  const Matrix from = job.rows_of(job.picked), to{allocate(count * pitch * bytes), pitch, 1};
+  GatherJob picking{from.data,
+                    to.data,
+                    job.picker.indices,
+                    from.row_stride * bytes,
+                    bytes,
+                    {{width, {from.column_stride * bytes, 0, bytes}},
+                     {count, {0, job.picker.stride, pitch * bytes}}}};
+  simplify(picking);
+  gather(picking, queue_);
+  job.gemm.matrix[job.picked] = job.cuts_depth && job.picked == kA ? to.transposed() : to;
+  job.picker = {};
+}
+
+Operand Preparation::copy_of(Operand operand, const Matrix& lines) {
+  const int64_t batch_stride[] = {operand.batch_stride[0], operand.batch_stride[1]};
+  const int64_t values = lay_out_padded(operand);
+  if (is_half(number_)) {
     operand.data = allocate(2 * values);
     copy_padded(operand, lines, batch_stride, queue_);
   } else {
@@ -84,7 +124,7 @@ Operand Preparation::operand(const GemmLaunch& gemm, GemmOperand which) {
 }
 
 kernels::hopper::Scratch Preparation::scratch(const GemmLaunch& gemm, int splits) {
-  const int64_t values = splits * gemm.batch() * gemm.m * kernels::hopper::partial_pitch(gemm.n);
+  const int64_t values = splits * gemm.batch() * gemm.m * partial_pitch(gemm.n);
   return {splits > 1 ? reinterpret_cast<float*>(allocate(values * sizeof(float))) : nullptr,
           out_of_range_};
 }

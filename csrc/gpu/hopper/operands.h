@@ -14,11 +14,22 @@ class Preparation {
   // Operand kA or kB: in place if it is aligned, else a padded copy, or planes for float32.
   kernels::hopper::Operand operand(const GemmLaunch& gemm, GemmOperand which);
 
+  // Likewise for an operand that is cut into groups, always with contiguous rows.
+  kernels::hopper::Operand rows(const GroupedGemm& job, GemmOperand which);
+
+  // If the picked operand needs a copy and few of its rows are picked, gathers just those, and
+  // changes the job to match.
+  void gather_if_sparing(GroupedGemm& job);
+
+  uint32_t* out_of_range() const { return out_of_range_; }
+
   kernels::hopper::Scratch scratch(const GemmLaunch& gemm, int splits);
 
  private:
+  kernels::hopper::Operand copy_of(kernels::hopper::Operand operand, const Matrix& lines);
   char* allocate(int64_t bytes);
 
+  const Number number_;
   const Queue& queue_;
   c10::SmallVector<at::Tensor, 4> held_;
   uint32_t* out_of_range_ = nullptr;

@@ -25,13 +25,19 @@ struct Scratch {
   uint32_t* out_of_range;
 };
 
-GPUOPS_HOST_DEVICE int64_t partial_pitch(int64_t n) { return round_up(n, 2); }
-
 void multiply_on_tensor_cores(const GemmLaunch& gemm, const Operand& a, const Operand& b,
                               const TensorPlan& plan, const Scratch& scratch, Stream stream);
 
 // Sums the splits in order, adds the bias and rounds.
 void sum_partials(const GemmLaunch& gemm, const float* partials, int splits, Stream stream);
+
+// In both, an operand that is cut into groups has contiguous rows.
+void multiply_group_rows(const GroupedGemm& job, const Operand& a, const Operand& b, int shape,
+                         const GroupTable& table, uint32_t* out_of_range, const Chip& chip,
+                         Stream stream);
+void sum_group_outer_products(const GroupedGemm& job, const Operand& a, const Operand& b, int shape,
+                              const GroupTable& table, uint32_t* out_of_range, const Chip& chip,
+                              Stream stream);
 
 void multiply_by_dots(const GemmLaunch& gemm, Stream stream);
 

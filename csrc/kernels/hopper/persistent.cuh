@@ -51,6 +51,7 @@ __global__ void __launch_bounds__(Tile::kThreads, 1)
     if constexpr (kMovesRegisters) give_up_registers<Job::kProducerRegisters>();
     if (job.is_producer()) {
       for (uint32_t i = first; i < count; i += stride) job.produce(job.work(i), ring);
+      wait_for_copies();
       ring.wait_for_partner();
     }
   } else {

@@ -78,6 +78,16 @@ class Ring {
     }
   }
 
+  // For a consumer that has no use for the next stages.
+  GPUOPS_DEVICE void pass_over(int stages) {
+#pragma unroll 1
+    for (int s = 0; s < stages; ++s) {
+      const uint32_t stage = wait_to_read().number;
+      __syncwarp();
+      release(stage);
+    }
+  }
+
   // A block must not exit while its partner may still signal it.
   GPUOPS_DEVICE void wait_for_partner() {
     for (int s = 0; cluster_ > 1 && s < Tile::kStages; ++s) wait_to_fill();

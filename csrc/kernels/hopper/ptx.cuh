@@ -135,6 +135,21 @@ GPUOPS_DEVICE void fence_async_proxy() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
+// Copies by threads.
+
+// Starts copying 16 bytes, of which the first `bytes` are read and the rest are zeros.
+GPUOPS_DEVICE void copy_word(uint32_t to, const void* from, uint32_t bytes) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes)
+               : "memory");
+}
+
+// Arrives once this thread's copies so far have landed.
+GPUOPS_DEVICE void arrive_when_copied(uint32_t barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
+}
+
+GPUOPS_DEVICE void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
 // Fragments.
 
 // Stores four 8 x 8 matrices of 16-bit values. Each lane gives the address of one row.

@@ -9,10 +9,12 @@ namespace {
 
 __device__ int failure_is_reported;
 
-// The first thread here prints and fails the stream. The others return and skip their access: if
+// The first thread to ask prints and fails the stream. The others return and skip their access: if
 // they failed it, they might end the kernel before the message was out.
+GPUOPS_DEVICE bool is_first_failure() { return atomicExch(&failure_is_reported, 1) == 0; }
+
 __device__ __noinline__ void report_bad_index(IndexUser user, int64_t index, int64_t bound) {
-  if (atomicExch(&failure_is_reported, 1) != 0) return;
+  if (!is_first_failure()) return;
   printf("gpuops::%s: index %lld is out of range for a dimension of length %lld\n", name_of(user),
          static_cast<long long>(index), static_cast<long long>(bound));
   fail_stream();

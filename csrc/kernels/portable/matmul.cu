@@ -4,10 +4,6 @@
 namespace gpuops::kernels {
 namespace {
 
-// Blocks loop over tiles beyond this many per multiprocessor, so a launch that `only_if` turns off
-// ends quickly.
-constexpr int kTileBlocksPerMultiprocessor = 8;
-
 template <class T, int Span>
 GPUOPS_HOST_DEVICE int64_t count_tiles(const GemmLaunch& gemm) {
   constexpr int kSide = TileProduct<T, Span>::kSide;

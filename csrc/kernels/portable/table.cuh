@@ -43,18 +43,6 @@ void with_table(const CopyLaunch& launch, Visit&& visit) {
   visit(table);
 }
 
-// The last of `count` items, in rising order of key(i), whose key is at most `target`.
-template <class Key>
-GPUOPS_DEVICE uint32_t last_at_most(uint32_t count, uint32_t target, Key key) {
-  uint32_t found = 0;
-  while (count > 1) {
-    const uint32_t half = count / 2;
-    if (key(found + half) <= target) found += half;
-    count -= half;
-  }
-  return found;
-}
-
 // One block's part of one piece.
 struct PieceBlock {
   const SeriesEntry& entry;

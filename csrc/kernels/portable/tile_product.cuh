@@ -10,6 +10,10 @@ namespace gpuops::kernels {
 // Threads form a 16 x 16 grid.
 constexpr int kTileGrid = 16, kTileThreads = kTileGrid * kTileGrid;
 
+// Blocks loop over tiles beyond this many per multiprocessor, so a launch that `only_if` turns off
+// ends quickly.
+constexpr int kTileBlocksPerMultiprocessor = 8;
+
 // An operand as [lines, depth]: rows of a, or columns of b. Outside them it reads as zero.
 template <class T>
 struct StridedLines {
@@ -50,6 +54,7 @@ class TileProduct {
   }
 
   // Adds the bias, if it has data, and writes the part of the tile inside rows x columns.
+  template <class Stored = T>
   GPUOPS_DEVICE void store(const Matrix& c, const Matrix& bias, int64_t row, int64_t rows,
                            int64_t column, int64_t columns) const {
 #pragma unroll
@@ -59,7 +64,8 @@ class TileProduct {
         const int64_t r = row + place(threadIdx.x / kTileGrid, i);
         const int64_t s = column + place(threadIdx.x % kTileGrid, j);
         if (r >= rows || s >= columns) continue;
-        *c.at<T>(r, s) = narrow<T>(sums_[i][j] + (bias.data ? widen(*bias.at<T>(r, s)) : Sum{0}));
+        *c.at<Stored>(r, s) =
+            narrow<Stored>(sums_[i][j] + (bias.data ? widen(*bias.at<T>(r, s)) : Sum{0}));
       }
     }
   }

@@ -1,0 +1,45 @@
+#include "gpu/groups.h"
+
+#include "ops/call.h"
+#include "ops/diagnostics.h"
+
+namespace gpuops::gpu {
+
+GroupSchedule::GroupSchedule(const GroupedGemm& job, TileShape tile, const Queue& queue)
+    : job_(job), queue_(queue) {
+  const GroupPlan plan = plan_groups(job, tile, queue.chip);
+  workspace_ = queue.workspace(plan.partial_bytes + (job.groups.count + 1) * sizeof(GroupStart));
+  char* const partials = writable(workspace_);
+  table_ = {reinterpret_cast<GroupStart*>(partials + plan.partial_bytes),
+            static_cast<uint32_t>(job.groups.count), static_cast<uint32_t>(plan.part_rows),
+            static_cast<uint32_t>(plan.most_parts), plan.partial_bytes ? partials : nullptr};
+  kernels::make_group_table(job, table_, queue.chip, queue.stream);
+}
+
+void GroupSchedule::multiply_tiled(const uint32_t* only_if) const {
+  kernels::multiply_groups_tiled(job_, table_, queue_.chip, only_if, queue_.stream);
+}
+
+void GroupSchedule::finish() const {
+  if (!table_.partials) return;
+  note_kernel("group_partials");
+  kernels::sum_group_partials(job_, table_, queue_.chip, queue_.stream);
+}
+
+void multiply_groups(const GroupedGemm& job, const Queue& queue) {
+  TORCH_CHECK(job.groups.rows() + job.groups.count < kMostGroupedRows,
+              "gpuops::", name_of(job.groups.ends.user),
+              ": a GPU takes under 2^30 rows and groups together, but this call has ",
+              job.groups.rows(), " and ", job.groups.count);
+  if (job.has_products() && tuned_matmul && tuned_matmul->takes(job, queue.chip)) {
+    return tuned_matmul->multiply(job, queue);
+  }
+  const int side = portable_tile_side(job);
+  const GroupSchedule schedule(job, {side, side}, queue);
+  if (!job.has_products()) return;
+  note_kernel("grouped_tiled");
+  schedule.multiply_tiled();
+  schedule.finish();
+}
+
+}  // namespace gpuops::gpu

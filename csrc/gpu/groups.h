@@ -1,0 +1,30 @@
+// The steps that every grouped product takes on a GPU, whichever kernel multiplies.
+#pragma once
+
+#include "gpu/queue.h"
+
+namespace gpuops::gpu {
+
+class GroupSchedule {
+ public:
+  // Queues the kernel that checks the offsets and the index, and makes the table.
+  GroupSchedule(const GroupedGemm& job, TileShape tile, const Queue& queue);
+
+  const GroupTable& table() const { return table_; }
+
+  // Queues the portable product. With `only_if`, it runs only if that word is not zero.
+  void multiply_tiled(const uint32_t* only_if = nullptr) const;
+
+  // Queues the sum of the partial sums, if there can be any.
+  void finish() const;
+
+ private:
+  const GroupedGemm& job_;
+  const Queue& queue_;
+  at::Tensor workspace_;
+  GroupTable table_;
+};
+
+void multiply_groups(const GroupedGemm& job, const Queue& queue);
+
+}  // namespace gpuops::gpu

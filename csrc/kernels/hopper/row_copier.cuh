@@ -1,0 +1,70 @@
+// The copy engine cannot gather, so the producer warpgroup copies rows into a stage itself, in the
+// same swizzled layout. Eight threads take the 128 bytes of one row.
+#pragma once
+
+#include "kernels/hopper/launch.h"
+#include "kernels/hopper/wgmma.cuh"
+
+namespace gpuops::kernels::hopper {
+
+// Rows that the warpgroup copies with one instruction.
+constexpr int kRowsPerCopy = kWarpGroup / 8;
+
+// The stored rows that one thread copies, of Rows in all. -1 stands for zeros.
+template <int Rows>
+struct ThreadRows {
+  static constexpr int kCount = Rows / kRowsPerCopy;
+  int32_t at[kCount];
+
+  // Positions from `end` on are zeros, so nothing of the next group is read.
+  GPUOPS_DEVICE void pick(const RowPicker& picker, uint32_t first, uint32_t end) {
+    const auto position = [&](int i) { return first + threadIdx.x / 8 + i * kRowsPerCopy; };
+    const auto pick_as = [&](auto zero) {
+      using Index = decltype(zero);
+      Index index[kCount];
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        index[i] =
+            position(i) < end
+                ? *reinterpret_cast<const Index*>(picker.indices.data + position(i) * picker.stride)
+                : zero;
+      }
+#pragma unroll
+      for (int i = 0; i < kCount; ++i)
+        at[i] = position(i) < end ? picker.indices.row_of(index[i]) : -1;
+    };
+    if (picker.has_index())
+      return picker.indices.is_int64 ? pick_as(int64_t{}) : pick_as(int32_t{});
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) at[i] = position(i) < end ? position(i) : -1;
+  }
+};
+
+struct RowCopier {
+  const char* data;
+  int64_t plane_bytes;
+  uint32_t row_bytes;
+  int32_t width;
+
+  static RowCopier of(const Operand& operand) {
+    return {operand.data, 2 * operand.plane_stride, static_cast<uint32_t>(2 * operand.pitch),
+            static_cast<int32_t>(operand.is_deep ? operand.depth : operand.lines)};
+  }
+
+  // Starts copying 64 values of each row, from `column` on. Past the width they are zeros.
+  template <int Rows>
+  GPUOPS_DEVICE void copy(uint32_t to, const ThreadRows<Rows>& rows, int column, int plane) const {
+    column += threadIdx.x % 8 * 8;
+    const uint32_t bytes = 2 * smaller(larger(width - column, 0), 8);
+    const char* const from = data + plane * plane_bytes + (bytes ? 2 * column : 0);
+    to += swizzled(threadIdx.x / 8, threadIdx.x % 8);
+#pragma unroll
+    for (int i = 0; i < rows.kCount; ++i) {
+      copy_word(to + i * kRowsPerCopy * 128,
+                from + uint64_t{uint32_t(larger(rows.at[i], 0))} * row_bytes,
+                rows.at[i] < 0 ? 0 : bytes);
+    }
+  }
+};
+
+}  // namespace gpuops::kernels::hopper

@@ -1,0 +1,72 @@
+// Grouped products on ordinary cores. Rows are gathered as a tile loads them.
+#include "kernels/launch.h"
+#include "kernels/portable/tile_product.cuh"
+
+namespace gpuops::kernels {
+namespace {
+
+// Lines whose number, or whose depth, is a position that may pick a stored row.
+template <class T>
+struct PickedLines {
+  StridedLines<T> stored;
+  RowPicker picker;
+  bool picks_depth;
+
+  GPUOPS_DEVICE bool is_contiguous_in_depth() const { return stored.is_contiguous_in_depth(); }
+
+  GPUOPS_DEVICE T load(int64_t line, int64_t k) const {
+    if (line >= stored.lines) return {};
+    const int64_t row = picker.row_at(picks_depth ? k : line);
+    return row < 0 ? T{}
+                   : *stored.matrix.template at<T>(picks_depth ? line : row, picks_depth ? row : k);
+  }
+};
+
+template <class T, int Span>
+__global__ void __launch_bounds__(kTileThreads)
+    grouped_kernel(const GPUOPS_IN_PLACE GroupedGemm job, const GroupTable table, int64_t down,
+                   const uint32_t* only_if) {
+  if (only_if && *only_if == 0) return;
+  constexpr int kSide = TileProduct<T, Span>::kSide;
+  const GemmLaunch& gemm = job.gemm;
+  const int64_t across = ceil_div(gemm.n, kSide);
+  for (int64_t tile = blockIdx.x; tile < table.parts() * down * across; tile += gridDim.x) {
+    const auto number = static_cast<uint32_t>(tile / across / down);
+    const GroupPart part = table.part(number);
+    const int64_t column = tile % across * kSide;
+    const int64_t row = tile / across % down * kSide + (job.cuts_depth ? 0 : part.first_row);
+    const int64_t end_row = job.cuts_depth ? gemm.m : part.end_row;
+    if (row >= end_row) continue;
+    const PickedLines<T> a{{gemm.matrix[kA], end_row}, job.picker_of(kA), job.cuts_depth};
+    const PickedLines<T> b{
+        {gemm.operand<T>(kB, part.group, 0).transposed(), gemm.n}, job.picker_of(kB), true};
+    TileProduct<T, Span> product;
+    product.multiply(a, row, b, column, job.cuts_depth ? part.first_row : 0,
+                     job.cuts_depth ? part.end_row : gemm.k);
+    if (job.cuts_depth && part.parts > 1) {
+      product.template store<SumOf<T>>(table.partial_sums<SumOf<T>>(gemm, part, number), {}, row,
+                                       end_row, column, gemm.n);
+    } else {
+      product.store(gemm.operand<T>(kC, part.group, 0), gemm.operand<T>(kBias, part.group, 0), row,
+                    end_row, column, gemm.n);
+    }
+  }
+}
+
+}  // namespace
+
+void multiply_groups_tiled(const GroupedGemm& job, const GroupTable& table, const Chip& chip,
+                           const uint32_t* only_if, Stream stream) {
+  const int side = portable_tile_side(job);
+  const int64_t down = ceil_div(job.cuts_depth ? job.gemm.m : table.part_rows, side);
+  const int64_t blocks = smaller(table.most_parts * down * ceil_div(job.gemm.n, side),
+                                 kTileBlocksPerMultiprocessor * chip.multiprocessors);
+  with_float_type(job.gemm.number, [&](auto value) {
+    using T = decltype(value);
+    constexpr int kWideSpan = sizeof(T) < 8 ? 8 : 4;
+    launch(side == TileProduct<T, 4>::kSide ? grouped_kernel<T, 4> : grouped_kernel<T, kWideSpan>,
+           blocks, kTileThreads, stream, job, table, down, only_if);
+  });
+}
+
+}  // namespace gpuops::kernels
