@@ -1,0 +1,57 @@
+import pytest
+import torch
+from support import devices
+from support.kernels import cap_features
+
+import torch_gpuops  # noqa: F401
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="run the large cases and long searches")
+    parser.addoption("--portable", action="store_true", help="allow only the portable kernels")
+
+
+def pytest_generate_tests(metafunc):
+    """Runs a test that takes `device` on every backend, and one that takes `gpu` on every GPU."""
+    for name, kinds in (("device", devices.ALL), ("gpu", devices.GPUS)):
+        if name in metafunc.fixturenames and not _sets_parameter(metafunc, name):
+            metafunc.parametrize(name, kinds, indirect=True)
+
+
+def _sets_parameter(metafunc, name):
+    return any(mark.args[0] == name for mark in metafunc.definition.iter_markers("parametrize"))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("large") and not item.config.getoption("--long"):
+        pytest.skip("needs many gigabytes; run with --long")
+
+
+@pytest.fixture
+def device(request):
+    return devices.require(request.param)
+
+
+@pytest.fixture
+def gpu(request):
+    return devices.require(request.param)
+
+
+@pytest.fixture
+def cuda():
+    return devices.require("cuda")
+
+
+@pytest.fixture
+def hopper(cuda, request):
+    if torch.cuda.get_device_capability() != (9, 0) or request.config.getoption("--portable"):
+        pytest.skip("needs the Hopper kernels")
+    return cuda
+
+
+@pytest.fixture(autouse=True)
+def _our_own_kernels(request, monkeypatch):
+    """Left on auto, many products would test ATen."""
+    monkeypatch.setenv("GPUOPS_MATMUL", "native")
+    cap_features("portable" if request.config.getoption("--portable") else "best")
+    torch.manual_seed(0)

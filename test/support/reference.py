@@ -1,0 +1,85 @@
+"""The operators in plain PyTorch, written to be obviously right. Sums are taken in float64."""
+
+import math
+
+import torch
+
+
+def _wide(tensor):
+    if tensor is None or not (tensor.is_floating_point() or tensor.is_complex()):
+        return tensor
+    return tensor.to(torch.complex128 if tensor.is_complex() else torch.float64)
+
+
+def split(x, sizes, dim=0):
+    rest = x.shape[dim] - sum(size for size in sizes if size != -1)
+    return list(x.split([rest if size == -1 else size for size in sizes], dim))
+
+
+def split_equal(x, count, dim=0):
+    return split(x, [x.shape[dim] // count] * count, dim)
+
+
+concat = torch.cat
+vstack = torch.vstack
+
+
+def _rows(index, length, batch_dims, mode):
+    """[batches, picks], where `length` stands for no row."""
+    rows = index.long() if mode == "pad" else torch.where(index < 0, index.long() + length, index)
+    rows = torch.where((rows >= 0) & (rows < length), rows, length)
+    return rows.reshape(math.prod(index.shape[:batch_dims]), math.prod(index.shape[batch_dims:]))
+
+
+def gather(x, index, dim=0, batch_dims=0, mode="raise"):
+    dim, batch_dims = dim % x.dim(), batch_dims + index.dim() * (batch_dims < 0)
+    before, length, after = x.shape[:dim], x.shape[dim], x.shape[dim + 1 :]
+    rows = _rows(index, length, batch_dims, mode)
+    lines = x.reshape(len(rows), math.prod(before[batch_dims:]), length, math.prod(after))
+    lines = torch.cat([lines, lines.new_zeros(*lines.shape[:2], 1, lines.shape[3])], 2)
+    picked = lines[torch.arange(len(rows), device=x.device)[:, None], :, rows].transpose(1, 2)
+    return picked.reshape(before + index.shape[batch_dims:] + after)
+
+
+def scatter_sum(src, index, size, dim=0, batch_dims=0, mode="raise"):
+    batch_dims += index.dim() * (batch_dims < 0)
+    picking = index.dim() - batch_dims
+    dim %= src.dim() - picking + 1
+    before, after = src.shape[:dim], src.shape[dim + picking :]
+    rows = _rows(index, size, batch_dims, mode)
+    (batches, picks), outer, inner = rows.shape, math.prod(before[batch_dims:]), math.prod(after)
+    lines = _wide(src).reshape(batches, outer, picks, inner).transpose(1, 2).flatten(0, 1)
+    rows = rows + torch.arange(batches, device=src.device)[:, None] * (size + 1)
+    sums = lines.new_zeros(batches * (size + 1), outer, inner).index_add(0, rows.flatten(), lines)
+    sums = sums.reshape(batches, size + 1, outer, inner)[:, :size].transpose(1, 2)
+    return sums.reshape(*before, size, *after).to(src.dtype)
+
+
+def matmul(a, b, bias=None, transpose_a=False, transpose_b=False):
+    left = a.mT if transpose_a and a.dim() > 1 else a
+    right = b.mT if transpose_b and b.dim() > 1 else b
+    product = _wide(left) @ _wide(right)
+    return (product if bias is None else product + _wide(bias)).to(a.dtype)
+
+
+def _groups(offsets):
+    ends = offsets.tolist()
+    return list(map(slice, [0, *ends], ends))
+
+
+def grouped_matmul(x, weight, offsets, index=None, bias=None, transpose_weight=False, mode="raise"):
+    rows = _wide(x) if index is None else gather(_wide(x), index, mode=mode)
+    weight = _wide(weight.mT if transpose_weight else weight)
+    pieces = [
+        rows[group] @ weight[g] + (0 if bias is None else _wide(bias[g]))
+        for g, group in enumerate(_groups(offsets))
+    ]
+    spare = rows.new_zeros(len(rows) - sum(map(len, pieces)), weight.shape[2])
+    return torch.cat([*pieces, spare]).to(x.dtype)
+
+
+def _grouped_outer(x, y, offsets, index=None, transpose=False, mode="raise"):
+    rows = _wide(x) if index is None else gather(_wide(x), index, mode=mode)
+    products = [(rows[group].T @ _wide(y[group]))[None] for group in _groups(offsets)]
+    result = torch.cat([rows.new_zeros(0, x.shape[1], y.shape[1]), *products]).to(x.dtype)
+    return result.mT if transpose else result

@@ -1,0 +1,219 @@
+"""One list of calls for each operator. Every kind of test draws on them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import pytest
+import torch
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+from . import reference
+from .tensors import COPIED, FLOATS, SUMMED, moved, normal
+
+
+def ints(values, dtype=torch.int64):
+    return torch.tensor(values, dtype=dtype)
+
+
+def last(tensor):
+    """The same values in channels-last order."""
+    return tensor.movedim(1, -1).contiguous().movedim(-1, 1)
+
+
+# Each entry makes the arguments from t(*shape), which gives a tensor of the dtype under test.
+_CALLS = {
+    "split": {
+        "rows": lambda t: (t(6, 4), [1, 2, 3]),
+        "columns": lambda t: (t(3, 7), [4, 0, 3], -1),
+        "rest": lambda t: (t(2, 6, 3), [2, -1, 1], 1),
+        "one_piece": lambda t: (t(5), [5]),
+        "transposed": lambda t: (t(9, 5).T, [4, 5], 1),
+        "stepped": lambda t: (t(7, 9)[1::2, 1::3], [1, 2], 1),
+        "broadcast": lambda t: (t(1, 4).expand(3, 4), [1, 2]),
+        "channels_last": lambda t: (last(t(2, 5, 2, 3)), [2, 3], 1),
+        "channels_last_3d": lambda t: (last(t(2, 3, 2, 2, 2)), [1, 1], 3),
+        "empty": lambda t: (t(0, 4), [1, 3], 1),
+    },
+    "split_equal": {
+        "rows": lambda t: (t(6, 2), 3),
+        "last": lambda t: (t(2, 3, 4), 4, -1),
+        "channels_last": lambda t: (last(t(2, 4, 4, 2))[:, :, ::2], 2, 1),
+        "empty": lambda t: (t(3, 0), 2, 1),
+    },
+    "concat": {
+        "rows": lambda t: ([t(2, 3), t(1, 3), t(3, 3)],),
+        "columns": lambda t: ([t(3, 2), t(3, 0), t(3, 5)], -1),
+        "one_input": lambda t: ([t(4)],),
+        "mixed_layouts": lambda t: ([t(4, 3).T, t(6, 4)[::2], t(1, 4).expand(3, 4)], 1),
+        "skipped_vector": lambda t: ([t(0), t(2, 3), t(0), t(2, 1)], 1),
+        "only_skipped": lambda t: ([t(0), t(0)], 0),
+        "channels_last": lambda t: ([last(t(2, 3, 2, 2)), last(t(2, 2, 2, 2))], 1),
+        "half_channels_last": lambda t: ([last(t(2, 3, 2, 2)), t(2, 2, 2, 2)], 1),
+        "six_dims": lambda t: ([t(2, 1, 2, 2, 1, 3).transpose(0, 3), t(2, 1, 1, 2, 1, 3)], 2),
+    },
+    "vstack": {
+        "vectors": lambda t: ([t(4), t(8)[::2], t(4)],),
+        "scalars": lambda t: ([t(), t(1), t(2, 1)],),
+        "mixed": lambda t: ([t(3), t(3, 2).T, t(0, 3)],),
+        "three_dims": lambda t: ([t(1, 2, 3), t(2, 2, 3)],),
+        "empty_vectors": lambda t: ([t(0), t(0)],),
+    },
+    "gather": {
+        "rows": lambda t: (t(5, 3), ints([4, 0, 4, -1, -5])),
+        "middle": lambda t: (t(2, 4, 3), ints([[3, 0], [1, 1]], torch.int32), 1),
+        "last": lambda t: (t(3, 5), ints([1, 9, 4, 9, 0, 9])[::2], -1),
+        "scalar_index": lambda t: (t(3, 4), ints(2), 1),
+        "batched": lambda t: (t(2, 4, 3), ints([[3, 0, 3], [1, 2, -1]]), 1, 1),
+        "batched_apart": lambda t: (t(2, 3, 4), ints([[3, 0], [1, 2]]).T, 2, -1),
+        "only_batches": lambda t: (t(2, 2, 3), ints([[2, 0], [1, 1]]), 2, 2),
+        "zero": lambda t: (t(3, 2), ints([3, -1, -4, 0, 2**32 + 1]), 0, 0, "zero"),
+        "pad": lambda t: (t(3, 2), ints([-1, 2, 3, 0, -(2**63)]), 0, 0, "pad"),
+        "transposed": lambda t: (t(4, 5).T, ints([2]).expand(3)),
+        "no_index": lambda t: (t(3, 2), ints([])),
+        "no_rows": lambda t: (t(0, 2), ints([0, -1]), 0, 0, "zero"),
+        "no_columns": lambda t: (t(3, 0), ints([2, -3])),
+    },
+    "scatter_sum": {
+        "rows": lambda t: (t(5, 3), ints([3, 0, 3, -1, -4]), 4),
+        "middle": lambda t: (t(2, 2, 2, 3), ints([[2, 0], [1, 2]], torch.int32), 4, 1),
+        "last": lambda t: (t(3, 4), ints([1, 1, 0, 1]), 2, -1),
+        "scalar_index": lambda t: (t(3), ints(2), 4, 1),
+        "batched": lambda t: (t(2, 3, 2), ints([[3, 0, 3], [1, 2, -1]]), 4, 1, 1),
+        "batched_apart": lambda t: (t(2, 3, 2), ints([[3, 0], [3, 2]]).T, 4, 2, -1),
+        "zero": lambda t: (t(5, 2), ints([3, -1, -4, 0, 2**32 + 1]), 3, 0, 0, "zero"),
+        "pad": lambda t: (t(4), ints([-1, 2, 3, 2]), 3, 0, 0, "pad"),
+        "transposed": lambda t: (t(3, 4).T, ints([1, 0, 1, 1]), 2),
+        "broadcast": lambda t: (t(1, 1).expand(4, 3), ints([2, 0, 2, 2]), 3),
+        "no_index": lambda t: (t(0, 2), ints([]), 3),
+        "no_rows": lambda t: (t(2, 2), ints([0, -1]), 0, 0, 0, "pad"),
+    },
+    "matmul": {
+        "plain": lambda t: (t(5, 3), t(3, 6)),
+        "transpose_a": lambda t: (t(3, 5), t(3, 2), t(2), True),
+        "transpose_b": lambda t: (t(2, 3), t(4, 3), t(2, 1), False, True),
+        "transpose_both": lambda t: (t(3, 3), t(3, 3), t(3, 3), True, True),
+        "dot": lambda t: (t(4), t(4), t(), True, True),
+        "vector_left": lambda t: (t(3), t(2, 3, 4), t(2, 1), True),
+        "vector_right": lambda t: (t(2, 3, 4), t(3), t(4), True, True),
+        "batched": lambda t: (t(2, 3, 4), t(2, 4, 2), t(2, 1, 2)),
+        "shared_right": lambda t: (t(2, 3, 4), t(5, 4), t(5), False, True),
+        "shared_left": lambda t: (t(4, 3), t(2, 4, 2), t(), True),
+        "broadcast_batches": lambda t: (t(2, 1, 2, 2, 3), t(3, 1, 3, 2), t(3, 1, 1, 2)),
+        "strided": lambda t: (t(6, 6)[::2, 1::2], t(1, 4).expand(3, 4), t(8)[::2]),
+        "no_rows": lambda t: (t(0, 4), t(4, 3), t(3)),
+        "no_depth": lambda t: (t(2, 0), t(0, 3), t(3)),
+        "no_depth_or_bias": lambda t: (t(2, 0), t(0, 3)),
+    },
+    "grouped_matmul": {
+        "plain": lambda t: (t(6, 3), t(2, 3, 4), ints([2, 6])),
+        "index": lambda t: (
+            t(4, 3),
+            t(3, 3, 2),
+            ints([1, 4, 6]),
+            ints([3, 0, 0, -1, 2, 3]),
+            t(3, 2),
+        ),
+        "transposed": lambda t: (
+            t(3, 5).T,
+            t(2, 4, 3),
+            ints([3, 5], torch.int32),
+            None,
+            t(2, 4),
+            True,
+        ),
+        "empty_groups": lambda t: (t(4, 2), t(5, 2, 3), ints([0, 3, 3, 4, 4]), None, t(5, 3)),
+        "one_group": lambda t: (t(3, 1), t(1, 1, 1), ints([7]), ints([1], torch.int32).expand(7)),
+        "spare_rows": lambda t: (
+            t(3, 2),
+            t(2, 2, 3),
+            ints([1, 9, 2])[::2],
+            ints([2, 1, 0, 1]),
+            t(2, 3),
+        ),
+        "pad": lambda t: (
+            t(3, 2),
+            t(2, 3, 2),
+            ints([2, 4]),
+            ints([-1, 2, 3, 0]),
+            t(2, 3),
+            True,
+            "pad",
+        ),
+        "zero": lambda t: (
+            t(3, 2),
+            t(1, 2, 3).expand(2, 2, 3),
+            ints([2, 4]),
+            ints([-1, -4, 3, 0]),
+            None,
+            False,
+            "zero",
+        ),
+        "no_rows": lambda t: (t(0, 2), t(2, 2, 3), ints([0, 0]), None, t(2, 3)),
+        "no_groups": lambda t: (t(2, 2), t(0, 2, 3), ints([])),
+        "no_depth": lambda t: (t(3, 0), t(2, 0, 3), ints([1, 2]), None, t(2, 3)),
+    },
+    "_grouped_outer": {
+        "plain": lambda t: (t(6, 3), t(6, 2), ints([2, 2, 5])),
+        "index": lambda t: (t(3, 4), t(2, 5).T, ints([3, 5]), ints([2, 2, -1, 0, 1]), True),
+        "pad": lambda t: (t(3, 2), t(4, 3), ints([1, 4]), ints([-1, 2, 3, 0]), False, "pad"),
+        "no_rows": lambda t: (t(0, 2), t(0, 3), ints([0, 0])),
+    },
+}
+
+OPS = list(_CALLS)
+COPYING_OPS = ["split", "split_equal", "concat", "vstack", "gather"]
+MULTIPLYING_OPS = ["matmul", "grouped_matmul", "_grouped_outer"]
+
+
+@dataclass(frozen=True)
+class Sample:
+    op: str
+    name: str
+    build: Callable
+
+    def __str__(self):
+        return f"{self.op}-{self.name}"
+
+    @property
+    def ours(self):
+        return getattr(torch.ops.gpuops, self.op).default
+
+    @property
+    def reference(self):
+        return getattr(reference, self.op)
+
+    @property
+    def dtypes(self):
+        return (
+            COPIED if self.op in COPYING_OPS else FLOATS if self.op in MULTIPLYING_OPS else SUMMED
+        )
+
+    def arguments(self, dtype=torch.float32, device="cpu", fill=normal):
+        """The same values on every call and device."""
+        torch.manual_seed(0)
+        return moved(self.build(lambda *shape: fill(shape, dtype)), device)
+
+
+SAMPLES = [Sample(op, *call) for op, calls in _CALLS.items() for call in calls.items()]
+
+
+def each_sample(*ops):
+    chosen = [sample for sample in SAMPLES if not ops or sample.op in ops]
+    return pytest.mark.parametrize("sample", chosen, ids=str)
+
+
+def over_values(arguments):
+    """The differentiable tensors among `arguments`, as leaves, and bind(op), which takes them."""
+    flat, structure = tree_flatten(arguments)
+    places = [
+        i
+        for i, value in enumerate(flat)
+        if isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex())
+    ]
+
+    def call(op, *values):
+        replaced = dict(zip(places, values, strict=True))
+        return op(*tree_unflatten([replaced.get(i, old) for i, old in enumerate(flat)], structure))
+
+    return [flat[i].detach().requires_grad_() for i in places], lambda op: partial(call, op)
