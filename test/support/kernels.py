@@ -12,3 +12,17 @@ def traced(function, *arguments, **options):
     torch.ops.gpuops._take_kernel_names()
     result = function(*arguments, **options)
     return result, set(torch.ops.gpuops._take_kernel_names())
+
+
+def assert_ran(kernels, device, cpu=None, gpu=None):
+    """A test of a path is worth nothing if the planner chose another one."""
+    wanted = cpu if device == "cpu" else gpu
+    assert wanted is None or wanted in kernels, f"{wanted} is not among {kernels}"
+
+
+def instruction_sets(device):
+    """Steps through the kernels of each instruction set. A GPU has only one pass."""
+    for name in ("portable", "avx2", "best") if device == "cpu" else (None,):
+        if name:
+            cap_features(name)
+        yield name

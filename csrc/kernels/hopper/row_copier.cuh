@@ -36,7 +36,7 @@ struct ThreadRows {
     if (picker.has_index())
       return picker.indices.is_int64 ? pick_as(int64_t{}) : pick_as(int32_t{});
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) at[i] = position(i) < end ? position(i) : -1;
+    for (int i = 0; i < kCount; ++i) at[i] = position(i) < end ? int32_t(position(i)) : -1;
   }
 };
 

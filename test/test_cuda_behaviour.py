@@ -1,0 +1,176 @@
+"""What every operator promises on a GPU: streams, graphs, memory, and how bad indices fail."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+from support import reference
+from support.samples import OPS
+from support.tensors import as_list, assert_equal, small_integers
+from torch.utils._pytree import tree_leaves
+
+ops = torch.ops.gpuops
+
+
+def calls(dtype=torch.bfloat16):
+    def t(*shape):
+        return small_integers(shape, dtype, most=2).cuda()
+
+    def index(count, bound):
+        return torch.randint(bound, (count,), device="cuda")
+
+    def offsets():
+        return index(6, 3000).sort().values
+
+    return {
+        "split": lambda: ("split", t(3000, 500), [1, 2, 497], 1),
+        "split_equal": lambda: ("split_equal", t(5000, 16), 5000),
+        "concat": lambda: ("concat", [t(4, 1 + i % 5) for i in range(1000)], 1),
+        "vstack": lambda: ("vstack", [t(256, 512).T, t(256)]),
+        "gather": lambda: ("gather", t(500, 512), index(3000, 500)),
+        "scatter_sum": lambda: ("scatter_sum", t(3000, 64), index(3000, 50), 50),
+        "sorted_scatter_sum": lambda: ("scatter_sum", t(90_000, 64), index(90_000, 50), 50),
+        "matmul": lambda: ("matmul", t(700, 256), t(256, 512), t(512)),
+        "deep_matmul": lambda: ("matmul", t(63, 9001), t(9001, 65)),
+        "grouped_matmul": lambda: (
+            "grouped_matmul",
+            t(500, 256),
+            t(6, 256, 512),
+            offsets(),
+            index(3000, 500),
+        ),
+        "_grouped_outer": lambda: (
+            "_grouped_outer",
+            t(500, 256),
+            t(3000, 128),
+            offsets(),
+            index(3000, 500),
+        ),
+    }
+
+
+each_call = pytest.mark.parametrize("name", [*OPS, "sorted_scatter_sum", "deep_matmul"])
+each_route = pytest.mark.parametrize(
+    ("dtype", "multiplier"),
+    [(torch.bfloat16, "native"), (torch.float32, "native"), (torch.float32, "torch")],
+    ids=["bfloat16", "float32", "aten"],
+)
+
+
+def refill(arguments, fresh):
+    for old, new in zip(tree_leaves(arguments), tree_leaves(fresh), strict=True):
+        if isinstance(old, torch.Tensor):
+            old.copy_(new)
+
+
+@each_call
+@each_route
+def test_a_graph_replays_on_new_values(name, dtype, multiplier, cuda, monkeypatch):
+    monkeypatch.setenv("GPUOPS_MATMUL", multiplier)
+    make = calls(dtype)[name]
+    op, *arguments = make()
+    getattr(ops, op)(*arguments)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):  # which also fails on any wait for the device
+        result = getattr(ops, op)(*arguments)
+    for _ in range(2):
+        _, *fresh = make()
+        getattr(ops, op)(*fresh)
+        refill(arguments, fresh)
+        graph.replay()
+        assert_equal(as_list(result), as_list(getattr(reference, op)(*fresh)))
+
+
+@each_call
+def test_work_goes_to_the_current_stream(name, cuda):
+    make = calls()[name]
+    (op, *arguments), (_, *fresh) = make(), make()
+    getattr(ops, op)(*arguments)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(100_000_000)
+        refill(arguments, fresh)
+        result = getattr(ops, op)(*arguments)
+    torch.cuda.synchronize()
+    assert_equal(as_list(result), as_list(getattr(reference, op)(*fresh)))
+
+
+def workspace_bytes(op, *arguments):
+    torch.cuda.reset_peak_memory_stats()
+    result = getattr(ops, op)(*arguments)
+    spare = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+    del result
+    return spare
+
+
+@pytest.mark.parametrize("name", ["split", "split_equal", "concat", "vstack", "gather"])
+def test_copies_allocate_only_their_results(name, cuda):
+    assert workspace_bytes(*calls()[name]()) == 0
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64], ids=str)
+@pytest.mark.parametrize(
+    ("count", "width", "size"), [(3_000_000, 1, 5), (200_000, 512, 10**5), (30_000, 64, 60_000)]
+)
+def test_the_workspace_of_scatter_sum(count, width, size, dtype, cuda):
+    src = torch.ones(count, width, dtype=dtype, device=cuda)
+    spare = workspace_bytes("scatter_sum", src, torch.randint(size, (count,), device=cuda), size)
+    assert spare <= 48 * count + 8 * size + src.nbytes / 8 + 16e6
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+@pytest.mark.parametrize(
+    "sizes",
+    [(4095, 4097, 4099), (256, 256, 131_072), (3, 3, 9_000_001), (9_000_001, 3, 3)],
+    ids=str,
+)
+def test_the_workspace_of_matmul(sizes, dtype, cuda):
+    m, n, k = sizes
+    a, b = torch.ones(m, k, dtype=dtype, device=cuda), torch.ones(k, n, dtype=dtype, device=cuda)
+    assert workspace_bytes("matmul", a, b) <= 2 * (a.nbytes + b.nbytes) + 64e6
+
+
+def test_gathered_rows_are_never_stored(cuda):
+    assert workspace_bytes(*calls()["grouped_matmul"]()) < 4096
+
+
+FAILING = """
+import torch, torch_gpuops
+ops, x = torch.ops.gpuops, torch.ones(8, 64, dtype=torch.bfloat16, device="cuda")
+ints = lambda values: torch.tensor(values, device="cuda")
+{call}
+torch.cuda.synchronize()
+"""
+OUTSIDE = "index {} is out of range for a dimension of length 8"
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ("ops.gather(x, ints([0] + [2**32] * 9999))", "gather: " + OUTSIDE.format(2**32)),
+        ("ops.gather(x[:, :0], ints([-9]))", "gather: " + OUTSIDE.format(-9)),
+        ("ops.scatter_sum(x, ints([8] * 8), 8)", "scatter_sum: " + OUTSIDE.format(8)),
+        (
+            "ops.scatter_sum(x[0, :1].expand(40_000), ints([9] * 40_000), 8)",
+            "scatter_sum: " + OUTSIDE.format(9),
+        ),
+        (
+            "ops.grouped_matmul(x, x.T[None], ints([1]), ints([0, 8]))",
+            "grouped_matmul: " + OUTSIDE.format(8),
+        ),
+        (
+            "ops.grouped_matmul(x, x.T.expand(3, 64, 8), ints([5, 4, 2**40]))",
+            "grouped_matmul: offsets must rise from 0 to at most 8, the number of rows, "
+            "but offset 1 is 4 after 5",
+        ),
+    ],
+    ids=["gather", "empty_gather", "scan", "sorted", "spare_row", "offsets"],
+)
+def test_a_bad_index_is_printed_once_and_fails_the_stream(call, message, cuda):
+    script = FAILING.format(call=call)
+    run = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, timeout=120
+    )
+    assert run.stdout == f"gpuops::{message}\n"
+    assert "device-side assert triggered" in run.stderr

@@ -1,0 +1,133 @@
+"""The tensor-core kernels of matmul."""
+
+import threading
+
+import pytest
+import torch
+from support import reference
+from support.kernels import traced
+from support.products import LAYOUTS, check_exact, operands
+from support.tensors import FLOATS, assert_equal, assert_same_bits, moved, name_of, normal, offset
+
+matmul = torch.ops.gpuops.matmul
+each_type = pytest.mark.parametrize("dtype", FLOATS[:3], ids=name_of)
+each_layout = pytest.mark.parametrize("layout", LAYOUTS, ids=str)
+
+SIZES = [
+    (9, 8, 8),
+    (16, 4104, 1032),
+    (60, 9000, 520),
+    (72, 72, 20_008),
+    (136, 264, 200),
+    (1000, 1016, 136),
+    (1416, 1400, 264),
+    (1160, 2504, 1096),
+    (2056, 4104, 1032),
+    (4096, 4096, 1024),
+    (129, 257, 131),
+    (1031, 2053, 259),
+]
+
+
+@each_type
+@each_layout
+@pytest.mark.parametrize("sizes", SIZES, ids=str)
+def test_exact_at_ragged_edges(sizes, layout, dtype, hopper):
+    check_exact(hopper, *operands(*sizes, dtype, layout, bias=sizes[1:2]))
+
+
+def test_those_sizes_reach_every_kernel(hopper):
+    seen = set()
+    for m, n, k in SIZES:
+        a, b = (torch.empty(rows, k, dtype=torch.bfloat16, device=hopper) for rows in (m, n))
+        seen |= traced(matmul, a, b, None, False, True)[1]
+    tiles = ["128x256", "128x192", "128x128", "128x64", "64x128", "64x64", "64x32"]
+    assert seen >= {*(f"hopper_{tile}" for tile in tiles), "clustered", "split_k", "copy_runs"}
+
+
+@each_type
+@pytest.mark.parametrize("bias", [None, (), (300, 1), (300, 520), (3, 1, 520)], ids=str)
+@pytest.mark.parametrize("depth", [136, 4096])
+def test_every_shape_of_bias_in_a_batch(bias, depth, dtype, hopper):
+    check_exact(hopper, *operands(300, 520, depth, dtype, LAYOUTS[1], bias, batch=(3,)))
+
+
+@each_type
+@each_layout
+def test_batches_that_share_an_operand(layout, dtype, hopper):
+    a, b, _, *flags = operands(72, 136, 200, dtype, layout, batch=(3, 4))
+    check_exact(hopper, a[:, :1], b[0], None, *flags)
+    check_exact(hopper, offset(a[0, 0], 1), b.transpose(0, 1), None, *flags)
+
+
+@each_type
+@pytest.mark.parametrize("rows", [1, 2, 3, 5, 8])
+def test_dot_products(rows, dtype, hopper):
+    for n, k in ((1, 256), (33, 7176), (1001, 520)):
+        a, b, bias, *flags = operands(rows, n, k, dtype, LAYOUTS[1], bias=(n,), batch=(2,))
+        assert "hopper_dots" in check_exact(hopper, a, b, bias, *flags)
+        assert "hopper_dots" in check_exact(hopper, b, a, None, *flags)
+
+
+@each_type
+@pytest.mark.parametrize("sizes", [(2048, 2048, 512), (64, 64, 30_000), (2, 512, 4096)], ids=str)
+def test_the_same_bits_on_every_run(sizes, dtype, hopper):
+    arguments = moved(operands(*sizes, dtype, LAYOUTS[1], fill=normal), hopper)
+    first = matmul(*arguments)
+    assert all(torch.equal(matmul(*arguments), first) for _ in range(30))
+
+
+def test_each_product_waits_for_the_one_before(hopper):
+    shift = torch.eye(512, device=hopper, dtype=torch.float16).roll(1, 1)
+    for rows in (1, 64, 2048):
+        x = start = torch.randn(rows, 512, device=hopper, dtype=torch.float16)
+        for _ in range(100):
+            x = matmul(x, shift, None, False, True)
+        assert_equal(x, start.roll(-100, 1))
+
+
+def test_from_a_thread_that_has_not_used_the_gpu(hopper):
+    arguments = moved(operands(128, 128, 128, torch.bfloat16, LAYOUTS[0]), hopper)
+    matmul(*arguments)  # leaves memory in the cache, so the thread calls nothing before our code
+    results = []
+    thread = threading.Thread(target=lambda: results.append(matmul(*arguments)))
+    thread.start()
+    thread.join()
+    assert_equal(results, [reference.matmul(*arguments)])
+
+
+DISTRIBUTIONS = {
+    "normal": torch.randn,
+    "positive": torch.rand,
+    "scaled": lambda *shape: torch.randn(shape) * 2 ** (torch.rand(shape) * 40 - 20),
+}
+
+
+@pytest.mark.parametrize("data", DISTRIBUTIONS)
+@pytest.mark.parametrize("depth", [128, 768, 4096])
+def test_float32_errs_no_more_than_cublas(data, depth, hopper):
+    a, b = (DISTRIBUTIONS[data](*shape).to(hopper) for shape in ((2048, depth), (depth, 2048)))
+    result, kernels = traced(matmul, a, b)
+    exact = a.double() @ b.double()
+    assert "split_planes" in kernels
+    assert (result - exact).norm() <= (a @ b - exact).norm()
+
+
+@pytest.mark.parametrize(
+    "value", [float("inf"), float("nan"), 3.4028234e38, 1.1754945e-38, 1.2345678e-34, 1e-42]
+)
+@pytest.mark.parametrize("depth", [256, 20_000])
+def test_float32_extremes_come_out_as_in_plain_arithmetic(value, depth, hopper):
+    a, b = torch.zeros(200, depth, device=hopper), torch.eye(depth, 200, device=hopper)
+    a[7, 3], a[9, 5] = value, 1.2345678
+    assert_equal(matmul(a, b), reference.matmul(a, b))
+
+
+def test_tf32_goes_to_pytorch(hopper, monkeypatch):
+    monkeypatch.setenv("GPUOPS_MATMUL", "auto")
+    a = torch.randn(2048, 2048, device=hopper)
+    assert "aten" not in traced(matmul, a, a)[1]
+    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+    result, kernels = traced(matmul, a, a)
+    assert kernels == {"aten"}
+    assert_same_bits(result, a @ a)

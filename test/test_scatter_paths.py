@@ -1,0 +1,105 @@
+"""The edges of each scatter_sum kernel, and the order of its sums."""
+
+import pytest
+import torch
+from support import reference
+from support.kernels import assert_ran, instruction_sets, traced
+from support.tensors import (
+    SUMMED,
+    assert_equal,
+    assert_same_bits,
+    moved,
+    name_of,
+    offset,
+    small_integers,
+)
+
+scatter_sum = torch.ops.gpuops.scatter_sum
+# A GPU scans up to this many indices in one launch, and sorts any more.
+MOST_SCANNED = 32 << 10
+
+
+def check(device, *arguments):
+    result, kernels = traced(scatter_sum, *moved(arguments, device))
+    assert_equal(result.cpu(), reference.scatter_sum(*arguments))
+    return kernels
+
+
+def indices(pattern, count, size):
+    uniform = torch.randint(size, (count,))
+    return {
+        "uniform": uniform,
+        "skewed": (size ** torch.rand(count)).long() - 1,
+        "hot": torch.where(torch.rand(count) < 0.5, size // 2, uniform),
+        "one_row": torch.full((count,), -1),
+        "outside": torch.randint(-3 * size, 3 * size, (count,)),
+    }[pattern]
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=name_of)
+@pytest.mark.parametrize("pattern", ["uniform", "skewed", "hot", "one_row", "outside"])
+@pytest.mark.parametrize("count", [1, 33, 4096, 4097, 9000, MOST_SCANNED + 1, 70_001])
+def test_counts_and_patterns(count, pattern, dtype, device):
+    src = small_integers((count, 8), dtype)
+    kernels = check(device, src, indices(pattern, count, 37), 37, 0, 0, "zero")
+    assert_ran(kernels, device, gpu="scatter_scan" if count <= MOST_SCANNED else "scatter_sorted")
+
+
+@pytest.mark.parametrize("dtype", SUMMED, ids=name_of)
+@pytest.mark.parametrize("count", [150, MOST_SCANNED + 5])
+def test_widths_and_alignments(count, dtype, device):
+    index = indices("skewed", count, 11)
+    for _ in instruction_sets(device):
+        for width in (1, 2, 3, 8, 17, 40, 131) if count < MOST_SCANNED else (1, 6, 8):
+            check(device, small_integers((count, width), dtype), index, 11)
+        check(device, offset(small_integers((count, 8), dtype), 1), index, 11)
+
+
+@pytest.mark.parametrize("count", [60, 12_000])
+def test_batches_outer_axes_and_strides(count, device):
+    src = small_integers((3, 2, count, 4), torch.float16)
+    index = torch.randint(-9, 9, (3, count))
+    check(device, src, index, 9, 2, 1)
+    check(device, src, index[0], 9, 2)
+    check(device, src.mT, index, 9, 3, 1, "pad")
+    check(device, src[..., ::2].transpose(0, 1), index.T.contiguous().T, 9, 1)
+    check(device, src.permute(2, 3, 1, 0), index[1], 9)
+
+
+def test_more_axes_than_a_kernel_takes(device):
+    src = small_integers((3,) * 9, torch.float32)[(slice(None, None, 2),) * 9]
+    check(device, src, torch.tensor([2, 0]), 3)
+    check(device, src, torch.randint(5, (2,) * 8), 5)
+
+
+def test_rows_wider_than_the_sums_held_at_once(device):
+    kernels = check(device, small_integers((40, 9001), torch.bfloat16), indices("hot", 40, 70), 70)
+    assert_ran(kernels, device, cpu="scatter_by_row")
+
+
+def test_far_more_rows_than_indices(device):
+    check(device, small_integers((5, 2), torch.float32), indices("uniform", 5, 99_999), 99_999)
+
+
+@pytest.mark.parametrize("count", [4000, 30_000, 65_536])
+def test_half_sums_do_not_stall(count, device):
+    ones, index = torch.ones(count, 2, dtype=torch.bfloat16), torch.zeros(count, dtype=torch.int32)
+    result = scatter_sum(*moved([ones, index], device), 1)
+    assert_equal(result.cpu(), torch.full((1, 2), count, dtype=torch.bfloat16))
+
+
+def test_integers_wrap(device):
+    src = torch.tensor([2**31 - 1, 1], dtype=torch.int32, device=device)
+    assert scatter_sum(src, torch.zeros_like(src), 1).tolist() == [-(2**31)]
+
+
+@pytest.mark.parametrize("count", [20_000, 100_000])
+def test_the_same_bits_on_every_run_and_thread_count(count, device):
+    arguments = moved([torch.randn(count, 16), torch.randint(4, (count,))], device)
+    first, threads = scatter_sum(*arguments, 4), torch.get_num_threads()
+    try:
+        for run in range(20 if device != "musa" else 2):
+            torch.set_num_threads(1 + run % 2)
+            assert_same_bits(scatter_sum(*arguments, 4), first)
+    finally:
+        torch.set_num_threads(threads)

@@ -1,0 +1,70 @@
+"""One piece of work, our way and PyTorch's ways."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+Function = Callable[..., Any]
+
+# The relative error of a result, beyond which it is wrong: two roundings, or a long float sum.
+_MOST_ERROR = {
+    torch.bfloat16: 2**-8,
+    torch.float16: 2**-11,
+    torch.float32: 1e-5,
+    torch.float64: 1e-13,
+}
+
+
+@dataclass
+class Case:
+    make_inputs: Callable[[], tuple[Any, ...]]
+    ours: Function
+    # The first is the one that torch.compile is given.
+    peers: dict[str, Function]
+    moved_bytes: int
+    # For sums: the result in a wider type. Copies must equal the first peer's result.
+    reference: Function | None = None
+    products: int = 0
+    compiles: bool = True
+    # A whole model: torch.compile is given ours as well, and all memory counts.
+    is_model: bool = False
+    most_error: float | None = None
+
+    def check(self, result: Any, inputs: tuple[Any, ...]) -> None:
+        expected = (self.reference or next(iter(self.peers.values())))(*inputs)
+        for got, wanted in zip(tree_leaves(result), tree_leaves(expected), strict=True):
+            if self.reference is None:
+                is_right = torch.equal(got, wanted)
+            else:
+                most = self.most_error or _MOST_ERROR[got.dtype]
+                is_right = (
+                    got.shape == wanted.shape and (got - wanted).norm() <= most * wanted.norm()
+                )
+            if not is_right:
+                raise AssertionError("our result differs from the reference")
+
+
+@dataclass(frozen=True)
+class Data:
+    """Makes random inputs on a device."""
+
+    device: str
+    dtype: torch.dtype
+
+    def __call__(self, *shape: int, offset: int = 0) -> Tensor:
+        count = torch.Size(shape).numel() + offset
+        flat = torch.empty(count, dtype=self.dtype, device=self.device)
+        flat = flat.normal_() if self.dtype.is_floating_point else flat.random_(1, 127)
+        return flat[offset:].view(shape)
+
+    def index(self, bound: int, *shape: int, pattern: str = "uniform") -> Tensor:
+        """`pattern` is uniform, skewed (P(i) falls as 1/i) or hot (half go to one row)."""
+        uniform = torch.randint(bound, shape, device=self.device)
+        chance = torch.rand(shape, dtype=torch.float64, device=self.device)
+        if pattern == "skewed":
+            return ((bound + 1) ** chance).long().sub(1).clamp(max=bound - 1)
+        return torch.where(chance < 0.5, bound // 2, uniform) if pattern == "hot" else uniform

@@ -1,0 +1,94 @@
+"""Results as a table and as a chart. A ratio is the best peer's time over ours."""
+
+import statistics
+from pathlib import Path
+from typing import Any, TextIO
+
+from .timing import OURS, Result
+
+
+def best_peer(times: dict[str, float], compiled: bool = True) -> tuple[str, float]:
+    peers = {
+        key: time
+        for key, time in times.items()
+        if not key.startswith(OURS) and (compiled or key != "compiled")
+    }
+    return min(peers.items(), key=lambda item: item[1])
+
+
+def ratio(times: dict[str, float], compiled: bool = True) -> float:
+    ours = min(time for key, time in times.items() if key.startswith(OURS))
+    return best_peer(times, compiled)[1] / ours
+
+
+def _columns(times: dict[str, float]) -> str:
+    peer, time = best_peer(times)
+    return f"{times[OURS]:9.1f} {time:9.1f} {peer:15} {ratio(times):6.2f}"
+
+
+class Table:
+    def __init__(self, stream: TextIO, setting: dict[str, Any]) -> None:
+        self.stream, self.has_heading = stream, False
+        self._print(", ".join(f"{key} {value}" for key, value in setting.items()))
+
+    def add(self, result: Result) -> Result:
+        if not self.has_heading:
+            kinds = ["call", "graph"] if result.graphs else ["call"]
+            times = "".join(
+                f"{kind + ' us':>9} {'peer us':>9} {'peer':15} {'ratio':>6}" for kind in kinds
+            )
+            self._print(f"{'':50}{times} {'floor us':>8} {'TFLOP/s':>7} {'+MB':>7}  kernels")
+            self.has_heading = True
+        times = "".join(_columns(each) for each in (result.calls, result.graphs) if each)
+        rate = 2e-6 * result.products / (result.graphs or result.calls)[OURS]
+        kernels = "handed to ATen" if "aten" in result.kernels else " ".join(result.kernels)
+        self._print(
+            f"{result.name:50}{times} {result.floor:8.1f} {f'{rate:.3g}' if rate else '':>7} "
+            f"{result.extra_bytes[OURS] / 1e6:7.1f}  {kernels}"
+        )
+        if len(result.extra_bytes) > 1:
+            for key, time in result.calls.items():
+                self._print(
+                    f"    {key:46}{time:9.1f} us, peak {result.extra_bytes[key] / 1e6:.0f} MB"
+                )
+        return result
+
+    def finish(self, results: list[Result]) -> None:
+        for kind in ("calls", "graphs"):
+            own = [getattr(each, kind) for each in results if "aten" not in each.kernels]
+            if ratios := [ratio(times) for times in own if times]:
+                self._print(
+                    f"Our kernels in {kind}: {statistics.geometric_mean(ratios):.2f}x the peer "
+                    f"(geometric mean of {len(ratios)}), least {min(ratios):.2f}x, "
+                    f"{sum(each < 1 / 1.1 for each in ratios)} more than 10% slower"
+                )
+
+    def _print(self, line: str) -> None:
+        print(line, file=self.stream, flush=True)
+
+
+def draw_chart(results: list[Result], setting: dict[str, Any], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 1.2 + 0.22 * len(results)), layout="constrained")
+    axes = figure.subplots()
+    times = [each.graphs or each.calls for each in results]
+    eager = [ratio(each, compiled=False) for each in times]
+    names = [each.name + " (ATen)" * ("aten" in each.kernels) for each in results]
+    colours = ["#3b7dd8" if each >= 1 else "#d8643b" for each in eager]
+    axes.barh(names, [each - 1 for each in eager], left=1, color=colours, label="against eager")
+    compiled = [
+        (each["compiled"] / each[OURS], i) for i, each in enumerate(times) if "compiled" in each
+    ]
+    if compiled:
+        axes.scatter(
+            *zip(*compiled, strict=True), c="black", s=12, zorder=2, label="against torch.compile"
+        )
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:g}x")
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set(ylim=(len(results) - 0.4, -0.6), xlabel="PyTorch's time over ours")
+    axes.set_title(f"{setting['device']}, torch {setting['torch']}")
+    axes.tick_params(axis="y", labelsize=8)
+    axes.legend(loc="upper right")
+    figure.savefig(path, dpi=110)

@@ -1,0 +1,14 @@
+"""The lists of cases that the command line can ask for."""
+
+from .rows import cpu_rows, gpu_rows
+from .sweeps import Entry, Sweep
+
+NAMES = ["rows", "copy-sweep", "matmul-sweep"]
+
+
+def cases(suite: str, device: str, seed: int, count: int) -> list[Entry]:
+    if suite == "rows":
+        return list((cpu_rows if device == "cpu" else gpu_rows)(device).items())
+    sweep = Sweep(seed)
+    sweep.device = device
+    return [sweep.copy() if suite == "copy-sweep" else sweep.product() for _ in range(count)]

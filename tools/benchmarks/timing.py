@@ -1,0 +1,150 @@
+"""Measures a case. Rivals take turns, because the speed of a machine drifts."""
+
+import itertools
+import math
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import torch
+
+from . import machine
+from .case import Case, Function
+
+OURS = "ours"
+# Sets of inputs rotate until this many bytes have passed, which no cache holds.
+_ROTATED_BYTES, _MOST_SETS = 256e6, 16
+_TURN_MICROSECONDS = {"cuda": 3e3, "cpu": 15e3}
+_MOST_CALLS_PER_TURN = 200
+_TURNS = 7
+# A peer that starts this many times slower than the best one is left out.
+_HOPELESS = 4
+
+Turn = Callable[[], float]
+
+
+@dataclass
+class Result:
+    """Times are in microseconds, by rival."""
+
+    name: str
+    kernels: list[str]
+    calls: dict[str, float]
+    graphs: dict[str, float]
+    floor: float
+    products: int
+    extra_bytes: dict[str, int]
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+class Timer:
+    def __init__(self, device: str, compiled: bool) -> None:
+        self.device, self.compiled = device, compiled
+        self.wait = torch.cuda.synchronize if device == "cuda" else lambda: None
+        if device == "cuda":
+            torch.cuda.set_stream(torch.cuda.Stream())  # the default one cannot be captured
+        source = torch.rand(1 << (28 if device == "cuda" else 25), device=device)
+        target = source.clone()
+        times = [self._call(target.copy_, [(source,)], 2) for _ in range(_TURNS)]
+        self.bytes_per_us = 2 * source.nbytes / statistics.median(times)
+
+    def measure(self, name: str, case: Case) -> Result:
+        count = (
+            1 if case.is_model else min(math.ceil(_ROTATED_BYTES / case.moved_bytes), _MOST_SETS)
+        )
+        sets = [case.make_inputs() for _ in range(count)]
+        torch.ops.gpuops._take_kernel_names()
+        result = case.ours(*sets[0])
+        kernels = torch.ops.gpuops._take_kernel_names()
+        case.check(result, sets[0])
+        del result
+
+        rivals = self._rivals(case)
+        first = {
+            key: min(self._call(run, sets, 1) for _ in range(3)) for key, run in rivals.items()
+        }
+        repeats = {key: self._repeats(time, count) for key, time in first.items()}
+        graphs = {}
+        if self.device == "cuda" and not case.is_model:
+            pool = torch.cuda.graph_pool_handle()
+            graphs = _medians(
+                {key: _capture(run, sets, repeats[key], pool) for key, run in rivals.items()}
+            )
+        best = min(time for key, time in first.items() if not key.startswith(OURS))
+        calls = _medians(
+            {
+                key: lambda run=run, key=key: self._call(run, sets, repeats[key])  # type: ignore[misc]
+                for key, run in rivals.items()
+                if key.startswith(OURS) or "compiled" in key or first[key] < _HOPELESS * best
+            }
+        )
+        memory = {
+            key: machine.peak_bytes(lambda run=run: run(*sets[0]), self.device)[not case.is_model]  # type: ignore[misc]
+            for key, run in rivals.items()
+            if key == OURS or case.is_model
+        }
+        return Result(
+            name,
+            kernels,
+            calls,
+            graphs,
+            case.moved_bytes / self.bytes_per_us,
+            case.products,
+            memory,
+        )
+
+    def _rivals(self, case: Case) -> dict[str, Function]:
+        rivals = {OURS: case.ours} | case.peers
+        if self.compiled and case.compiles:
+            torch._dynamo.reset()
+            rivals["compiled"] = torch.compile(next(iter(case.peers.values())), dynamic=False)
+            if case.is_model:
+                rivals[f"{OURS} compiled"] = torch.compile(case.ours, dynamic=False)
+        return rivals
+
+    def _repeats(self, microseconds: float, sets: int) -> int:
+        wanted = min(_TURN_MICROSECONDS[self.device] / microseconds, _MOST_CALLS_PER_TURN)
+        return math.ceil(wanted / sets) * sets
+
+    def _call(self, function: Function, sets: list[Any], repeats: int) -> float:
+        """Wall time per call, host included."""
+        inputs = list(itertools.islice(itertools.cycle(sets), repeats))
+        if self.device == "cpu" and repeats > 1:
+            function(*inputs[-1])  # wakes this rival's threads
+        self.wait()
+        start = time.perf_counter()
+        for each in inputs:
+            function(*each)
+        self.wait()
+        return (time.perf_counter() - start) * 1e6 / repeats
+
+
+def _capture(function: Function, sets: list[Any], repeats: int, pool: Any) -> Turn:
+    graph = torch.cuda.CUDAGraph()
+    graph.capture_begin(pool)
+    for each in itertools.islice(itertools.cycle(sets), repeats):
+        function(*each)
+    graph.capture_end()
+
+    def turn() -> float:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        graph.replay()  # keeps the device busy while the timed replay is launched
+        start.record()
+        graph.replay()
+        end.record()
+        end.synchronize()
+        return start.elapsed_time(end) * 1e3 / repeats
+
+    return turn
+
+
+def _medians(turns: dict[str, Turn]) -> dict[str, float]:
+    times: dict[str, list[float]] = {key: [] for key in turns}
+    for number in range(_TURNS):
+        for key in list(turns)[:: -1 if number % 2 else 1]:
+            times[key].append(turns[key]())
+    return {key: statistics.median(each) for key, each in times.items()}
