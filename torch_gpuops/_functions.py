@@ -29,7 +29,7 @@ def _index_beside(index: _Index, values: Tensor) -> Tensor:
 
 
 def _sizes_of_pieces(x: Tensor, size: int, dim: int) -> list[int]:
-    if not -x.dim() <= dim < x.dim():
+    if x.is_nested or not -x.dim() <= dim < x.dim():
         return [size]  # the operator says what is wrong
     length = x.shape[dim]
     if size < 0 or (size == 0 and length != 0):
@@ -45,7 +45,9 @@ def _sizes_of_pieces(x: Tensor, size: int, dim: int) -> list[int]:
     return [size] * full_pieces + [length - size * full_pieces]
 
 
-def split(x: Tensor, sizes: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+def split(
+    x: Tensor, sizes: int | Sequence[int], dim: int = 0, *, out: Sequence[Tensor] | None = None
+) -> tuple[Tensor, ...]:
     """Copies ``x`` into pieces along ``dim``. Unlike ``torch.split``, each piece owns its memory.
 
     ``sizes`` lists the lengths, one of which may be -1 for the rest. An int is the length of every
@@ -53,26 +55,46 @@ def split(x: Tensor, sizes: int | Sequence[int], dim: int = 0) -> tuple[Tensor, 
     """
     if isinstance(sizes, (int, torch.SymInt)):
         sizes = _sizes_of_pieces(x, sizes, dim)
-    return tuple(_ops.split.default(x, sizes, dim))
+    if out is None:
+        return tuple(_ops.split.default(x, sizes, dim))
+    _ops._split_out.default(x, sizes, dim, out)
+    return tuple(out)
 
 
-def split_equal(x: Tensor, count: int, dim: int = 0) -> tuple[Tensor, ...]:
+def split_equal(
+    x: Tensor, count: int, dim: int = 0, *, out: Sequence[Tensor] | None = None
+) -> tuple[Tensor, ...]:
     """Copies ``x`` into ``count`` equal pieces along ``dim``, whose length must divide."""
-    return tuple(_ops.split_equal.default(x, count, dim))
+    if out is None:
+        return tuple(_ops.split_equal.default(x, count, dim))
+    _ops._split_equal_out.default(x, count, dim, out)
+    return tuple(out)
 
 
-def concat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+def concat(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -> Tensor:
     """Joins ``tensors`` along ``dim``, as ``torch.cat`` does."""
-    return _ops.concat.default(tensors, dim)
+    if out is None:
+        return _ops.concat.default(tensors, dim)
+    _ops._concat_out.default(tensors, dim, out)
+    return out
 
 
-def vstack(tensors: Sequence[Tensor]) -> Tensor:
+def vstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """Stacks ``tensors`` as rows, as ``torch.vstack`` does."""
-    return _ops.vstack.default(tensors)
+    if out is None:
+        return _ops.vstack.default(tensors)
+    _ops._vstack_out.default(tensors, out)
+    return out
 
 
 def gather(
-    x: Tensor, index: _Index, dim: int = 0, batch_dims: int = 0, mode: _Mode = "raise"
+    x: Tensor,
+    index: _Index,
+    dim: int = 0,
+    batch_dims: int = 0,
+    mode: _Mode = "raise",
+    *,
+    out: Tensor | None = None,
 ) -> Tensor:
     """Picks slices of ``x`` along ``dim``, as ``numpy.take`` does. This is not ``torch.gather``.
 
@@ -81,7 +103,10 @@ def gather(
     error under ``"raise"``, and gives zeros under ``"zero"``. Under ``"pad"``, so does any negative
     index; the other modes count it from the end.
     """
-    return _ops.gather.default(x, _index_beside(index, x), dim, batch_dims, mode)
+    if out is None:
+        return _ops.gather.default(x, _index_beside(index, x), dim, batch_dims, mode)
+    _ops._gather_out.default(x, _index_beside(index, x), dim, batch_dims, mode, out)
+    return out
 
 
 def scatter_sum(
@@ -100,12 +125,17 @@ def matmul(
     bias: Tensor | None = None,
     transpose_a: bool = False,
     transpose_b: bool = False,
+    *,
+    out: Tensor | None = None,
 ) -> Tensor:
     """``a @ b + bias``, where each flag swaps the last two dimensions of its operand first.
 
     Ranks and batches follow ``torch.matmul``, and ``bias`` broadcasts to the result.
     """
-    return _ops.matmul.default(a, b, bias, transpose_a, transpose_b)
+    if out is None:
+        return _ops.matmul.default(a, b, bias, transpose_a, transpose_b)
+    _ops._matmul_out.default(a, b, bias, transpose_a, transpose_b, out)
+    return out
 
 
 def grouped_matmul(

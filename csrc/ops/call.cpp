@@ -4,6 +4,8 @@
 #include <ATen/ops/empty.h>
 #include <c10/util/safe_numerics.h>
 
+#include "ops/destination.h"
+
 namespace gpuops {
 namespace {
 
@@ -50,7 +52,11 @@ at::Tensor Call::result(c10::SymIntArrayRef sizes, at::ScalarType dtype, at::Dev
                         at::MemoryFormat format) const {
   TORCH_CHECK(!overflows(sizes, dtype), *this, "a ", name_of(dtype), " result of shape ", sizes,
               " has more than 2^63 bytes");
-  return backend.allocate(sizes, dtype, device, format);
+  if (!destination) return backend.allocate(sizes, dtype, device, format);
+  at::Tensor out = destination->take(*this, sizes, dtype);
+  // A device without kernels says so when it allocates, and must not seem to have written.
+  if (!has_data()) backend.allocate(sizes, dtype, device, format);
+  return out;
 }
 
 std::string name_of(at::ScalarType dtype) { return std::string(c10::getDtypeNames(dtype).first); }

@@ -1,6 +1,7 @@
 // The schemas, and the registration of the operators for any backend.
 #include <torch/library.h>
 
+#include "ops/destination.h"
 #include "ops/diagnostics.h"
 #include "ops/operators.h"
 
@@ -29,6 +30,10 @@ at::Tensor explain_missing_backend(c10::SymIntArrayRef, at::ScalarType, at::Devi
                               "pip install --force-reinstall --no-deps --no-cache-dir .");
 }
 
+void register_refusals(torch::Library& library) {
+  register_operators(library, {explain_missing_backend, nullptr});
+}
+
 void cap_features(c10::string_view name) {
   TORCH_CHECK_VALUE(name == "portable" || name == "avx2" || name == "best",
                     "gpuops::_cap_features: expected 'portable', 'avx2' or 'best', not ", name);
@@ -49,6 +54,7 @@ void register_operators(torch::Library& library, const Backend& backend) {
   bind(library, {"matmul", backend}, matmul);
   bind(library, {"grouped_matmul", backend}, grouped_matmul);
   bind(library, {"_grouped_outer", backend}, grouped_outer);
+  register_out_operators(library, backend);
 }
 
 // Exported programs embed these schemas: one may only ever gain trailing arguments with defaults.
@@ -68,6 +74,15 @@ TORCH_LIBRARY(gpuops, library) {
            "Tensor? bias=None, bool transpose_weight=False, str mode=\"raise\") -> Tensor",
            "_grouped_outer(Tensor x, Tensor y, Tensor offsets, Tensor? index=None, "
            "bool transpose=False, str mode=\"raise\") -> Tensor",
+           // Behind out=. The rest of the arguments are those of the public twin.
+           "_split_out(Tensor x, SymInt[] sizes, int dim, Tensor(a!)[] results) -> ()",
+           "_split_equal_out(Tensor x, int count, int dim, Tensor(a!)[] results) -> ()",
+           "_concat_out(Tensor[] tensors, int dim, Tensor(a!) result) -> ()",
+           "_vstack_out(Tensor[] tensors, Tensor(a!) result) -> ()",
+           "_gather_out(Tensor x, Tensor index, int dim, int batch_dims, str mode, "
+           "Tensor(a!) result) -> ()",
+           "_matmul_out(Tensor a, Tensor b, Tensor? bias, bool transpose_a, bool transpose_b, "
+           "Tensor(a!) result) -> ()",
        }) {
     library.def(schema, {at::Tag::pt2_compliant_tag});
   }
@@ -79,8 +94,11 @@ TORCH_LIBRARY_IMPL(gpuops, Meta, library) {
   register_operators(library, {allocate_with_aten, nullptr});
 }
 
-TORCH_LIBRARY_IMPL(gpuops, CompositeExplicitAutograd, library) {
-  register_operators(library, {explain_missing_backend, nullptr});
-}
+TORCH_LIBRARY_IMPL(gpuops, CompositeExplicitAutograd, library) { register_refusals(library); }
+
+// That key leaves out nested tensors, and a jagged one passes only through the first of these.
+TORCH_LIBRARY_IMPL(gpuops, AutogradNestedTensor, library) { register_refusals(library); }
+TORCH_LIBRARY_IMPL(gpuops, NestedTensorCPU, library) { register_refusals(library); }
+TORCH_LIBRARY_IMPL(gpuops, NestedTensorCUDA, library) { register_refusals(library); }
 
 }  // namespace gpuops

@@ -1,5 +1,6 @@
 #include "ops/multiplier.h"
 
+#include <ATen/TensorUtils.h>
 #include <ATen/ops/addmm.h>
 #include <ATen/ops/baddbmm.h>
 #include <ATen/ops/bmm.h>
@@ -24,6 +25,18 @@ at::Tensor with_flat_batch(const at::Tensor& matrices, const at::Tensor& result,
 void multiply_matrices(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias,
                        at::Tensor result) {
   bias.defined() ? at::addmm_out(result, bias, a, b) : at::mm_out(result, a, b);
+}
+
+// Calls write(folded), with the result's batch folded into `shape`. Where the strides of an out=
+// tensor allow no such view, the product goes through a copy.
+template <class Write>
+void write_folded(const at::Tensor& result, at::IntArrayRef shape, const Write& write) {
+  if (at::detail::computeStride(result.sizes(), result.strides(), shape)) {
+    return write(result.view(shape));
+  }
+  const at::Tensor folded = result.new_empty(shape);
+  write(folded);
+  result.copy_(folded.view(result.sizes()));
 }
 
 }  // namespace
@@ -57,15 +70,17 @@ void multiply_with_aten(const at::Tensor& a, const at::Tensor& b, const at::Tens
   const int64_t rows = result.numel() / n;
   if (b.dim() == 2) {
     const bool per_row = bias.defined() && bias.dim() > 1;
-    return multiply_matrices(a.reshape({rows, k}), b,
-                             per_row ? bias.expand(result.sizes()).reshape({rows, n}) : bias,
-                             result.view({rows, n}));
+    return write_folded(result, {rows, n}, [&](const at::Tensor& matrix) {
+      multiply_matrices(a.reshape({rows, k}), b,
+                        per_row ? bias.expand(result.sizes()).reshape({rows, n}) : bias, matrix);
+    });
   }
-  at::Tensor batched = result.view({rows / m, m, n});
   const at::Tensor left = with_flat_batch(a, result, m, k),
                    right = with_flat_batch(b, result, k, n);
-  bias.defined() ? at::baddbmm_out(batched, with_flat_batch(bias, result, m, n), left, right)
-                 : at::bmm_out(batched, left, right);
+  write_folded(result, {rows / m, m, n}, [&](at::Tensor batched) {
+    bias.defined() ? at::baddbmm_out(batched, with_flat_batch(bias, result, m, n), left, right)
+                   : at::bmm_out(batched, left, right);
+  });
 }
 
 }  // namespace gpuops
