@@ -179,7 +179,7 @@ def musa_extension(info: dict[str, Any]) -> Extension | None:
     from torch_musa.utils.musa_extension import MUSAExtension
 
     # MUSAExtension reads this itself, and takes the visible cards if it is unset.
-    info["musa"] = os.environ.get("TORCH_MUSA_ARCH_LIST", "visible cards").split(";")
+    info["musa"] = (os.environ.get("TORCH_MUSA_ARCH_LIST") or "visible cards").split(";")
     return MUSAExtension(
         f"torch_gpuops.{MUSA_LIBRARY}",
         sources("core/*.cpp", "gpu/*.cpp", "musa/*.cpp", "musa/*.mu"),

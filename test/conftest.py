@@ -1,5 +1,6 @@
 import pytest
 import torch
+from musa import plugin as musa_plugin
 from support import devices
 from support.kernels import cap_features
 
@@ -9,6 +10,10 @@ import torch_gpuops  # noqa: F401
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="run the large cases and long searches")
     parser.addoption("--portable", action="store_true", help="allow only the portable kernels")
+
+
+def pytest_configure(config):
+    musa_plugin.register(config)
 
 
 def pytest_generate_tests(metafunc):
@@ -40,6 +45,16 @@ def gpu(request):
 @pytest.fixture
 def cuda():
     return devices.require("cuda")
+
+
+@pytest.fixture
+def musa():
+    return devices.require("musa")
+
+
+@pytest.fixture
+def emulator(musa):
+    return pytest.importorskip("torch_musa.emulator", reason="needs the emulated card")
 
 
 @pytest.fixture
