@@ -4,6 +4,8 @@ Importing this package registers the operators under ``torch.ops.gpuops``. The f
 them, and follow the habits of PyTorch's own.
 """
 
+from . import _deferred
+from ._decompositions import decomposition_table
 from ._functions import (
     concat,
     gather,
@@ -15,8 +17,15 @@ from ._functions import (
     vstack,
 )
 
+# Only now do the operators exist.
+from . import _batching  # noqa: F401  # isort: skip
+
+_deferred.import_after("torch.utils.flop_counter", "._flops")
+_deferred.import_after("torch.distributed.tensor", "._sharding")
+
 __all__ = [
     "concat",
+    "decomposition_table",
     "gather",
     "grouped_matmul",
     "matmul",

@@ -1,7 +1,4 @@
 // Derivatives of grouped_matmul and _grouped_outer, which are each other's backward.
-#include <ATen/ops/ones.h>
-#include <ATen/ops/zeros.h>
-
 #include "ops/autograd/record.h"
 
 namespace gpuops::autograd {
@@ -33,9 +30,8 @@ struct Grouping {
 
   // The sum of each group's rows: the outer product with a single 1, picked for every row.
   at::Tensor sum_rows(const at::Tensor& y) const {
-    const at::Tensor first = at::zeros({1}, offsets.options()).expand_symint({y.sym_size(0)});
-    return dispatch::grouped_outer(at::ones({1, 1}, y.options()), y, offsets, first, false, "pad")
-        .squeeze(1);
+    const at::Tensor first = offsets.new_zeros({1}).expand_symint({y.sym_size(0)});
+    return dispatch::grouped_outer(y.new_ones({1, 1}), y, offsets, first, false, "pad").squeeze(1);
   }
 
   // Each factor is kept only for the other's gradient.

@@ -10,16 +10,32 @@ namespace gpuops::autograd {
 namespace {
 
 struct SplitBackward : Rule {
-  // The node fills in zeros for pieces that were not used.
-  static Gradients backward(Context* context, const Gradients& pieces) {
-    return {dispatch::concat(pieces, context->saved_data["dim"].toInt())};
+  // A piece that was not used gets zeros of the same kind as the others, which may be DTensors.
+  static Gradients backward(Context* context, Gradients pieces) {
+    const auto used =
+        std::find_if(pieces.begin(), pieces.end(), [](auto& t) { return t.defined(); });
+    if (used == pieces.end()) return {at::Tensor()};
+    const int64_t dim = context->saved_data["dim"].toInt();
+    const auto lengths = context->saved_data["lengths"].toSymIntVector();
+    auto shape = used->sym_sizes().vec();
+    for (size_t i = 0; i < pieces.size(); ++i) {
+      shape[dim] = lengths[i];
+      if (!pieces[i].defined()) pieces[i] = used->new_zeros_symint(shape);
+    }
+    return {dispatch::concat(pieces, dim)};
   }
 };
 
 template <class Operator, class Sizes>
 dispatch::Tensors split_by(const Operator& op, const at::Tensor& x, Sizes sizes, int64_t dim) {
   const dispatch::Tensors pieces = below_autograd(op, x, sizes, dim);
-  record<SplitBackward>(x, pieces, [&](Context& context) { context.saved_data["dim"] = dim; });
+  record<SplitBackward>(x, pieces, [&](Context& context) {
+    std::vector<c10::SymInt> lengths;
+    for (const at::Tensor& piece : pieces) lengths.push_back(piece.sym_size(dim));
+    context.saved_data["lengths"] = std::move(lengths);
+    context.saved_data["dim"] = c10::maybe_wrap_dim(dim, x.dim());
+    context.set_materialize_grads(false);
+  });
   if (has_tangent(x)) {
     const dispatch::Tensors tangents = op(tangent_of(x), sizes, dim);
     for (size_t i = 0; i < pieces.size(); ++i) set_tangent(pieces[i], tangents[i]);

@@ -1,0 +1,106 @@
+"""`python -m torch_gpuops`: says what was built, and checks every operator on every device."""
+
+import importlib.metadata
+import platform
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from . import _loader, decomposition_table
+
+# The flags in /proc/cpuinfo that decide which CPU kernels run.
+_FEATURES = [
+    "avx2",
+    "fma",
+    "avx512f",
+    "avx512bw",
+    "avx512vl",
+    "avx512dq",
+    "avx512_bf16",
+    "amx_bf16",
+]
+
+
+def _version() -> str:
+    try:
+        return importlib.metadata.version("torch-gpuops")
+    except importlib.metadata.PackageNotFoundError:
+        return "not installed; run from its source folder"
+
+
+def _processor_features() -> str:
+    listing = Path("/proc/cpuinfo")
+    flags = listing.read_text().split() if listing.exists() else []
+    return " ".join(name for name in _FEATURES if name in flags) or "none that the kernels use"
+
+
+def _devices() -> Iterator[tuple[str, str]]:
+    yield "cpu", f"{torch.get_num_threads()} threads"
+    for kind in ("cuda", "musa"):
+        module = getattr(torch, kind, None)
+        for number in range(module.device_count() if module and module.is_available() else 0):
+            describe = getattr(module, "get_device_name", "number {}".format)
+            yield f"{kind}:{number}", describe(number)
+
+
+def _calls(dtype: torch.dtype) -> dict[str, tuple[Any, ...]]:
+    """Sums of so few values from -1 to 1 are exact in any order, and in any dtype."""
+    x, weight = (torch.randint(-1, 2, shape).to(dtype) for shape in ((96, 64), (2, 64, 128)))
+    index, offsets = torch.randint(96, (96,)), torch.tensor([40, 96])
+    return {
+        "split": (x, [3, -1], 1),
+        "split_equal": (x, 4),
+        "concat": ([x, x[:, :5]], 1),
+        "vstack": ([x, x[0]],),
+        "gather": (x, index),
+        "scatter_sum": (x, index, 96),
+        "matmul": (x, weight[0], weight[1, 0]),
+        "grouped_matmul": (x, weight, offsets, index),
+        "_grouped_outer": (x, x, offsets, index),
+    }
+
+
+def _check(device: str) -> None:
+    """Raises if an operator on the device differs from ATen on the CPU."""
+    table = decomposition_table()
+    for dtype in (torch.float32, torch.float16):
+        for name, arguments in _calls(dtype).items():
+            op = getattr(torch.ops.gpuops, name).default
+            result = op(*tree_map_only(torch.Tensor, lambda each: each.to(device), arguments))
+            result = tree_map_only(torch.Tensor, torch.Tensor.cpu, result)
+            wrong = f"{name} gave a wrong {dtype} result"
+            torch.testing.assert_close(result, table[op](*arguments), rtol=0, atol=0, msg=wrong)
+
+
+def _main() -> int:
+    built = _loader.build_info()
+    facts = {
+        "torch_gpuops": _version(),
+        "folder": Path(__file__).parent,
+        "torch": f"{torch.__version__}, built against {built['torch']}",
+        "python": platform.python_version(),
+        "processor": f"{platform.machine()}: {_processor_features()}",
+        "cpu kernels": "built",
+        "cuda kernels": "built for " + ", ".join(built["cuda"]) if built["cuda"] else "not built",
+        "musa kernels": "built for " + ", ".join(built["musa"]) if built["musa"] else "not built",
+    }
+    for name, fact in facts.items():
+        print(f"{name:14}{fact}")
+    status = 0
+    for device, description in _devices():
+        try:
+            _check(device)
+            outcome = "passed with " + " ".join(sorted(torch.ops.gpuops._take_kernel_names()))
+        except (AssertionError, RuntimeError, ValueError) as error:
+            outcome, status = f"FAILED: {error}", 1
+            torch.ops.gpuops._take_kernel_names()
+        print(f"{device:14}{description}: self-check {outcome}")
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(_main())
