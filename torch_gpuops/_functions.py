@@ -22,7 +22,7 @@ _MOST_PIECES = 1 << 20
 def _index_beside(index: _Index, values: Tensor) -> Tensor:
     if not isinstance(index, Tensor):
         # A copy, because tensors cannot share an array that is reversed or read-only.
-        index = torch.tensor(index.copy() if hasattr(index, "__array__") else index)  # type: ignore[union-attr]
+        index = torch.as_tensor(index.copy() if hasattr(index, "__array__") else index)  # type: ignore[union-attr]
         if index.numel() == 0:
             index = index.long()  # an empty list has no dtype of its own
     return index.to(values.device) if index.is_cpu and not values.is_cpu else index

@@ -36,8 +36,8 @@ struct MatmulBackward : Rule {
   static Gradients backward(Context* context, const Gradients& gradients) {
     auto& saved = context->saved_data;
     const Gradients factors = context->get_saved_variables();
-    const auto a_shape = saved["a_shape"].toSymIntVector(),
-               b_shape = saved["b_shape"].toSymIntVector();
+    const auto a_shape = saved_sizes(*context, "a_shape"),
+               b_shape = saved_sizes(*context, "b_shape");
     const bool a_is_vector = a_shape.size() == 1, b_is_vector = b_shape.size() == 1;
     // A vector counts as one row of a, or one row of a transposed b.
     const bool transpose_a = !a_is_vector && saved["transpose_a"].toBool();
@@ -63,8 +63,8 @@ struct MatmulBackward : Rule {
       const Side a{as_matrix(factors[kLeft]), transpose_a};
       inputs[kRight] = operand_gradient(a.flipped(), result, transpose_b, b_shape);
     }
-    if (saved.count("bias_shape") && context->needs_input_grad(kAddend)) {
-      inputs[kAddend] = at::sum_to(gradients[0], saved["bias_shape"].toSymIntVector());
+    if (saved["has_bias"].toBool() && context->needs_input_grad(kAddend)) {
+      inputs[kAddend] = at::sum_to(gradients[0], saved_sizes(*context, "bias_shape"));
     }
     return inputs;
   }
@@ -78,9 +78,10 @@ at::Tensor matmul(const at::Tensor& a, const at::Tensor& b, dispatch::OptionalIn
     // Each factor is kept only for the other's gradient.
     context.save_for_backward(
         {b.requires_grad() ? a : at::Tensor(), a.requires_grad() ? b : at::Tensor()});
-    context.saved_data["a_shape"] = a.sym_sizes();
-    context.saved_data["b_shape"] = b.sym_sizes();
-    if (bias.defined()) context.saved_data["bias_shape"] = bias.sym_sizes();
+    save_sizes(context, "a_shape", a.sym_sizes());
+    save_sizes(context, "b_shape", b.sym_sizes());
+    if (bias.defined()) save_sizes(context, "bias_shape", bias.sym_sizes());
+    context.saved_data["has_bias"] = bias.defined();
     context.saved_data["transpose_a"] = transpose_a;
     context.saved_data["transpose_b"] = transpose_b;
   });

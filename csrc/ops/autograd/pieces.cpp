@@ -16,7 +16,7 @@ struct SplitBackward : Rule {
         std::find_if(pieces.begin(), pieces.end(), [](auto& t) { return t.defined(); });
     if (used == pieces.end()) return {at::Tensor()};
     const int64_t dim = context->saved_data["dim"].toInt();
-    const auto lengths = context->saved_data["lengths"].toSymIntVector();
+    const auto lengths = saved_sizes(*context, "lengths");
     auto shape = used->sym_sizes().vec();
     for (size_t i = 0; i < pieces.size(); ++i) {
       shape[dim] = lengths[i];
@@ -32,7 +32,7 @@ dispatch::Tensors split_by(const Operator& op, const at::Tensor& x, Sizes sizes,
   record<SplitBackward>(x, pieces, [&](Context& context) {
     std::vector<c10::SymInt> lengths;
     for (const at::Tensor& piece : pieces) lengths.push_back(piece.sym_size(dim));
-    context.saved_data["lengths"] = std::move(lengths);
+    save_sizes(context, "lengths", lengths);
     context.saved_data["dim"] = c10::maybe_wrap_dim(dim, x.dim());
     context.set_materialize_grads(false);
   });
@@ -59,7 +59,7 @@ struct ConcatBackward : Rule {
   static Gradients backward(Context* context, const Gradients& wholes) {
     const at::Tensor& whole = wholes[0];
     const int64_t dim = context->saved_data["dim"].toInt();
-    const auto lengths = context->saved_data["lengths"].toSymIntVector();
+    const auto lengths = saved_sizes(*context, "lengths");
     const auto ranks = context->saved_data["ranks"].toIntVector();
     const auto is_complex = context->saved_data["is_complex"].toIntVector();
 
@@ -87,7 +87,7 @@ void save_pieces(Context& context, at::TensorList pieces, int64_t rank, int64_t 
     is_complex.push_back(piece.is_complex());
   }
   context.saved_data["dim"] = dim;
-  context.saved_data["lengths"] = std::move(lengths);
+  save_sizes(context, "lengths", lengths);
   context.saved_data["ranks"] = std::move(ranks);
   context.saved_data["is_complex"] = std::move(is_complex);
 }

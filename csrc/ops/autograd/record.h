@@ -61,6 +61,29 @@ void record(at::TensorList inputs, at::TensorList results, Save&& save) {
   node->save_variables_to_ctx();
 }
 
+// Compiled autograd lets a saved number vary, but compiles again for each new saved list. So sizes
+// are saved one by one, unless they are so many that eager calls would feel it.
+constexpr size_t kMostSeparateSizes = 64;
+
+inline void save_sizes(Context& context, const std::string& name, c10::SymIntArrayRef sizes) {
+  if (sizes.size() > kMostSeparateSizes) {
+    context.saved_data[name] = sizes;
+    return;
+  }
+  for (size_t i = 0; i < sizes.size(); ++i) context.saved_data[name + std::to_string(i)] = sizes[i];
+}
+
+inline std::vector<c10::SymInt> saved_sizes(const Context& context, const std::string& name) {
+  const auto& saved = context.saved_data;
+  if (saved.count(name)) return saved.at(name).toSymIntVector();
+  std::vector<c10::SymInt> sizes;
+  for (auto size = saved.find(name + "0"); size != saved.end();
+       size = saved.find(name + std::to_string(sizes.size()))) {
+    sizes.push_back(size->second.toSymInt());
+  }
+  return sizes;
+}
+
 // Forward mode. PyTorch has one level of it, level 0; torch.func nests by wrapping tensors.
 
 inline bool has_tangent(const at::Tensor& tensor) {

@@ -1,0 +1,202 @@
+"""What each of two processes does in test_distributed.py. Run as: RANK FOLDER."""
+
+import datetime
+import json
+import sys
+import traceback
+from functools import partial
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import (
+    DTensor,
+    Partial,
+    Replicate,
+    Shard,
+    distribute_tensor,
+    init_device_mesh,
+)
+from torch.distributed.tensor.debug import CommDebugMode
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
+
+import torch_gpuops as gpuops
+
+from . import reference
+from .models import EveryOperator, model_inputs
+from .samples import OPS, SAMPLES, ints
+from .tensors import as_list, assert_equal, small_integers
+
+RANKS = 2
+
+
+def values(*shape):
+    return small_integers(shape, torch.float32).requires_grad_()
+
+
+def spread(mesh, tensor, placement):
+    copy = tensor.detach().contiguous().requires_grad_(tensor.is_floating_point())
+    return distribute_tensor(copy, mesh, [placement], src_data_rank=None)
+
+
+def whole(tensors):
+    return tree_map_only(DTensor, DTensor.full_tensor, tensors)
+
+
+def with_gradients(results, inputs):
+    leaves = [each for each in inputs if isinstance(each, torch.Tensor) and each.requires_grad]
+    # Leaving out a piece makes backward fill in zeros.
+    results = whole(as_list(results))
+    loss = sum(result.square().sum() for result in results[len(results) > 1 :])
+    found = torch.autograd.grad(loss, leaves, allow_unused=True) if loss.requires_grad else []
+    gradients = [
+        torch.zeros(leaf.shape) if each is None else whole(each)
+        for leaf, each in zip(leaves, found or [None] * len(leaves), strict=True)
+    ]
+    return [*results, *gradients]
+
+
+def every_sharding_of_each_input(mesh, op):
+    for sample in (sample for sample in SAMPLES if sample.op == op):
+        flat, structure = tree_flatten(sample.arguments(fill=small_integers))
+        flat = tree_map_only(
+            torch.Tensor, lambda t: t.clone().requires_grad_(t.is_floating_point()), flat
+        )
+        expected = with_gradients(sample.reference(*tree_unflatten(flat, structure)), flat)
+        tensors = {i: each for i, each in enumerate(flat) if isinstance(each, torch.Tensor)}
+        choices = [(i, d) for i, each in tensors.items() for d in range(each.dim()) if each.numel()]
+        for chosen, dim in [(None, None), *choices]:
+            inputs = list(flat)
+            for i, tensor in tensors.items():
+                inputs[i] = spread(mesh, tensor, Shard(dim) if i == chosen else Replicate())
+            try:
+                results = sample.ours(*tree_unflatten(inputs, structure))
+                assert_equal(with_gradients(results, inputs), expected)
+            except Exception as error:
+                raise AssertionError(f"{sample}, input {chosen} sharded on {dim}") from error
+
+
+def assert_local(mesh, op, arguments, placements, wanted):
+    """The result has the wanted placement and the right values, and nothing was sent."""
+    remaining = iter(placements)
+    inputs = tree_map_only(torch.Tensor, lambda t: spread(mesh, t, next(remaining)), arguments)
+    with CommDebugMode() as traffic:
+        results = as_list(getattr(torch.ops.gpuops, op)(*inputs))
+    assert traffic.get_total_counts() == 0
+    assert {result.placements for result in results} == {(wanted,)}
+    assert_equal(whole(results), as_list(getattr(reference, op)(*arguments)))
+
+
+def column_and_row_parallel_matmul(mesh):
+    x, weight, bias, copied = values(3, 4, 7), values(7, 5), values(5), Replicate()
+    assert_local(mesh, "matmul", (x, weight, bias), [copied, Shard(1), Shard(0)], Shard(2))
+    assert_local(mesh, "matmul", (x, weight, bias), [Shard(2), Shard(0), copied], Partial())
+    assert_local(mesh, "matmul", (x, weight, bias), [Shard(0), copied, copied], Shard(0))
+    linear = (x, weight.T, None, False, True)
+    assert_local(mesh, "matmul", linear, [copied, Shard(0)], Shard(2))
+    assert_local(mesh, "matmul", linear, [Shard(2), Shard(1)], Partial())
+
+
+def column_and_row_parallel_groups(mesh):
+    x, weight, bias, copied = values(4, 7), values(2, 7, 5), values(2, 5), Replicate()
+    offsets, index = ints([2, 4]), ints([3, 0, 0, 1, 2])
+    arguments, grouping = (x, weight, offsets, index, bias), [copied, copied]
+    assert_local(
+        mesh, "grouped_matmul", arguments, [copied, Shard(2), *grouping, Shard(1)], Shard(1)
+    )
+    assert_local(
+        mesh, "grouped_matmul", arguments, [Shard(1), Shard(1), *grouping, copied], Partial()
+    )
+    outer = (x, values(5, 3), offsets, index)
+    assert_local(mesh, "_grouped_outer", outer, [copied, Shard(1), *grouping], Shard(2))
+
+
+def sharded_gather_and_scatter(mesh):
+    table, index, copied = values(6, 5), ints([[5, 0, -1], [2, 2, 4]]), Replicate()
+    assert_local(mesh, "gather", (table, index), [Shard(1), copied], Shard(2))
+    assert_local(mesh, "gather", (table, index), [copied, Shard(0)], Shard(0))
+    assert_local(mesh, "gather", (values(2, 6), index, 1, 1), [Shard(0), Shard(0)], Shard(0))
+    rows = values(2, 3, 5)
+    assert_local(mesh, "scatter_sum", (rows, index, 6), [Shard(2), copied], Shard(1))
+    assert_local(mesh, "scatter_sum", (rows, index, 6), [Shard(1), Shard(1)], Partial())
+
+
+def sharded_split_and_concat(mesh):
+    x = values(5, 6)
+    assert_local(mesh, "split", (x, [1, -1], 1), [Shard(0)], Shard(0))
+    assert_local(mesh, "split_equal", (x, 3, -1), [Shard(0)], Shard(0))
+    assert_local(mesh, "concat", ([x, x[:, :2]], 1), [Shard(0), Shard(0)], Shard(0))
+    assert_local(mesh, "vstack", ([x, x[0]],), [Shard(1), Shard(0)], Shard(1))
+
+
+def compiled_parallel_layers(mesh):
+    def layers(x, up, down):
+        return gpuops.matmul(gpuops.matmul(x, up).relu(), down)
+
+    plain = [values(3, 4), values(4, 6), values(6, 4)]
+    inputs = list(map(partial(spread, mesh), plain, [Replicate(), Shard(1), Shard(0)]))
+    result = torch.compile(layers, backend="aot_eager", fullgraph=True)(*inputs)
+    expected = (plain[0] @ plain[1]).relu() @ plain[2]
+    assert_equal(with_gradients(result, inputs), with_gradients(expected, plain))
+
+
+def out_is_refused(mesh):
+    x, out = (spread(mesh, values(2, 2), Shard(1)).detach() for _ in range(2))
+    try:
+        gpuops.concat([x], out=out)
+    except (NotImplementedError, RuntimeError) as error:
+        assert "_concat_out" in str(error) and "sharding strategy" in str(error)
+    else:
+        raise AssertionError("out= took a DTensor")
+
+
+def data_parallel_step(wrap, mesh):
+    model, plain = EveryOperator(), EveryOperator(reference)
+    batches = [model_inputs(5 + rank) for rank in range(RANKS)]
+    wrapped = wrap(model, mesh)
+    wrapped(*batches[dist.get_rank()]).sum().backward()
+    (sum(plain(*batch).sum() for batch in batches) / RANKS).backward()
+    assert_equal(whole([p.grad for p in model.parameters()]), [p.grad for p in plain.parameters()])
+
+
+CHECKS = {
+    **{f"every_sharding-{op}": partial(every_sharding_of_each_input, op=op) for op in OPS},
+    **{
+        check.__name__: check
+        for check in (
+            column_and_row_parallel_matmul,
+            column_and_row_parallel_groups,
+            sharded_gather_and_scatter,
+            sharded_split_and_concat,
+            compiled_parallel_layers,
+            out_is_refused,
+        )
+    },
+    "ddp": partial(data_parallel_step, lambda model, _: DistributedDataParallel(model)),
+    "fsdp2": partial(data_parallel_step, lambda model, mesh: fully_shard(model, mesh=mesh)),
+}
+
+
+def main(rank, folder):
+    torch.set_num_threads(1)
+    store = dist.FileStore(str(folder / "store"), RANKS)
+    timeout = datetime.timedelta(seconds=60)
+    dist.init_process_group("gloo", store=store, rank=rank, world_size=RANKS, timeout=timeout)
+    mesh = init_device_mesh("cpu", (RANKS,))
+    outcomes = {}
+    for name, check in CHECKS.items():
+        torch.manual_seed(0)
+        try:
+            check(mesh)
+            outcomes[name] = "passed"
+        except Exception:
+            outcomes[name] = traceback.format_exc()
+    (folder / f"{rank}.json").write_text(json.dumps(outcomes))
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), Path(sys.argv[2]))
