@@ -3,6 +3,7 @@
 The emulated card's own library is built by setup.py too, so every other test also checks that.
 """
 
+import os
 import runpy
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from .compiling import run
 from .installation import ROOT, STAND_INS
 
 KERNEL_FILES = sorted(ROOT.glob("csrc/musa/*.mu"))
@@ -82,6 +84,26 @@ def test_without_torch_musa_the_build_goes_on_quietly(emulator, monkeypatch, cap
     monkeypatch.setitem(sys.modules, "torch_musa", None)
     assert musa_extension() == (None, [])
     assert capsys.readouterr().err == ""
+
+
+def test_pip_builds_and_installs_both_libraries(emulator, tmp_path, request):
+    if not request.config.getoption("--long"):
+        pytest.skip("builds the whole package; run with --long")
+    source, site = tmp_path / "source", tmp_path / "site"
+    for folder in ("csrc", "torch_gpuops"):
+        shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns("*.so"))
+    for file in ("setup.py", "pyproject.toml", "README.md"):
+        shutil.copy(ROOT / file, source)
+    install = ["install", "--no-build-isolation", "--no-deps", "--target", site, source]
+    run([sys.executable, "-m", "pip", *install], env=os.environ | {"CUDA_HOME": "/nowhere"})
+    program = """
+import sys
+del sys.meta_path[0]  # the finder of the package that the other tests use
+import torch, torch_gpuops
+print(torch_gpuops.__path__[0], torch_gpuops.concat([torch.arange(2).to("musa")] * 2).tolist())
+"""
+    output = subprocess.check_output([sys.executable, "-c", program], cwd=site, text=True)
+    assert output == f"{site / 'torch_gpuops'} [0, 1, 0, 1]\n"
 
 
 def clang_errors(source):

@@ -83,7 +83,8 @@ class BuildExtension(build_ext):
         self.compiler.compile = self._compile
         super().build_extensions()
 
-    def _compile(self, sources, output_dir, include_dirs, extra_postargs, **_):
-        includes = [f"-I{folder}" for folder in include_dirs]
+    def _compile(self, sources, output_dir, macros, include_dirs, extra_postargs, **_):
+        shared = [f"-I{folder}" for folder in include_dirs]
+        shared += [f"-D{name}={value or 1}" for name, value in macros]
         commands = {source: compile_command(source, extra_postargs) for source in sources}
-        return compile_stale({key: each + includes for key, each in commands.items()}, output_dir)
+        return compile_stale({key: each + shared for key, each in commands.items()}, output_dir)
