@@ -1,0 +1,75 @@
+"""The public surface. Programs are written against it, so a failure here is a breaking change."""
+
+import inspect
+import re
+
+import torch
+from expecttest import assert_expected_inline
+from support.processes import ROOT
+
+import torch_gpuops
+
+
+def test_schemas():
+    names = sorted(name for name in torch._C._dispatch_get_all_op_names() if "gpuops::" in name)
+    # Saved programs embed the private operators too, all but these hooks for tests.
+    hooks = ["gpuops::_cap_features", "gpuops::_take_kernel_names"]
+    schemas = [str(torch._C._get_schema(name, "")) for name in names if name not in hooks]
+    assert_expected_inline(
+        "\n".join(schemas),
+        """\
+gpuops::_concat_out(Tensor[] tensors, int dim, Tensor(a!) result) -> ()
+gpuops::_gather_out(Tensor x, Tensor index, int dim, int batch_dims, str mode, Tensor(a!) result) -> ()
+gpuops::_grouped_outer(Tensor x, Tensor y, Tensor offsets, Tensor? index=None, bool transpose=False, str mode="raise") -> Tensor
+gpuops::_matmul_out(Tensor a, Tensor b, Tensor? bias, bool transpose_a, bool transpose_b, Tensor(a!) result) -> ()
+gpuops::_split_equal_out(Tensor x, int count, int dim, Tensor(a!)[] results) -> ()
+gpuops::_split_out(Tensor x, SymInt[] sizes, int dim, Tensor(a!)[] results) -> ()
+gpuops::_vstack_out(Tensor[] tensors, Tensor(a!) result) -> ()
+gpuops::concat(Tensor[] tensors, int dim=0) -> Tensor
+gpuops::gather(Tensor x, Tensor index, int dim=0, int batch_dims=0, str mode="raise") -> Tensor
+gpuops::grouped_matmul(Tensor x, Tensor weight, Tensor offsets, Tensor? index=None, Tensor? bias=None, bool transpose_weight=False, str mode="raise") -> Tensor
+gpuops::matmul(Tensor a, Tensor b, Tensor? bias=None, bool transpose_a=False, bool transpose_b=False) -> Tensor
+gpuops::scatter_sum(Tensor src, Tensor index, SymInt size, int dim=0, int batch_dims=0, str mode="raise") -> Tensor
+gpuops::split(Tensor x, SymInt[] sizes, int dim=0) -> Tensor[]
+gpuops::split_equal(Tensor x, int count, int dim=0) -> Tensor[]
+gpuops::vstack(Tensor[] tensors) -> Tensor""",
+    )
+
+
+def test_python_names():
+    public = sorted(name for name in vars(torch_gpuops) if not name.startswith("_"))
+    assert public == sorted(torch_gpuops.__all__)
+    files = (ROOT / "torch_gpuops").glob("*.py")
+    assert [file.name for file in files if not file.name.startswith("_")] == []
+
+
+def without_types(function):
+    parameters = inspect.signature(function).parameters.values()
+    return inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
+
+
+def test_python_signatures():
+    functions = [getattr(torch_gpuops, name) for name in sorted(torch_gpuops.__all__)]
+    assert_expected_inline(
+        "\n".join(f"{f.__name__}{without_types(f)}" for f in functions),
+        """\
+concat(tensors, dim=0, *, out=None)
+decomposition_table()
+gather(x, index, dim=0, batch_dims=0, mode='raise', *, out=None)
+grouped_matmul(x, weight, offsets, index=None, bias=None, transpose_weight=False, mode='raise')
+matmul(a, b, bias=None, transpose_a=False, transpose_b=False, *, out=None)
+scatter_sum(src, index, size, dim=0, batch_dims=0, mode='raise')
+split(x, sizes, dim=0, *, out=None)
+split_equal(x, count, dim=0, *, out=None)
+vstack(tensors, *, out=None)""",
+    )
+    for function in functions:
+        assert function.__doc__
+        assert set(function.__annotations__) == {*inspect.signature(function).parameters, "return"}
+
+
+def test_environment_variables():
+    sources = [*(ROOT / "csrc").rglob("*.*"), *(ROOT / "torch_gpuops").glob("*.py")]
+    text = "".join(source.read_text() for source in sources)
+    read = re.findall(r"\b(?:getenv|get_env|environ)\b\W*(?:get\W*)?(\w+)", text)
+    assert set(read) == {"GPUOPS_MATMUL", "GPUOPS_HUGE_PAGES"}
