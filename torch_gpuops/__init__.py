@@ -2,6 +2,10 @@
 
 Importing this package registers the operators under ``torch.ops.gpuops``. The functions here call
 them, and follow the habits of PyTorch's own.
+
+A function that takes ``out=`` writes there and returns it. ``out`` has the result's shape, dtype
+and device, and any strides. It may share no byte with an input or with itself, and such a call has
+no gradient.
 """
 
 from . import _deferred
