@@ -26,6 +26,10 @@ __global__ void leave_early(int*, int stayers) {
   if (threadIdx.x < stayers) __syncthreads();
 }
 
+__global__ void spin(volatile int* data) {
+  while (data[0] == 0) continue;
+}
+
 __global__ void write_at(int* data, int at) { data[at] = 1; }
 
 __global__ void read_at(int* data, int at) { data[0] = data[at]; }
@@ -66,6 +70,7 @@ void start(const std::string& name, int* data, int value) {
   if (name == "reverse") return run(reverse, data, value != 0);
   if (name == "broadcast") return run(broadcast, data, value != 0);
   if (name == "leave_early") return run(leave_early, data, value);
+  if (name == "spin") return run(spin, data);
   if (name == "write_at") return run(write_at, data, value);
   if (name == "read_at") return run(read_at, data, value);
   if (name == "write_at_byte") return run(write_at_byte, data, value);

@@ -7,6 +7,7 @@ be imported, real or not, the tests run in place.
 import importlib.util
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -119,6 +120,8 @@ class _Connection:
         self._log.seek(0)
         log = self._log.read()
         self.close()
+        if status == -signal.SIGVTALRM:
+            raise _ServerError("a kernel on the emulated card did not finish")
         raise _ServerError(f"the emulated card's process ended with status {status}:\n{log}")
 
     def close(self):

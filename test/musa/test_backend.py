@@ -125,13 +125,14 @@ BAD_CALLS = {
 @pytest.mark.parametrize("case", BAD_CALLS)
 def test_a_bad_index_is_printed_once_and_fails_the_device(emulator, case, capfd):
     op, arguments, message = BAD_CALLS[case]
-    with pytest.raises(RuntimeError, match="a kernel trapped"):
-        getattr(ops, op)(*moved(arguments, "musa"))
-        torch.musa.synchronize()
-    assert capfd.readouterr().out == message
-    with pytest.raises(RuntimeError, match="a kernel trapped"):
-        torch.musa.synchronize()
-    emulator.reset()
+    for order in range(8):
+        with pytest.raises(RuntimeError, match="a kernel trapped"):
+            getattr(ops, op)(*moved(arguments, "musa"))
+            torch.musa.synchronize()
+        assert capfd.readouterr().out == message
+        with pytest.raises(RuntimeError, match="a kernel trapped"):
+            torch.musa.synchronize()
+        emulator.reset(seed=order + 1)
 
 
 def test_a_bad_index_stops_a_program(musa):

@@ -12,6 +12,7 @@ from .installation import ROOT, why_unavailable
 
 TESTS = """
 import os, pytest, torch
+from musa import test_emulator as faults
 
 def test_passes(musa):
     assert torch.accelerator.current_accelerator().type == "musa"
@@ -30,6 +31,10 @@ def test_leaves_a_failed_device(musa):
 
 def test_gets_a_healthy_device(musa):
     torch.musa.synchronize()
+
+def test_hangs(emulator):
+    emulator.runtime.emulator_set_patience(1)
+    faults.start("spin", 0)
 
 def test_crashes(musa):
     os.abort()
@@ -54,8 +59,9 @@ def test_outcomes_are_passed_on(tmp_path):
         "skips": "SKIPPED",
         "leaves_a_failed_device": "FAILED",
         "gets_a_healthy_device": "PASSED",
+        "hangs": "FAILED",
         "crashes": "FAILED",
         "passes_after_a_crash": "PASSED",
     }, done.stdout + done.stderr
-    for detail in ("assert 1.0 == 2", "for a reason", "a kernel trapped", "ended with status -6"):
+    for detail in ("assert 1.0 == 2", "for a reason", "trapped", "did not finish", "status -6"):
         assert detail in done.stdout

@@ -3,6 +3,7 @@
 #include "grid.h"
 
 #include <signal.h>
+#include <sys/time.h>
 
 #include <algorithm>
 #include <cstring>
@@ -24,6 +25,10 @@ struct Waiter {
   int line;
 };
 
+// A long grid gets its patience anew after this many blocks.
+constexpr size_t kBlocksPerAlarm = 1024;
+
+long patience_seconds = 60;
 std::minstd_rand chance;
 const Launch* current;
 Outcome outcome;
@@ -71,6 +76,12 @@ bool catch_faults() {
     sigaction(signal, &action, &earlier_actions[signal]);
   }
   return true;
+}
+
+// Unless it is set again in time, SIGVTALRM ends the process. It counts only processor time.
+void set_alarm(long seconds) {
+  const itimerval alarm{{}, {seconds, 0}};
+  setitimer(ITIMER_VIRTUAL, &alarm, nullptr);
 }
 
 // One fiber runs thread after thread until one waits, so a kernel without barriers never switches.
@@ -133,6 +144,8 @@ void trap() { abandon(Outcome::kTrapped, "a kernel trapped"); }
 
 void seed_order(unsigned seed) { chance.seed(seed); }
 
+void set_patience(long seconds) { patience_seconds = seconds; }
+
 Outcome run_grid(const Launch& launch, const std::vector<KernelVariable>& shared) {
   [[maybe_unused]] static const bool catches = catch_faults();
   current = &launch;
@@ -143,6 +156,7 @@ Outcome run_grid(const Launch& launch, const std::vector<KernelVariable>& shared
   const bool falls = chance() >> 8 & 1;
   is_in_kernel = true;
   for (size_t i = 0; i < launch.blocks; ++i) {
+    if (i % kBlocksPerAlarm == 0) set_alarm(patience_seconds);
     blockIdx.x = (first + (falls ? launch.blocks - i : i)) % launch.blocks;
     for (const KernelVariable& each : shared) std::memset(each.address, kPoison, each.bytes);
     if (run_block()) continue;
@@ -150,6 +164,7 @@ Outcome run_grid(const Launch& launch, const std::vector<KernelVariable>& shared
     break;
   }
   is_in_kernel = false;
+  set_alarm(0);
   return outcome;
 }
 

@@ -19,4 +19,7 @@ Outcome run_grid(const Launch& launch, const std::vector<KernelVariable>& shared
 // Decides the order in which the blocks and threads of later kernels run.
 void seed_order(unsigned seed);
 
+// How long a kernel may run before it is taken to hang.
+void set_patience(long seconds);
+
 }  // namespace emulator

@@ -181,6 +181,7 @@ const char* emulator_find_failure() {
   return failure.c_str();
 }
 
+void emulator_set_patience(int seconds) { set_patience(seconds); }
 long emulator_synchronizations() { return synchronizations; }
 long emulator_launch_count() { return records.size(); }
 const LaunchRecord* emulator_launches() { return records.data(); }
