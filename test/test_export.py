@@ -107,6 +107,12 @@ def test_decomposed_sums_of_half_types_do_not_stall():
     assert rule(torch.ones(4096, dtype=torch.bfloat16), ints([0]).expand(4096), 1).item() == 4096
 
 
+def test_a_skipped_vector_still_promotes_a_decomposed_concat():
+    tensors = [torch.ones(2, 2), torch.ones(0, dtype=torch.float64)]
+    rule = gpuops.decomposition_table()[torch.ops.gpuops.concat.default]
+    assert_equal(rule(tensors, 1), torch.cat(tensors, 1))
+
+
 def test_a_decomposed_program_takes_any_length(decomposed):
     assert not our_operators(decomposed)
     assert_runs_every_length(decomposed.module())

@@ -92,12 +92,12 @@ def _main() -> int:
         print(f"{name:14}{fact}")
     status = 0
     for device, description in _devices():
+        torch.ops.gpuops._take_kernel_names()
         try:
             _check(device)
             outcome = "passed with " + " ".join(sorted(torch.ops.gpuops._take_kernel_names()))
         except (AssertionError, RuntimeError, ValueError) as error:
             outcome, status = f"FAILED: {error}", 1
-            torch.ops.gpuops._take_kernel_names()
         print(f"{device:14}{description}: self-check {outcome}")
     return status
 

@@ -4,6 +4,7 @@ Every shape follows from the inputs' shapes, and only operators that ONNX has ar
 an offset that is an error becomes a position past the end, which every runtime refuses.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -25,7 +26,13 @@ def split_equal(x: Tensor, count: int, dim: int = 0) -> list[Tensor]:
 
 
 def concat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    return torch.cat(list(tensors), dim)
+    rank = max(tensor.dim() for tensor in tensors)
+    kept = [tensor for tensor in tensors if tensor.dim() == rank]
+    if len(kept) == len(tensors):
+        return torch.cat(kept, dim)
+    # The others are empty vectors. ONNX cannot skip them, and only their dtypes count.
+    dtype = functools.reduce(torch.promote_types, (tensor.dtype for tensor in tensors))
+    return torch.cat([tensor.to(dtype) for tensor in kept], dim).contiguous()
 
 
 def vstack(tensors: Sequence[Tensor]) -> Tensor:
@@ -97,7 +104,7 @@ def scatter_sum(
     places = _flat_rows(index, size, batch_dims, mode)
     places = places.reshape((index.numel(), *[1] * (terms.dim() - axis - 1))).expand(terms.shape)
     # Not index_add, which ONNX spells as a ScatterND whose repeated rows may race.
-    sums = _zero_rows(terms, axis, math.prod(rows) + (mode != "raise"))
+    sums = _zero_rows(terms, axis, math.prod(rows) + int(mode != "raise"))
     sums = sums.scatter_add(axis, places, terms).narrow(axis, 0, math.prod(rows))
     return _unmerge_rows(sums.to(src.dtype), batch_dims, dim, rows)
 

@@ -30,6 +30,8 @@ from .samples import OPS, SAMPLES, ints
 from .tensors import as_list, assert_equal, small_integers
 
 RANKS = 2
+# Older DTensors cannot join a batch to a sharded dimension, as the gradient of a weight does.
+CANNOT_FLATTEN = "Attempted to flatten multiple dimensions"
 
 
 def values(*shape):
@@ -75,6 +77,8 @@ def every_sharding_of_each_input(mesh, op):
                 results = sample.ours(*tree_unflatten(inputs, structure))
                 assert_equal(with_gradients(results, inputs), expected)
             except Exception as error:
+                if torch.__version__ < "2.13" and CANNOT_FLATTEN in str(error):
+                    continue
                 raise AssertionError(f"{sample}, input {chosen} sharded on {dim}") from error
 
 

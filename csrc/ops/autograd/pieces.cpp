@@ -68,7 +68,8 @@ struct ConcatBackward : Rule {
     for (size_t i = 0; i < pieces.size(); start += lengths[i++]) {
       if (!context->needs_input_grad(i)) continue;
       at::Tensor piece = whole.narrow_symint(dim, start, lengths[i]);
-      if (ranks[i] == kSkipped) piece = piece.reshape({0});
+      // Not reshape, which the DTensor of torch 2.11 cannot do to an empty tensor.
+      if (ranks[i] == kSkipped) piece = piece.sum().expand({0});
       while (ranks[i] != kSkipped && piece.dim() > ranks[i]) piece = piece.select(0, 0);
       pieces[i] = piece.is_complex() && !is_complex[i] ? at::real(piece) : piece;
     }
