@@ -11,7 +11,7 @@
 #define __device__
 #define __global__
 #define __shared__ static  // one block runs at a time
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __forceinline__ inline __attribute__((always_inline))
 #define __noinline__
 #define __syncthreads() emulator::wait_at_barrier(__LINE__)
