@@ -102,9 +102,9 @@ def test_new_memory_is_poisoned(emulator):
 
 
 def test_only_aten_falls_back_to_the_cpu(emulator):
-    library = torch.library.Library("only_on_cpu", "DEF")
-    library.define("twice(Tensor x) -> Tensor")
-    library.impl("twice", lambda x: 2 * x, "CPU")
+    # It stays defined, because torch 2.11 cannot compile once an operator has been removed.
+    torch.library.define("only_on_cpu::twice", "(Tensor x) -> Tensor")
+    torch.library.impl("only_on_cpu::twice", "cpu", lambda x: 2 * x)
     x = torch.ones(2, device="musa")
     assert (2 * x).tolist() == [2, 2]
     with pytest.raises(NotImplementedError, match="only ATen may use"):

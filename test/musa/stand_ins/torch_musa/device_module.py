@@ -22,6 +22,10 @@ def is_initialized():
     return True
 
 
+def _lazy_init():
+    """Without this, torch 2.11 never counts the device as started, and skips synchronisations."""
+
+
 def _is_in_bad_fork():
     return False
 
