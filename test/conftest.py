@@ -29,7 +29,7 @@ def _sets_parameter(metafunc, name):
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("large") and not item.config.getoption("--long"):
-        pytest.skip("needs many gigabytes; run with --long")
+        pytest.skip("needs many gigabytes or minutes; run with --long")
 
 
 @pytest.fixture

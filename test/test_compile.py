@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from support.compiling import fresh_compiler
 from support.devices import only
 from support.samples import each_sample, ints, last, over_values
 from support.tensors import as_list, assert_equal, moved, small_integers
@@ -12,7 +13,8 @@ ops = torch.ops.gpuops
 
 @pytest.fixture(autouse=True)
 def _fresh_compiler():
-    torch._dynamo.reset()
+    with fresh_compiler():
+        yield
 
 
 def values_and_gradients(function, inputs):

@@ -33,8 +33,8 @@ def test_every_width_at_every_offset(dtype, start, device):
         check_concat([shifted, aligned], 0, device)
 
 
-# Pointers fill the three sizes of table at 36, 340 and 4068 pieces.
-@pytest.mark.parametrize("middle", [36, 340, 680, 4068])
+# Pointers fill the four sizes of table at 36, 340, 1268 and 4068 pieces.
+@pytest.mark.parametrize("middle", [36, 340, 680, 1268, 4068])
 def test_alike_pieces_around_the_size_of_a_table(middle, device):
     for count in range(middle - 3, middle + 4):
         numbers = torch.arange(count, dtype=torch.float32)[:, None].repeat(1, 2)
@@ -45,7 +45,7 @@ def test_alike_pieces_around_the_size_of_a_table(middle, device):
         assert_same_bits(torch.stack(torch.autograd.grad(stacked, rows, stacked)), numbers)
 
 
-@pytest.mark.parametrize("count", [3, 4, 5, 26, 27, 28, 313, 314, 315, 700])
+@pytest.mark.parametrize("count", [3, 4, 5, 26, 27, 28, 98, 99, 313, 314, 315, 700])
 def test_unlike_pieces_around_the_size_of_a_table(count, device):
     widths = [1 + i % 7 for i in range(count)]
     check_split(random_bits((2, sum(widths)), torch.int16), widths, 1, device)
@@ -57,7 +57,7 @@ WOVEN_WIDTHS = {
     "three": [1, 1, 1],
     "four": [1, 1, 1, 1],
     "boxes": [2, 2, 1, 30],
-    "around_a_wide_one": [1, 3, 600, 2, 5],
+    "around_a_wide_one": [1, 3] * 20 + [600] + [2, 5] * 20,
     "ragged": [1 + i * 7 % 31 for i in range(90)],
     "many_planes": [1] * 301,
     "more_than_a_table": [1 + i % 2 for i in range(2201)],
@@ -68,8 +68,7 @@ WOVEN_WIDTHS = {
 @pytest.mark.parametrize("name", WOVEN_WIDTHS)
 def test_narrow_pieces(name, dtype, device):
     widths = WOVEN_WIDTHS[name]
-    narrow_bytes = sum(width for width in widths if width < 512) * dtype.itemsize
-    rows = max((300 << 10) // narrow_bytes, 33) | 1
+    rows = max(67_000 // len(widths), 33) | 1
     whole = random_bits((rows, sum(widths) + 3), dtype)
     dense = whole[:, 3:].contiguous()
     is_planes = name in ("two", "three", "four") and dtype.itemsize <= 8
@@ -85,7 +84,9 @@ def test_narrow_pieces(name, dtype, device):
 
 
 @each_word
-@pytest.mark.parametrize("shape", [(128, 256), (65, 131), (8, 700), (700, 8), (3, 80, 48)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(128, 256), (65, 131), (9, 59_000), (700, 8), (3, 80, 48)], ids=str
+)
 def test_transposed_pieces(shape, dtype, device):
     piece = random_bits(shape, dtype)
     for _ in instruction_sets(device):

@@ -30,7 +30,7 @@ def calls(dtype=torch.bfloat16):
         "vstack": lambda: ("vstack", [t(256, 512).T, t(256)]),
         "gather": lambda: ("gather", t(500, 512), index(3000, 500)),
         "scatter_sum": lambda: ("scatter_sum", t(3000, 64), index(3000, 50), 50),
-        "sorted_scatter_sum": lambda: ("scatter_sum", t(90_000, 64), index(90_000, 50), 50),
+        "sorted_scatter_sum": lambda: ("scatter_sum", t(140_000, 8), index(140_000, 50), 50),
         "matmul": lambda: ("matmul", t(700, 256), t(256, 512), t(512)),
         "deep_matmul": lambda: ("matmul", t(63, 9001), t(9001, 65)),
         "grouped_matmul": lambda: (
@@ -111,7 +111,8 @@ def test_copies_allocate_only_their_results(name, cuda):
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64], ids=str)
 @pytest.mark.parametrize(
-    ("count", "width", "size"), [(3_000_000, 1, 5), (200_000, 512, 10**5), (30_000, 64, 60_000)]
+    ("count", "width", "size"),
+    [(3_000_000, 1, 5), (200_000, 512, 10**5), (30_000, 64, 60_000), (100_000, 270, 9)],
 )
 def test_the_workspace_of_scatter_sum(count, width, size, dtype, cuda):
     src = torch.ones(count, width, dtype=dtype, device=cuda)
@@ -152,7 +153,7 @@ OUTSIDE = "index {} is out of range for a dimension of length 8"
         ("ops.gather(x[:, :0], ints([-9]))", "gather: " + OUTSIDE.format(-9)),
         ("ops.scatter_sum(x, ints([8] * 8), 8)", "scatter_sum: " + OUTSIDE.format(8)),
         (
-            "ops.scatter_sum(x[0, :1].expand(40_000), ints([9] * 40_000), 8)",
+            "ops.scatter_sum(x[0, :1].expand(140_000), ints([9] * 140_000), 8)",
             "scatter_sum: " + OUTSIDE.format(9),
         ),
         (

@@ -44,7 +44,7 @@ def test_rows_too_many_for_the_cache_are_prefetched(device):
 
 
 @pytest.mark.parametrize("dtype", WORDS[:3], ids=name_of)
-@pytest.mark.parametrize("line_bytes", [512, 516, 4096, 14 << 10, (14 << 10) + 4, 28 << 10])
+@pytest.mark.parametrize("line_bytes", [512, 516, 4096, 14 << 10, (14 << 10) - 8, (28 << 10) - 32])
 @pytest.mark.parametrize("count", [900, 4097])
 def test_lines_that_share_their_indices(dtype, line_bytes, count, device):
     length = line_bytes // dtype.itemsize
@@ -53,6 +53,12 @@ def test_lines_that_share_their_indices(dtype, line_bytes, count, device):
     kernels = check(device, x, index[0], 2)
     assert_ran(kernels, device, "gather_columns", "gather_staged")
     check(device, offset(x, 1)[:, 1:], index.int() * 2, 2, 1, "pad")
+
+
+def test_a_block_stages_one_tile_after_another(gpu):
+    """A tile holds one of these lines, and there are more lines than even an H100 gets blocks."""
+    x = random_bits((2200, 3600), torch.float32)
+    assert_ran(check(gpu, x, torch.randint(3600, (500,)), 1), gpu, gpu="gather_staged")
 
 
 @each_word

@@ -8,12 +8,14 @@ from support import reference
 from support.kernels import traced
 from support.products import LAYOUTS, check_exact, operands
 from support.tensors import FLOATS, assert_equal, assert_same_bits, moved, name_of, normal, offset
+from test_every_kernel import TILE_SIZES
 
 matmul = torch.ops.gpuops.matmul
 each_type = pytest.mark.parametrize("dtype", FLOATS[:3], ids=name_of)
 each_layout = pytest.mark.parametrize("layout", LAYOUTS, ids=str)
 
 SIZES = [
+    *TILE_SIZES.values(),
     (9, 8, 8),
     (16, 4104, 1032),
     (60, 9000, 520),
@@ -34,15 +36,6 @@ SIZES = [
 @pytest.mark.parametrize("sizes", SIZES, ids=str)
 def test_exact_at_ragged_edges(sizes, layout, dtype, hopper):
     check_exact(hopper, *operands(*sizes, dtype, layout, bias=sizes[1:2]))
-
-
-def test_those_sizes_reach_every_kernel(hopper):
-    seen = set()
-    for m, n, k in SIZES:
-        a, b = (torch.empty(rows, k, dtype=torch.bfloat16, device=hopper) for rows in (m, n))
-        seen |= traced(matmul, a, b, None, False, True)[1]
-    tiles = ["128x256", "128x192", "128x128", "128x64", "64x128", "64x64", "64x32"]
-    assert seen >= {*(f"hopper_{tile}" for tile in tiles), "clustered", "split_k", "copy_runs"}
 
 
 @each_type

@@ -14,17 +14,10 @@ from support.processes import ROOT, run
 
 BUILD_SECONDS = 3600
 OUTPUTS = [".*", "build", "dist", "shared", "*.so", "*.egg-info", "__pycache__", "_build_info.json"]
-FIRST_EXAMPLE = """
-import torch, torch_gpuops
-x = torch.ones(2, 3, requires_grad=True)
-torch_gpuops.matmul(x, torch_gpuops.gather(x, [1, 0]), transpose_b=True).sum().backward()
-assert x.grad.tolist() == [[4, 4, 4], [4, 4, 4]]
-"""
 
 
 def first_example():
-    found = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    return found[1] if found else FIRST_EXAMPLE
+    return re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
 
 
 @pytest.fixture

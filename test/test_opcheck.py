@@ -1,6 +1,7 @@
 """PyTorch's own checks of a custom operator, and Meta against real results."""
 
 import torch
+from support.devices import opcheck_tests
 from support.samples import each_sample, over_values
 from support.tensors import as_list, moved
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -15,7 +16,8 @@ def layouts(results):
 def test_opcheck(sample, device):
     values, bind = over_values(sample.arguments(device=device))
     arguments = bind(lambda *arguments: arguments)(*values)
-    assert set(torch.library.opcheck(sample.ours, arguments).values()) == {"SUCCESS"}
+    results = torch.library.opcheck(sample.ours, arguments, test_utils=opcheck_tests(device))
+    assert set(results.values()) == {"SUCCESS"}
 
 
 @each_sample()

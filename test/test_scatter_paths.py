@@ -15,8 +15,8 @@ from support.tensors import (
 )
 
 scatter_sum = torch.ops.gpuops.scatter_sum
-# A GPU scans up to this many indices in one launch, and sorts any more.
-MOST_SCANNED = 32 << 10
+# A GPU scans up to this many indices in each block, and sorts any more.
+MOST_SCANNED = 128 << 10
 
 
 def check(device, *arguments):
@@ -38,7 +38,9 @@ def indices(pattern, count, size):
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=name_of)
 @pytest.mark.parametrize("pattern", ["uniform", "skewed", "hot", "one_row", "outside"])
-@pytest.mark.parametrize("count", [1, 33, 4096, 4097, 9000, MOST_SCANNED + 1, 70_001])
+@pytest.mark.parametrize(
+    "count", [1, 33, 257, 1500, 4096, 4097, 9000, MOST_SCANNED, MOST_SCANNED + 1]
+)
 def test_counts_and_patterns(count, pattern, dtype, device):
     src = small_integers((count, 8), dtype)
     kernels = check(device, src, indices(pattern, count, 37), 37, 0, 0, "zero")
@@ -46,7 +48,7 @@ def test_counts_and_patterns(count, pattern, dtype, device):
 
 
 @pytest.mark.parametrize("dtype", SUMMED, ids=name_of)
-@pytest.mark.parametrize("count", [150, MOST_SCANNED + 5])
+@pytest.mark.parametrize("count", [150, 4100, MOST_SCANNED + 5])
 def test_widths_and_alignments(count, dtype, device):
     index = indices("skewed", count, 11)
     for _ in instruction_sets(device):
@@ -55,7 +57,7 @@ def test_widths_and_alignments(count, dtype, device):
         check(device, offset(small_integers((count, 8), dtype), 1), index, 11)
 
 
-@pytest.mark.parametrize("count", [60, 12_000])
+@pytest.mark.parametrize("count", [60, 5000, 50_000])
 def test_batches_outer_axes_and_strides(count, device):
     src = small_integers((3, 2, count, 4), torch.float16)
     index = torch.randint(-9, 9, (3, count))
@@ -77,11 +79,19 @@ def test_rows_wider_than_the_sums_held_at_once(device):
     assert_ran(kernels, device, cpu="scatter_by_row")
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.int64], ids=name_of)
+def test_more_keys_than_a_block_can_list(dtype, device):
+    # With this many batches, one block owns all the rows of each.
+    src = small_integers((70, 9000, 1), dtype)
+    kernels = check(device, src, torch.randint(-700, 700, (70, 9000)), 700, 1, 1)
+    assert_ran(kernels, device, gpu="scatter_combine")
+
+
 def test_far_more_rows_than_indices(device):
     check(device, small_integers((5, 2), torch.float32), indices("uniform", 5, 99_999), 99_999)
 
 
-@pytest.mark.parametrize("count", [4000, 30_000, 65_536])
+@pytest.mark.parametrize("count", [4000, 65_536, 262_144])
 def test_half_sums_do_not_stall(count, device):
     ones, index = torch.ones(count, 2, dtype=torch.bfloat16), torch.zeros(count, dtype=torch.int32)
     result = scatter_sum(*moved([ones, index], device), 1)
@@ -93,7 +103,7 @@ def test_integers_wrap(device):
     assert scatter_sum(src, torch.zeros_like(src), 1).tolist() == [-(2**31)]
 
 
-@pytest.mark.parametrize("count", [20_000, 100_000])
+@pytest.mark.parametrize("count", [3000, 100_000, 140_000])
 def test_the_same_bits_on_every_run_and_thread_count(count, device):
     arguments = moved([torch.randn(count, 16), torch.randint(4, (count,))], device)
     first, threads = scatter_sum(*arguments, 4), torch.get_num_threads()

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/integer.h"
+#include "core/small_vector.h"
 
 namespace gpuops {
 
@@ -20,7 +21,7 @@ struct Axis {
 
 // Innermost first. No axis is empty, and a nest without axes visits one point.
 template <size_t Operands>
-using Axes = std::vector<Axis<Operands>>;
+using Axes = SmallVector<Axis<Operands>, 3>;
 
 // Wraps `axes` in one more loop, merged with the outermost one where every operand allows it.
 template <size_t Operands>
@@ -43,7 +44,6 @@ Axes<Operands> in_memory_order(Axes<Operands> axes, int leader) {
   std::sort(axes.begin(), axes.end(),
             [&](const auto& a, const auto& b) { return a.stride[leader] < b.stride[leader]; });
   Axes<Operands> merged;
-  merged.reserve(axes.size());
   for (const auto& axis : axes) add_outer_axis(merged, axis);
   return merged;
 }

@@ -10,6 +10,7 @@ constexpr int kPortableTableBytes = 2816;  // leaves room for other arguments un
 // CUDA 12.1 and later take 32,764 bytes of arguments. Launching takes longer the more is passed,
 // so tables come in several sizes.
 constexpr int kSmallTableBytes = 384;
+constexpr int kMiddleTableBytes = 10 << 10;
 constexpr int kLargeTableBytes = 32640;
 
 struct Chip {

@@ -19,7 +19,6 @@ Series start_series(const CopyJob& job, const Piece& piece, char* whole) {
   const bool splits = job.direction == CopyDirection::kSplit;
   const int missing = job.rank - piece.rank;
   Axes<2> axes;
-  axes.reserve(job.rank);
   for (int d = job.rank - 1; d >= 0; --d) {
     const int64_t size = d == job.axis ? piece.length : job.sizes[d];
     if (size == 1) continue;
@@ -27,19 +26,20 @@ Series start_series(const CopyJob& job, const Piece& piece, char* whole) {
     const int64_t in_piece = piece.strides[d - missing] * job.element_bytes;
     axes.push_back({size, {splits ? in_whole : in_piece, splits ? in_piece : in_whole}});
   }
-  axes = in_memory_order(std::move(axes), kTo);
+  axes = in_memory_order(axes, kTo);
 
   int64_t run = job.element_bytes;
   if (!axes.empty() && axes[0].stride[kFrom] == run && axes[0].stride[kTo] == run) {
     run *= axes[0].size;
-    axes.erase(axes.begin());
+    axes.pop_front();
   }
   const int64_t step = piece.length * job.strides[job.axis] * job.element_bytes;
-  return {run, std::move(axes), whole, step, &piece, 1};
+  return {run, axes, whole, step, &piece, 1};
 }
 
 std::vector<Series> find_series(const CopyJob& job) {
   std::vector<Series> found;
+  found.reserve(std::min<size_t>(job.pieces.size(), 512));
   char* whole = job.whole;
   for (const Piece& piece : job.pieces) {
     if (!found.empty() && same_layout(piece, *found.back().pieces)) {
@@ -63,6 +63,7 @@ class Weaver {
   }
 
   CopyPlan sort_out(std::vector<Series> all) {
+    auto kept = all.begin();
     for (auto first = all.begin(); first != all.end();) {
       auto last = first + 1;
       if (is_narrow(*first)) {
@@ -71,11 +72,12 @@ class Weaver {
       if (is_narrow(*first) && gains_from_weaving(first, last)) {
         for (auto series = first; series != last; ++series) add_strands(*series);
       } else {
-        plan_.series.insert(plan_.series.end(), std::make_move_iterator(first),
-                            std::make_move_iterator(last));
+        kept = kept == first ? last : std::copy(first, last, kept);
       }
       first = last;
     }
+    all.erase(kept, all.end());
+    plan_.series = std::move(all);
     return std::move(plan_);
   }
 
@@ -106,7 +108,7 @@ class Weaver {
       edges |= series->run;
     }
     return pieces > 1 && width <= pitch && edges % rule_.tidy_bytes != 0 &&
-           rows * width >= rule_.fewest_bytes;
+           rows * pieces >= rule_.fewest_runs;
   }
 
   void add_strands(const Series& series) {

@@ -68,8 +68,8 @@ struct WeaveRule {
   int64_t widest_strand;
   // Pieces that start and end on multiples of this many bytes copy well alone.
   int64_t tidy_bytes;
-  // Less than this is not worth a second kind of kernel.
-  int64_t fewest_bytes;
+  // Weaving saves a little on every run. With fewer than this, it does not repay its set-up.
+  int64_t fewest_runs;
 };
 
 // The plan points into job.pieces.

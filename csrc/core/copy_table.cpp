@@ -8,19 +8,21 @@ namespace {
 using Launch = std::function<void(const CopyLaunch&)>;
 
 // Pieces of whole 128-byte lines reach memory speed alone, and wider ones than 512 bytes nearly do.
-// Under 256 KiB, time goes to the launch, and the plain kernel starts sooner.
-constexpr WeaveRule kWeaveRule{512, 128, 256 << 10};
+// The weave takes a microsecond longer to start, in which the plain kernel copies 32K runs.
+constexpr WeaveRule kWeaveRule{512, 128, 32 << 10};
 // The widest group that leaves a tile 32 rows, padding included.
 constexpr int64_t kWidestGroup = kWeaveTileBytes / 32 - 2 * kWidestWord;
 // A transpose whose tiles would be emptier than one part in this many is copied as plain runs.
 constexpr int64_t kEmptiestTile = 8;
+// So is a small one with short rows, whose few tiles would leave most of the chip idle.
+constexpr int64_t kShortSide = 32, kFewestShortTransposed = 512 << 10;
 
-// Returns where the values start.
+// Returns where the value starts.
 template <class T>
-uint16_t append(std::vector<char>& bytes, const T* values, size_t count = 1) {
-  const size_t at = round_up(bytes.size(), alignof(T));
-  bytes.resize(at + count * sizeof(T));
-  std::memcpy(bytes.data() + at, values, count * sizeof(T));
+uint16_t append(TableBytes& bytes, const T& value) {
+  while (bytes.size() % alignof(T) != 0) bytes.push_back(0);
+  const size_t at = bytes.size();
+  bytes.append(reinterpret_cast<const char*>(&value), reinterpret_cast<const char*>(&value + 1));
   return static_cast<uint16_t>(at);
 }
 
@@ -56,16 +58,12 @@ class SeriesTable {
       entry.whole = series.whole + first * series.whole_step + origin[whole_side];
       entry.first_block = table_.blocks;
       entry.axes_at = static_cast<uint16_t>(table_.tail.size());
-      for (const Axis<2>& axis : axes) {
-        const auto narrow = Axis32<2>::of(axis);
-        append(table_.tail, &narrow);
-      }
-      addresses_.clear();
+      for (const Axis<2>& axis : axes) append(table_.tail, Axis32<2>::of(axis));
+      entry.pieces_at = static_cast<uint16_t>(round_up(table_.tail.size(), sizeof(char*)));
       for (int64_t i = first; i < first + count; ++i) {
-        addresses_.push_back(series.pieces[i].data + origin[1 - whole_side]);
+        append(table_.tail, series.pieces[i].data + origin[1 - whole_side]);
       }
-      entry.pieces_at = append(table_.tail, addresses_.data(), count);
-      append(table_.entries, &entry);
+      append(table_.entries, entry);
       ++table_.count;
       table_.blocks += static_cast<uint32_t>(count * blocks);
       first += count;
@@ -76,7 +74,6 @@ class SeriesTable {
 
  private:
   CopyLaunch table_;
-  std::vector<char*> addresses_;
   const int64_t capacity_;
   const Launch& launch_;
 };
@@ -136,6 +133,10 @@ bool add_transposed(SeriesTable& table, const Series& series, CopyDirection dire
       series.axes[0].size * series.axes[across].size * kEmptiestTile < area) {
     return false;
   }
+
+  if (series.axes[0].size < kShortSide &&
+      series.count * count_points(series.axes) < kFewestShortTransposed)
+    return false;
 
   Axes<2> axes = series.axes;
   std::swap(axes[1], axes[across]);
@@ -212,18 +213,18 @@ void launch_weave(const Weave& weave, CopyDirection direction, const Chip& chip,
         size_t(chip.table_bytes)) {
       finish();
     }
-    const int64_t tile_pitch = width + (weave.pitch - width) % kWidestWord;
+    const int64_t tile_pitch = matching_pitch(width, weave.pitch);
     widest_pitch = std::max(widest_pitch, tile_pitch);
     const StrandGroup group{first->column, static_cast<uint16_t>(table.tail.size()),
                             static_cast<uint16_t>(count), static_cast<uint16_t>(width),
                             static_cast<uint16_t>(tile_pitch)};
-    append(table.entries, &group);
+    append(table.entries, group);
     ++table.count;
     for (const Strand* strand = first; strand <= last; ++strand) {
       const StrandEntry entry{strand->data, static_cast<uint32_t>(strand->pitch),
                               static_cast<uint16_t>((strand->column - first->column) / table.word),
                               static_cast<uint16_t>(strand->width / table.word)};
-      append(table.tail, &entry);
+      append(table.tail, entry);
     }
   }
   finish();

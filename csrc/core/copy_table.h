@@ -59,6 +59,8 @@ struct WeaveLayout {
   FastDivider vectors_per_column;  // in a tile, per word of a strand's width
 };
 
+using TableBytes = SmallVector<char, kSmallTableBytes>;
+
 // One launch: `count` entries of one size, then a tail into which they point by byte offsets.
 struct CopyLaunch {
   CopyKernel kernel;
@@ -66,7 +68,7 @@ struct CopyLaunch {
   int word = 0;  // kWeave
   WeaveLayout weave{};
   uint32_t blocks = 0, count = 0;
-  std::vector<char> entries, tail;
+  TableBytes entries, tail;
 
   int bytes() const { return static_cast<int>(entries.size() + tail.size()); }
 };

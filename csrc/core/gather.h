@@ -20,10 +20,10 @@ struct GatherJob {
 
 // Orders and merges job.axes, and grows job.run from one element to as much as is contiguous.
 inline void simplify(GatherJob& job) {
-  job.axes = in_memory_order(std::move(job.axes), kGatherResult);
+  job.axes = in_memory_order(job.axes, kGatherResult);
   if (!job.axes.empty() && job.axes[0].stride == Offsets<3>{job.run, 0, job.run}) {
     job.run *= job.axes[0].size;
-    job.axes.erase(job.axes.begin());
+    job.axes.pop_front();
   }
 }
 

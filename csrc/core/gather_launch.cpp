@@ -16,24 +16,23 @@ constexpr int64_t kBlocksPerMultiprocessor = 16;
 bool suits_staging(const GatherLaunch& launch, const Axes<3>& axes) {
   const int64_t word = launch.cut.word, line = launch.indices.bound * word;
   return launch.run == word && word <= 4 && launch.row_stride == word && axes.size() >= 2 &&
-         line >= kShortestStagedLine && line <= kStagedBytes && axes[0].size >= kCopyThreads / 2 &&
-         axes[0].size * kSectorBytes >= line && axes[0].stride[kGatherSource] == 0 &&
-         axes[0].stride[kGatherResult] == word && axes[1].stride[kGatherIndex] == 0 &&
-         axes[1].size >= kFewestStagedLines;
+         line >= kShortestStagedLine && line <= kStagedBytes - 2 * kWidestWord &&
+         axes[0].size >= kCopyThreads / 2 && axes[0].size * kSectorBytes >= line &&
+         axes[0].stride[kGatherSource] == 0 && axes[0].stride[kGatherResult] == word &&
+         axes[1].stride[kGatherIndex] == 0 && axes[1].size >= kFewestStagedLines;
 }
 
 void plan_staging(GatherLaunch& launch, const Axes<3>& axes, const Chip& chip) {
   const int64_t line = launch.indices.bound * launch.cut.word;
   const int64_t stretches = ceil_div(axes[0].size, kStagedIndices);
   const int64_t outer = count_points(axes) / axes[0].size / axes[1].size;
-  const int64_t line_bytes = round_up(line, kWidestWord);
-  const int64_t fitting = kStagedBytes / line_bytes;
+  const int64_t line_bytes = matching_pitch(line, axes[1].stride[kGatherSource]);
+  const int64_t fitting = (kStagedBytes - kWidestWord) / line_bytes;
   const int64_t per_block = std::clamp<int64_t>(
       ceil_div(axes[1].size * stretches * outer, kBlocksPerMultiprocessor * chip.multiprocessors),
       1, std::max(kMostStagedLines, fitting));
-  const uint64_t bits = address_of(launch.source) | stride_bits(axes, kGatherSource) | line;
   launch.staging = {static_cast<uint32_t>(line_bytes), static_cast<uint32_t>(fitting),
-                    static_cast<uint32_t>(per_block), widest_word(bits) == kWidestWord};
+                    static_cast<uint32_t>(per_block)};
   launch.blocks = static_cast<uint32_t>(stretches * ceil_div(axes[1].size, per_block) * outer);
 }
 

@@ -18,10 +18,9 @@ constexpr int kStagedIndices = kCopyThreads * kStagedIndicesPerThread;
 constexpr int kStagedBytes = kPortableSharedBytes;
 
 struct Staging {
-  uint32_t line_bytes;  // in shared memory: a multiple of 16
+  uint32_t line_bytes;  // in shared memory; equal to the source's pitch modulo 16
   uint32_t lines_per_tile;
   uint32_t lines_per_block;
-  bool loads_vectors;
 };
 
 struct GatherLaunch {

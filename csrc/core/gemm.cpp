@@ -16,7 +16,7 @@ void fold_batch_into_rows(Gemm& gemm) {
     return;
   }
   gemm.m *= axis.size;
-  gemm.batch.erase(gemm.batch.begin());
+  gemm.batch.pop_front();
 }
 
 // Makes a vector contiguous along one side, with a stride on the other that any alignment divides.

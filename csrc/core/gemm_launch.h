@@ -50,7 +50,7 @@ void for_each_gemm_launch(const Gemm& gemm, Visit&& visit) {
   if (axes.size() > kBatchAxes) {
     std::stable_sort(axes.begin(), axes.end(), [](auto& a, auto& b) { return a.size > b.size; });
   }
-  axes.resize(std::max(axes.size(), kBatchAxes), {1, {}});
+  while (axes.size() < kBatchAxes) axes.push_back({1, {}});
   for (int64_t i = 0; i < count_points(axes) / axes[0].size / axes[1].size; ++i) {
     const Gemm part = gemm.part(locate(axes, i, kBatchAxes));
     GemmLaunch launch{part.number, part.m, part.n, part.k, {part.a, part.b, part.bias, part.c}};

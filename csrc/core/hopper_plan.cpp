@@ -1,88 +1,66 @@
 #include "core/hopper_plan.h"
 
+#include "core/hopper_timing.h"
+
 namespace gpuops {
 namespace {
-
-// A model of an H100, in clock cycles. It only has to rank the candidates.
-constexpr double kProductsPerCycle = 2048;     // of one multiprocessor's tensor cores
-constexpr double kSharedBytesPerCycle = 128;   // of one multiprocessor
-constexpr double kLoadBytesPerCycle = 48;      // into one multiprocessor
-constexpr double kCacheBytesPerCycle = 3600;   // out of the second-level cache, in all
-constexpr double kMemoryBytesPerCycle = 1650;  // out of memory, in all
-constexpr double kStreamBytesPerCycle = 28;    // out of memory, into one multiprocessor
-constexpr double kTileCycles = 500;            // to start and finish a tile
-constexpr double kStoreCyclesPerColumn = 5;
-constexpr double kReductionCycles = 3500;  // to launch the sum of the splits
 
 // Partial sums stay within this, and so in the second-level cache.
 constexpr int64_t kMostPartialBytes = 24 << 20;
 constexpr int64_t kFewestStepsPerSplit = 2;
+// A cluster takes longer to start and to end than sharing saves in fewer steps.
+constexpr int64_t kFewestClusterSteps = 20;
+// Past this many tiles a multiprocessor, two blocks on each only get in one another's way.
+constexpr int64_t kMostPairedWaves = 12;
 
 // Below this depth, plain float32 sums are more exact than tensor cores, which round towards zero.
 constexpr int64_t kShallowestFloatDepth = 128;
-// Splitting float32 operands pays only if each value then serves this many products...
-constexpr int64_t kNarrowestFloatSide = 192;
-// ...and the whole takes longer than its extra launches.
-constexpr double kFewestFloatProducts = 6e8;
 
-double estimate_cycles(const GemmLaunch& gemm, const TensorPlan& plan, const Chip& chip) {
-  const auto [rows, columns] = kTileShapes[plan.shape];
-  const bool is_float = gemm.number == Number::kFloat32;
-  const double planes = is_float ? kFloatPlanes : 1, products = is_float ? 6 : 1;
-  const int64_t work = round_up(ceil_div(gemm.m, rows), plan.cluster) * ceil_div(gemm.n, columns) *
-                       gemm.batch() * plan.splits;
-  const double active = std::min<int64_t>(work, chip.multiprocessors);
-
-  const double line_bytes = kStageDepth * 2, a_lines = std::min<int64_t>(rows, round_up(gemm.m, 8));
-  const double loaded = planes * (a_lines + columns) * line_bytes;
-  const double fetched = planes * (a_lines + columns / plan.cluster) * line_bytes;
-  const double read = products * rows / 64 * (64 + columns) * line_bytes;
-  const double step = std::max({products * rows * columns * kStageDepth / kProductsPerCycle,
-                                (read + loaded) / kSharedBytesPerCycle, loaded / kLoadBytesPerCycle,
-                                fetched * active / kCacheBytesPerCycle});
-  const int64_t steps = ceil_div(ceil_div(gemm.k, kStageDepth), plan.splits);
-  const double computing = ceil_div(work, chip.multiprocessors) *
-                           (steps * step + kTileCycles + columns * kStoreCyclesPerColumn);
-  const double streaming = 2.0 * gemm.batch() * gemm.k * (gemm.m + gemm.n) /
-                           std::min(kMemoryBytesPerCycle, active * kStreamBytesPerCycle);
-  const double partial_bytes = 4.0 * plan.splits * gemm.batch() * gemm.m * gemm.n;
-  return std::max(computing, streaming) + computing / 64 +
-         (plan.splits > 1 ? kReductionCycles + 2 * partial_bytes / kCacheBytesPerCycle : 0);
-}
-
-int most_splits(const GemmLaunch& gemm, int64_t tiles, const Chip& chip) {
+// As many splits as `blocks` blocks have room for.
+int count_splits(const GemmLaunch& gemm, int64_t tiles, int64_t blocks) {
   const int64_t steps = ceil_div(gemm.k, kStageDepth);
   const int64_t splits =
-      std::min({chip.multiprocessors / tiles, steps / kFewestStepsPerSplit,
-                kMostPartialBytes / 4 / gemm.batch() / gemm.m / round_up(gemm.n, 2)});
+      std::min({blocks / tiles, steps / kFewestStepsPerSplit,
+                kMostPartialBytes / 4 / gemm.batch() / gemm.m / partial_pitch(gemm.n)});
   // No split may be left without work.
   return splits < 2 ? 1 : static_cast<int>(ceil_div(steps, ceil_div(steps, splits)));
+}
+
+// Calls visit(plan) for each way to use one tile shape.
+template <class Visit>
+void for_each_plan(const GemmLaunch& gemm, int shape, const Chip& chip, Visit&& visit) {
+  const TileShape tile = kTileShapes[shape];
+  const int64_t down = ceil_div(gemm.m, tile.rows),
+                across = ceil_div(gemm.n, tile.columns) * gemm.batch();
+  const int64_t whole = chip.multiprocessors, tiles = down * across;
+  const auto offer = [&](int cluster, int splits) {
+    const int64_t work = round_up(down, cluster) * across * splits;
+    const int64_t room = whole * (work <= kMostPairedWaves * whole ? blocks_at_once(tile) : 1);
+    visit(TensorPlan{shape, cluster, splits, kBandRows / cluster,
+                     static_cast<int>(std::min(work, room / cluster * cluster))});
+  };
+  offer(1, 1);
+  if (down > 1 && ceil_div(tiles, whole) * ceil_div(gemm.k, kStageDepth) >= kFewestClusterSteps)
+    offer(2, 1);
+  for (int64_t blocks = whole / 2; blocks <= whole * blocks_at_once(tile) && blocks > 0;
+       blocks *= 2) {
+    if (const int splits = count_splits(gemm, tiles, blocks); splits > 1) offer(1, splits);
+  }
 }
 
 }  // namespace
 
 TensorPlan plan_tensor_cores(const GemmLaunch& gemm, bool b_is_deep, const Chip& chip) {
   TensorPlan best{};
-  double best_cycles = 0;
+  double best_time = 0;
   for (int shape = 0; shape < kTileShapeCount; ++shape) {
-    const auto [rows, columns] = kTileShapes[shape];
     if (gemm.number == Number::kFloat32 && shape != kFloatTileShape) continue;
     // Along N, b arrives in boxes 64 wide.
-    if (!b_is_deep && columns < 64) continue;
-    const int64_t down = ceil_div(gemm.m, rows), across = ceil_div(gemm.n, columns) * gemm.batch();
-    const bool may_cluster = rows == 128 && columns >= 128 && down > 1;
-    for (const int cluster : {1, 2}) {
-      if (cluster > 1 && !may_cluster) continue;
-      const int64_t tiles = round_up(down, cluster) * across;
-      for (const int splits : {1, most_splits(gemm, tiles, chip)}) {
-        const int64_t blocks =
-            std::min<int64_t>(tiles * splits, chip.multiprocessors / cluster * cluster);
-        const TensorPlan plan{shape, cluster, splits, kBandRows / cluster,
-                              static_cast<int>(blocks)};
-        const double cycles = estimate_cycles(gemm, plan, chip);
-        if (best.blocks == 0 || cycles < best_cycles) best = plan, best_cycles = cycles;
-      }
-    }
+    if (!b_is_deep && kTileShapes[shape].columns < 64) continue;
+    for_each_plan(gemm, shape, chip, [&](const TensorPlan& plan) {
+      const double time = estimate_time(gemm, plan, chip);
+      if (best.blocks == 0 || time < best_time) best = plan, best_time = time;
+    });
   }
   return best;
 }
@@ -99,7 +77,10 @@ bool suits_dot_kernel(const GemmLaunch& gemm) {
   constexpr int64_t kShallowestDotBytes = 32 * kWidestWord;
   // Past this many products per value of b, or in all, tensor cores are quicker for half types.
   constexpr int64_t kMostHalfProducts = 16 << 20;
+  // A block that loads less than this spends most of its time starting, which adds up over many.
+  constexpr int64_t kShallowBytes = 2048, kMostShallowColumns = 4096;
   const int64_t depth_bytes = gemm.k * bytes_of(gemm.number);
+  if (depth_bytes < kShallowBytes && gemm.n * gemm.batch() > kMostShallowColumns) return false;
   return gemm.number != Number::kFloat64 && gemm.m <= kMostDotRows && gemm.k < kInt32Bound &&
          depth_bytes >= kShallowestDotBytes && depth_bytes % kWidestWord == 0 &&
          gemm.n * gemm.batch() < kInt32Bound &&
@@ -138,23 +119,30 @@ bool suits_tensor_cores(const GroupedGemm& job) {
          stored < kInt32Bound;
 }
 
+bool gains_from_gathering_first(const GroupedGemm& job) {
+  constexpr int64_t kFewestUses = 1536;
+  const GemmOperand other = job.picked == kA ? kB : kA;
+  const int64_t uses = job.width_of(other);
+  // The last two conditions keep the copy within the workspace that matmul allows itself.
+  return job.cuts_depth && job.picker.has_index() && is_half(job.gemm.number) &&
+         uses >= kFewestUses && 2 * job.width_of(job.picked) <= 3 * uses &&
+         has_aligned_rows(job.gemm, kA, job.rows_of(other));
+}
+
 int choose_grouped_shape(const GroupedGemm& job) {
   const auto [wide, square, low] = kGroupedShapes;
   const GemmLaunch& gemm = job.gemm;
   if (gemm.number == Number::kFloat32) return kFloatTileShape;
-  // Groups this short are bound by reading their weights, which a longer ring of stages does best.
+  // Groups this short are bound by reading their weights, and want low tiles.
   constexpr int64_t kShortGroup = 32;
   if (job.cuts_depth ? gemm.m <= 64 : gemm.m <= kShortGroup * job.groups.count) return low;
+  // So do too few wide tiles to fill the chip.
+  constexpr int64_t kFewestWideTiles = 66;
+  if (!job.cuts_depth &&
+      std::max(job.groups.count, gemm.m / 128) * ceil_div(gemm.n, 256) < kFewestWideTiles)
+    return low;
   // Wide tiles do a fifth more in the same time, unless they leave that many more columns empty.
   return 5 * round_up(gemm.n, 256) <= 6 * round_up(gemm.n, 128) ? wide : square;
-}
-
-bool beats_cublas(const GemmLaunch& gemm, bool allows_tf32) {
-  if (gemm.number == Number::kFloat32) {
-    return !allows_tf32 && std::min(gemm.m, gemm.n) >= kNarrowestFloatSide &&
-           double(gemm.m) * gemm.n * gemm.k * gemm.batch() >= kFewestFloatProducts;
-  }
-  return true;
 }
 
 }  // namespace gpuops

@@ -16,6 +16,11 @@ constexpr int kFloatPlanes = 3;
 constexpr TileShape kTileShapes[] = {{128, 256}, {128, 192}, {128, 128}, {128, 64},
                                      {64, 128},  {64, 64},   {64, 32}};
 constexpr int kTileShapeCount = sizeof(kTileShapes) / sizeof(TileShape);
+
+// Two blocks of low tiles can share a multiprocessor, and one then multiplies while the other
+// finishes a tile.
+constexpr int blocks_at_once(TileShape tile) { return tile.rows == 64 ? 2 : 1; }
+
 // float32 keeps two sets of sums, which leaves registers for no wider a tile than this one.
 constexpr int kFloatTileShape = 2;
 // Grouped products are built in three of the shapes: wide, square and low.
@@ -58,10 +63,10 @@ bool suits_dot_kernel(const GemmLaunch& gemm);
 bool suits_tensor_cores(const GemmLaunch& gemm);
 bool suits_tensor_cores(const GroupedGemm& job);
 
+// Whether a weight gradient uses each picked row so often that storing the rows pays.
+bool gains_from_gathering_first(const GroupedGemm& job);
+
 // One of kGroupedShapes.
 int choose_grouped_shape(const GroupedGemm& job);
-
-// Whether our kernels are at least level with cuBLAS on products of this class.
-bool beats_cublas(const GemmLaunch& gemm, bool allows_tf32);
 
 }  // namespace gpuops

@@ -36,11 +36,7 @@ GPUOPS_HOST_DEVICE constexpr std::common_type_t<A, B> larger(A a, B b) {
 }
 
 // The least b with 2^b >= count.
-GPUOPS_HOST_DEVICE constexpr int ceil_log2(uint64_t count) {
-  int bits = 0;
-  while (bits < 63 && (uint64_t{1} << bits) < count) ++bits;
-  return bits;
-}
+constexpr int ceil_log2(uint64_t count) { return count <= 1 ? 0 : 64 - __builtin_clzll(count - 1); }
 
 // The last of `count` items, in rising order of key(i), whose key is at most `target`.
 template <class Key>
@@ -56,6 +52,11 @@ GPUOPS_HOST_DEVICE uint32_t last_at_most(uint32_t count, uint32_t target, Key ke
 
 // The widest load or store of one GPU thread, and of the baseline vector unit of a CPU.
 constexpr int kWidestWord = 16;
+
+// The least pitch for rows of `width` bytes that equals `pitch` modulo kWidestWord.
+constexpr int64_t matching_pitch(int64_t width, int64_t pitch) {
+  return width + ((pitch - width) & (kWidestWord - 1));
+}
 
 // The widest word, a power of two up to kWidestWord, that divides every value ORed into `bits`.
 constexpr int widest_word(uint64_t bits) {

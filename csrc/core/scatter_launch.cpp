@@ -5,15 +5,25 @@ namespace {
 
 // Past these, scanning the indices in every block, or the imbalance between blocks, costs more than
 // the launches of a sort.
-constexpr int64_t kMostScannedIndices = 32 << 10;
-constexpr int64_t kMostScannedBytes = 64 << 20;
-// Interleaved rows narrower than a sector would be written in fragments.
-constexpr int64_t kSectorBytes = 32, kMostFragmentedBytes = 2 << 20;
-constexpr int64_t kMostCarryBytes = 15 << 20;
-// A slab spans at least a cache line.
-constexpr int64_t kNarrowestSlabBytes = 128;
-// The indices that all blocks together may scan: about 3 us of reads from the second-level cache.
-constexpr int64_t kScanBudget = 2 << 20;
+constexpr int64_t kMostScannedIndices = 128 << 10;
+constexpr int64_t kMostScannedBytes = 56 << 20;
+static_assert(kMostScannedIndices / kChunkLength * (kFewestCombined - 1) <= kScanListLength,
+              "the keys of one row must fit the list");
+constexpr int64_t kMostWorkspaceBytes = 14 << 20;  // beyond an eighth of the source
+// Rows narrower than a sector are written in fragments.
+constexpr int64_t kSectorBytes = 32, kMostFragmentedBytes = 4 << 20;
+// A slab spans at least a cache line of sums.
+constexpr int64_t kFewestLanes = 8;
+// A list this short sorts quickly...
+constexpr int64_t kShortList = 192;
+// ...and from this length on, combining is quicker than sorting.
+constexpr int64_t kLongList = 512;
+
+// log2 of the columns in a slab, so that there are at most `most_slabs` if a block is wide enough.
+int choose_lane_bits(int64_t columns, int64_t most_slabs, int64_t threads) {
+  const int64_t lanes = std::max(kFewestLanes, ceil_div(columns, std::max<int64_t>(most_slabs, 1)));
+  return ceil_log2(std::min({lanes, columns, threads}));
+}
 
 }  // namespace
 
@@ -43,35 +53,50 @@ ScatterLayout lay_out(const ScatterJob& job) {
 }
 
 ScanPlan plan_scan(const ScatterLayout& layout, const Chip& chip) {
-  const int64_t column_bytes = layout.vector * bytes_of(layout.number), columns = layout.columns();
-  const int64_t source_bytes = layout.positions() * columns * column_bytes;
-  const int64_t result_bytes = layout.rows() * columns * column_bytes;
-  ScanPlan plan{};
-  if (is_half(layout.number) && layout.per_batch > kScanListLength)
-    plan.carry_bytes = 2 * result_bytes;
-  if (layout.source_positions.rank > 1 || layout.per_batch > kMostScannedIndices ||
-      source_bytes + result_bytes > kMostScannedBytes || plan.carry_bytes > kMostCarryBytes ||
-      (layout.inner_columns * column_bytes < kSectorBytes &&
-       source_bytes + result_bytes > kMostFragmentedBytes)) {
+  const int64_t bytes = bytes_of(layout.number), width = layout.inner_columns * layout.vector;
+  const int64_t row_bytes = layout.outer_points * width * bytes, indices = layout.per_batch;
+  // An entry holds a row, a flag and a place in a chunk.
+  if (layout.source_positions.rank > 1 || layout.inner.rank > 1 || indices > kMostScannedIndices ||
+      layout.indices.bound >> (30 - kChunkBits) != 0 ||
+      row_bytes > kMostScannedBytes / (layout.positions() + layout.rows()) ||
+      (width * bytes < kSectorBytes && layout.rows() * row_bytes > kMostFragmentedBytes)) {
     return {};
   }
+  const int64_t values = kWidestWord / std::max<int64_t>(bytes, 4),
+                inner_columns = ceil_div(width, values);
+  const int64_t columns = layout.outer_points * inner_columns;
 
-  // Slabs come first: they spread even one hot row over many blocks.
-  const int64_t wanted = std::clamp<int64_t>(kScanBudget / layout.per_batch, chip.multiprocessors,
-                                             2 * chip.multiprocessors);
+  // Two blocks fit a multiprocessor, but with many indices one does better, as each reads them all.
+  const int64_t wanted = chip.multiprocessors * (indices > 128 * columns + 4096 ? 1 : 2);
   const int64_t per_batch = std::max<int64_t>(wanted / layout.batches, 1);
-  const int64_t lanes = std::max(kNarrowestSlabBytes / column_bytes, ceil_div(columns, per_batch));
-  plan.lane_bits = ceil_log2(std::min<int64_t>({lanes, columns, kScanThreads}));
-  plan.slabs = static_cast<uint32_t>(ceil_div(columns, 1 << plan.lane_bits));
   const int row_bits = ceil_log2(layout.indices.bound);
+  ScanPlan plan{0, layout.vector >= values, static_cast<uint32_t>(width),
+                static_cast<uint32_t>(columns), FastDivider::of(inner_columns)};
+  // Once lists are short, slabs come before classes: they spread even one row over many blocks.
+  const int fewest_class_bits = std::min(row_bits, ceil_log2(ceil_div(indices, kShortList)));
+  plan.lane_bits = choose_lane_bits(columns, per_batch >> fewest_class_bits, kScanThreads);
+  plan.slabs = FastDivider::of(ceil_div(columns, 1 << plan.lane_bits));
   plan.class_bits =
-      std::min(row_bits, ceil_log2(std::max<int64_t>(per_batch / plan.slabs, 1) + 1) - 1);
-  plan.position_bits = ceil_log2(layout.per_batch);
-  const int64_t blocks = int64_t{layout.batches} * plan.slabs << plan.class_bits;
-  // A key is a row and a position in 31 bits. Many tiny batches would leave blocks nearly idle.
-  if (row_bits - plan.class_bits + plan.position_bits > 31 || blocks > 16 * wanted) return {};
+      std::min(row_bits, ceil_log2(std::max<int64_t>(per_batch / plan.slabs.divisor, 1) + 1) - 1);
+  plan.chunks = static_cast<uint32_t>(ceil_div(indices, kChunkLength));
+  plan.chunk_bits = ceil_log2(plan.chunks);
+  const int64_t blocks = int64_t{layout.batches} * plan.slabs.divisor << plan.class_bits;
+  // A key has 31 bits. Many tiny batches would leave blocks nearly idle.
+  if (row_bits - plan.class_bits + plan.chunk_bits + kChunkBits + 1 > 31 || blocks > 16 * wanted)
+    return {};
   plan.blocks = static_cast<uint32_t>(blocks);
-  return plan;
+
+  const int64_t list = indices / std::min(layout.indices.bound, int64_t{1} << plan.class_bits);
+  plan.combines = indices > kMostUncombined || list > kLongList;
+  if (!plan.combines) return plan;
+  const int64_t chunks = int64_t{layout.batches} * plan.chunks;
+  plan.chunk_lane_bits = choose_lane_bits(columns, 2 * chip.multiprocessors / chunks, kChunkLength);
+  plan.chunk_slabs = FastDivider::of(ceil_div(columns, 1 << plan.chunk_lane_bits));
+  plan.workspace_bytes =
+      chunks * (kChunkLength * sizeof(uint32_t) + kPartialsPerChunk * columns * kWidestWord);
+  return plan.workspace_bytes <= kMostWorkspaceBytes + layout.positions() * row_bytes / 8
+             ? plan
+             : ScanPlan{};
 }
 
 SortedPlan plan_sorted(const ScatterLayout& layout) {

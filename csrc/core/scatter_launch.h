@@ -43,25 +43,46 @@ struct ScatterLayout {
 
 ScatterLayout lay_out(const ScatterJob& job);
 
-// One launch. Each block scans all the indices of a batch, keeps those of the rows it owns, sorts
-// them in shared memory, and sums a slab of columns.
+// Scanning. Each block reads all the indices of a batch, lists those of the rows it owns, sorts the
+// list in shared memory, and sums a slab of columns.
+//
+// With many indices, a frequent row would keep its block busy long after the others. A first launch
+// then combines: it takes positions a chunk at a time, and replaces those of any row that is
+// frequent in the chunk by one partial sum.
 
 constexpr int kScanThreads = 512;
-constexpr int kScanListLength = 4096;
+constexpr int kScanListLength = 4096, kMostUncombined = kScanListLength;
+constexpr int kChunkBits = 8, kChunkLength = 1 << kChunkBits;
+constexpr int kFewestCombined = 8, kPartialsPerChunk = kChunkLength / kFewestCombined;
 
 struct ScanPlan {
   uint32_t blocks;  // 0 if scanning does not suit the job
-  int class_bits;   // a block owns the rows with one value of this many low bits
-  int lane_bits;    // log2 of the columns in a slab
-  int position_bits;
-  uint32_t slabs;
-  // Half types: room for float32 sums, used by blocks whose list fills up.
-  int64_t carry_bytes;
+  // Here a column is 16 bytes of sums. Its values are neighbours if they can load as one. Otherwise
+  // they lie `inner_columns` apart, so that neighbouring threads still load neighbours.
+  bool is_packed;
+  uint32_t width, columns;
+  FastDivider inner_columns;
+  int class_bits;  // log2 of the blocks that share out the rows
+  int lane_bits;   // log2 of the columns in a slab
+  FastDivider slabs;
+  uint32_t chunks;
+  int chunk_bits;  // to number the chunks
+  bool combines;
+  int chunk_lane_bits;
+  FastDivider chunk_slabs;
+  int64_t workspace_bytes;
+
+  // The low bits of a mixed row name its block, so neighbouring rows go to different blocks, and so
+  // do rows a round number apart. Mixing twice gives the row back.
+  GPUOPS_HOST_DEVICE uint32_t class_mask() const { return (1u << class_bits) - 1; }
+  GPUOPS_HOST_DEVICE uint32_t mix(uint32_t row) const {
+    return row ^ (row >> class_bits & class_mask());
+  }
 };
 
 ScanPlan plan_scan(const ScatterLayout& layout, const Chip& chip);
 
-// Several launches. Positions are sorted by row. Every aligned stretch of kFanOut positions that
+// Sorting. Positions are sorted by row. Every aligned stretch of kFanOut positions that
 // lies within one row is summed into a partial, and so on upwards, so no thread has a long sum.
 
 constexpr int kFanOutBits = 5, kFanOut = 1 << kFanOutBits;

@@ -24,7 +24,7 @@ struct RunCut {
   Axes<Operands> with_run_axis(const Axes<Operands>& axes, int64_t run) const {
     Axes<Operands> all{
         {in_slots ? ceil_div(run + kWidestWord - word, kWidestWord) : run / word, {}}};
-    all.insert(all.end(), axes.begin(), axes.end());
+    all.append(axes.begin(), axes.end());
     return all;
   }
 

@@ -7,7 +7,7 @@ namespace gpuops::cpu {
 namespace {
 
 // Strands wider than eight cache lines stream well alone, and so do whole groups of four lines.
-constexpr WeaveRule kWeaveRule{8 * kCacheLine, 4 * kCacheLine, /*fewest_bytes=*/16 << 10};
+constexpr WeaveRule kWeaveRule{8 * kCacheLine, 4 * kCacheLine, /*fewest_runs=*/512};
 // A tile of the whole stays in the first-level cache while each strand passes over it...
 constexpr int64_t kWeaveTileBytes = 16 << 10;
 // ...unless rows are so long that each strand would get less than a few cache lines.

@@ -62,7 +62,7 @@ void multiply_blocks(const Product& gemm) {
           columns * gemm.c.column_stride}},
         {down,
          {rows * gemm.a.row_stride, 0, rows * gemm.bias.row_stride, rows * gemm.c.row_stride}}};
-    axes.insert(axes.end(), gemm.batch.begin(), gemm.batch.end());
+    axes.append(gemm.batch.begin(), gemm.batch.end());
     return axes;
   }();
 

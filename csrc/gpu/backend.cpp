@@ -58,9 +58,11 @@ class GpuKernels final : public Kernels {
     const ScanPlan plan = plan_scan(layout, queue.chip);
     if (plan.blocks == 0) return scatter_by_sorting(layout, queue);
     note_kernel("scatter_scan");
-    kernels::scatter_by_scan(
-        layout, plan, plan.carry_bytes ? writable(queue.workspace(plan.carry_bytes)) : job.result,
-        queue.stream);
+    if (plan.combines) note_kernel("scatter_combine");
+    const at::Tensor workspace =
+        plan.combines ? queue.workspace(plan.workspace_bytes) : at::Tensor();
+    kernels::scatter_by_scan(layout, plan, plan.combines ? writable(workspace) : job.result,
+                             queue.stream);
   }
 
   void multiply(const Gemm& gemm, at::Device device) const override {

@@ -20,7 +20,8 @@ void copy_weave(const CopyLaunch& launch, Stream stream);
 void gather(const GatherLaunch& launch, Stream stream);
 void check_indices(const Indices& indices, int64_t count, int64_t stride, Stream stream);
 
-void scatter_by_scan(const ScatterLayout& layout, const ScanPlan& plan, char* carry, Stream stream);
+void scatter_by_scan(const ScatterLayout& layout, const ScanPlan& plan, char* workspace,
+                     Stream stream);
 
 // `pairs` holds a key for each position (its result row, or the number of rows if it has none),
 // and then the positions themselves.

@@ -30,14 +30,36 @@ struct Joining {
   bool skips_empty_vectors;
 };
 
+// Symbolic arithmetic is slow for thousands of inputs, so the usual input is passed without it.
+// `dim` is negative if it is one of the leading 1s.
+bool add_if_like_model(int64_t& total, at::IntArrayRef sizes, at::IntArrayRef model, int64_t dim) {
+  if (sizes.size() != model.size()) return false;
+  for (int64_t d = 0; d < static_cast<int64_t>(sizes.size()); ++d) {
+    if (d != dim && sizes[d] != model[d]) return false;
+  }
+  const int64_t length = dim < 0 ? 1 : sizes[dim];
+  if (length > std::numeric_limits<int64_t>::max() - total) return false;
+  total += length;
+  return true;
+}
+
 Shape joined_shape(const Call& call, at::TensorList tensors, int64_t dim, const Joining& joining) {
   const at::Tensor& model = tensors[joining.model];
   const int64_t rank = std::max(model.dim(), joining.least_rank);
   Shape shape;
   for (int64_t d = 0; d < rank; ++d) shape.push_back(d == dim ? 0 : padded_size(model, d, rank));
+  const auto add_length = [&](const c10::SymInt& length) {
+    TORCH_CHECK(!sum_overflows(shape[dim], length), call, "the lengths of dim ", dim,
+                " add up to more than 2^63");
+    shape[dim] += length;
+  };
 
+  int64_t plain_length = 0;
   for (size_t i = 0; i < tensors.size(); ++i) {
     const at::Tensor& tensor = tensors[i];
+    if (call.has_data() &&
+        add_if_like_model(plain_length, tensor.sizes(), model.sizes(), dim - (rank - model.dim())))
+      continue;
     if (joining.skips_empty_vectors && is_skipped_by_concat(tensor)) continue;
     const auto mismatch = [&] {
       return c10::str(call, "shapes must match except in dim ", dim, ", but tensor ", joining.model,
@@ -48,14 +70,13 @@ Shape joined_shape(const Call& call, at::TensorList tensors, int64_t dim, const 
     for (int64_t d = 0; d < rank; ++d) {
       const c10::SymInt size = padded_size(tensor, d, rank);
       if (d == dim) {
-        TORCH_CHECK(!sum_overflows(shape[d], size), call, "the lengths of dim ", dim,
-                    " add up to more than 2^63");
-        shape[d] += size;
+        add_length(size);
       } else {
         TORCH_SYM_CHECK(size.sym_eq(shape[d]), mismatch());
       }
     }
   }
+  add_length(plain_length);
   return shape;
 }
 

@@ -5,6 +5,7 @@
 #include <ATen/ops/baddbmm.h>
 #include <ATen/ops/bmm.h>
 #include <ATen/ops/mm.h>
+#include <c10/util/strides.h>
 
 #include <cstdlib>
 
@@ -13,13 +14,19 @@
 namespace gpuops {
 namespace {
 
+// Even a view that changes nothing takes a microsecond, which counts beside a small product.
+at::Tensor reshaped(const at::Tensor& tensor, at::IntArrayRef shape) {
+  return tensor.sizes().equals(shape) ? tensor : tensor.reshape(shape);
+}
+
 // `matrices` broadcast to the result's batch, as [batch, rows, columns].
 at::Tensor with_flat_batch(const at::Tensor& matrices, const at::Tensor& result, int64_t rows,
                            int64_t columns) {
   at::DimVector shape(result.sizes().begin(), result.sizes().end() - 2);
   const int64_t batch = c10::multiply_integers(shape);
   shape.append({rows, columns});
-  return matrices.expand(shape).reshape({batch, rows, columns});
+  return reshaped(matrices.sizes().equals(shape) ? matrices : matrices.expand(shape),
+                  {batch, rows, columns});
 }
 
 void multiply_matrices(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias,
@@ -27,12 +34,12 @@ void multiply_matrices(const at::Tensor& a, const at::Tensor& b, const at::Tenso
   bias.defined() ? at::addmm_out(result, bias, a, b) : at::mm_out(result, a, b);
 }
 
-// Calls write(folded), with the result's batch folded into `shape`. Where the strides of an out=
-// tensor allow no such view, the product goes through a copy.
+// Calls write(folded), with the result's batch folded into `shape`. cuBLAS refuses some strides
+// that an out= tensor may have, so any but the usual ones go through a copy.
 template <class Write>
 void write_folded(const at::Tensor& result, at::IntArrayRef shape, const Write& write) {
-  if (at::detail::computeStride(result.sizes(), result.strides(), shape)) {
-    return write(result.view(shape));
+  if (result.strides().equals(c10::contiguous_strides(result.sizes()))) {
+    return write(result.sizes().equals(shape) ? result : result.view(shape));
   }
   const at::Tensor folded = result.new_empty(shape);
   write(folded);
@@ -64,22 +71,22 @@ void check_factor(const Call& call, const char* name, const at::Tensor& operand,
 void multiply_with_aten(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias,
                         const at::Tensor& result) {
   note_kernel("aten");
-  if (result.dim() == 2) return multiply_matrices(a, b, bias, result);
-
   const int64_t m = result.size(-2), n = result.size(-1), k = a.size(-1);
   const int64_t rows = result.numel() / n;
   if (b.dim() == 2) {
-    const bool per_row = bias.defined() && bias.dim() > 1;
+    const bool per_row = bias.defined() && bias.dim() > 1 && result.dim() > 2;
     return write_folded(result, {rows, n}, [&](const at::Tensor& matrix) {
-      multiply_matrices(a.reshape({rows, k}), b,
+      multiply_matrices(reshaped(a, {rows, k}), b,
                         per_row ? bias.expand(result.sizes()).reshape({rows, n}) : bias, matrix);
     });
   }
   const at::Tensor left = with_flat_batch(a, result, m, k),
                    right = with_flat_batch(b, result, k, n);
   write_folded(result, {rows / m, m, n}, [&](at::Tensor batched) {
-    bias.defined() ? at::baddbmm_out(batched, with_flat_batch(bias, result, m, n), left, right)
-                   : at::bmm_out(batched, left, right);
+    bias.defined()
+        ? at::baddbmm_out(batched, bias.dim() <= 2 ? bias : with_flat_batch(bias, result, m, n),
+                          left, right)
+        : at::bmm_out(batched, left, right);
   });
 }
 

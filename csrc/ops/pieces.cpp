@@ -60,9 +60,9 @@ void copy_pieces(const Call& call, CopyDirection direction, const at::Tensor& wh
   job.pieces.reserve(pieces.size());
   for (const at::Tensor& piece : pieces) {
     if (piece.numel() == 0) continue;
+    const int rank = static_cast<int>(piece.dim()), own_dim = job.axis - (job.rank - rank);
     job.pieces.push_back({splits ? writable(piece) : readable(piece),
-                          padded_size(piece, dim, job.rank).expect_int(), piece.strides().data(),
-                          static_cast<int>(piece.dim())});
+                          own_dim < 0 ? 1 : piece.sizes()[own_dim], piece.strides().data(), rank});
   }
   call.kernels().copy(job, whole.device());
 }

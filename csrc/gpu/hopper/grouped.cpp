@@ -11,7 +11,7 @@ void multiply_groups_on_tensor_cores(const GroupedGemm& job, const Queue& queue)
   const GroupSchedule schedule(job, kTileShapes[shape], queue);
   Preparation preparation(job.gemm.number, queue);
   GroupedGemm prepared = job;
-  preparation.gather_if_sparing(prepared);
+  preparation.gather_if_quicker(prepared);
   const auto a = preparation.rows(prepared, kA);
   const auto b =
       job.cuts_depth ? preparation.rows(prepared, kB) : preparation.operand(job.gemm, kB);

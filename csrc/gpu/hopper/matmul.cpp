@@ -1,7 +1,9 @@
 // matmul on Hopper. Building this file is what turns the tuned kernels on.
 #include <ATen/Context.h>
 
+#include "core/hopper_timing.h"
 #include "gpu/hopper/grouped.h"
+#include "gpu/hopper/memo.h"
 #include "gpu/hopper/operands.h"
 #include "ops/diagnostics.h"
 
@@ -19,11 +21,12 @@ GemmLaunch for_dots(const GemmLaunch& gemm) { return gemm.n < gemm.m ? gemm.tran
 void multiply_tiles(const GemmLaunch& gemm, const Queue& queue) {
   Preparation preparation(gemm.number, queue);
   const auto a = preparation.operand(gemm, kA), b = preparation.operand(gemm, kB);
-  const TensorPlan plan = plan_tensor_cores(gemm, b.is_deep, queue.chip);
+  const TensorPlan plan = remembered(
+      gemm, b.is_deep, queue.chip, [&] { return plan_tensor_cores(gemm, b.is_deep, queue.chip); });
   const auto scratch = preparation.scratch(gemm, plan.splits);
   note_kernel(shape_name(plan.shape));
   if (plan.cluster > 1) note_kernel("clustered");
-  kernels::hopper::multiply_on_tensor_cores(gemm, a, b, plan, scratch, queue.stream);
+  kernels::hopper::multiply_on_tensor_cores(gemm, a, b, plan, scratch, queue.chip, queue.stream);
   if (plan.splits > 1) {
     note_kernel("split_k");
     kernels::hopper::sum_partials(gemm, scratch.partials, plan.splits, queue.stream);
@@ -38,8 +41,11 @@ class HopperMatmul final : public TunedMatmul {
     return chip.is_hopper && (suits_tensor_cores(gemm) || suits_dot_kernel(for_dots(gemm)));
   }
 
-  bool beats_library(const GemmLaunch& gemm, const Chip&) const override {
-    return suits_dot_kernel(for_dots(gemm)) || beats_cublas(gemm, allows_tf32());
+  bool beats_library(const GemmLaunch& gemm, const Chip& chip) const override {
+    const bool tf32 = gemm.number == Number::kFloat32 && allows_tf32();
+    return remembered(gemm, tf32, chip, [&] {
+      return suits_dot_kernel(for_dots(gemm)) || beats_cublas(gemm, tf32, chip);
+    });
   }
 
   void multiply(const GemmLaunch& gemm, const Queue& queue) const override {

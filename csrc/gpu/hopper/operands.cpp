@@ -89,9 +89,11 @@ Operand Preparation::rows(const GroupedGemm& job, GemmOperand which) {
   return operand;
 }
 
-void Preparation::gather_if_sparing(GroupedGemm& job) {
+void Preparation::gather_if_quicker(GroupedGemm& job) {
   const int64_t count = job.groups.rows();
-  if (is_readable(job, job.picked) || job.stored_rows(job.picked) <= 2 * count) return;
+  const bool saves_copying =
+      !is_readable(job, job.picked) && job.stored_rows(job.picked) > 2 * count;
+  if (!saves_copying && !gains_from_gathering_first(job)) return;
   const int64_t bytes = bytes_of(number_), width = job.width_of(job.picked),
                 pitch = round_up(width, 8);
   const Matrix from = job.rows_of(job.picked), to{allocate(count * pitch * bytes), pitch, 1};

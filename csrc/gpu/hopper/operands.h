@@ -17,9 +17,9 @@ class Preparation {
   // Likewise for an operand that is cut into groups, always with contiguous rows.
   kernels::hopper::Operand rows(const GroupedGemm& job, GemmOperand which);
 
-  // If the picked operand needs a copy and few of its rows are picked, gathers just those, and
-  // changes the job to match.
-  void gather_if_sparing(GroupedGemm& job);
+  // Gathers the picked rows into a copy, and changes the job to match, if that is quicker. It is
+  // when the operand needs a copy anyway, and few of its rows are picked.
+  void gather_if_quicker(GroupedGemm& job);
 
   uint32_t* out_of_range() const { return out_of_range_; }
 

@@ -23,8 +23,8 @@ struct DenseJob {
   GemmLaunch gemm;
   TensorPlan plan;
   Scratch scratch;
-  uint32_t down, across;  // `down` counts clusters
-  FastDivider tiles, splits, batch_inner;
+  uint32_t down;  // in clusters
+  FastDivider across, tiles, splits, batch_inner;
   uint32_t count, steps, steps_per_split, stage_bytes;
 
   struct Work {
@@ -34,7 +34,7 @@ struct DenseJob {
   GPUOPS_DEVICE uint32_t cluster() const { return plan.cluster; }
   GPUOPS_DEVICE uint32_t producer_arrivals() const { return 1; }
   GPUOPS_DEVICE uint32_t work_count() const { return count; }
-  GPUOPS_DEVICE bool is_producer() const { return threadIdx.x == 0; }
+  GPUOPS_DEVICE bool is_producer(int warp) const { return warp == 0 && is_elected(); }
 
   GPUOPS_DEVICE void prefetch() const {
     prefetch_map(a.map);
@@ -99,6 +99,7 @@ struct DenseJob {
                    int32_t(gemm.m),
                    int32_t(gemm.n),
                    c.get(),
+                   /*ends_with_map=*/true,
                    work.batch_inner,
                    work.batch_outer,
                    plan.splits > 1,
@@ -113,20 +114,20 @@ struct DenseJob {
 
 template <class T, int Shape>
 void launch_dense(const GemmLaunch& gemm, const Operand& a, const Operand& b,
-                  const TensorPlan& plan, const Scratch& scratch, Stream stream) {
+                  const TensorPlan& plan, const Scratch& scratch, const Chip& chip, Stream stream) {
   using Chosen = Tile<T, Shape>;
   // A short a loads only the rows it has. The rest of the stage feeds sums that are never written.
   const int a_lines = a.is_deep ? smaller(Chosen::kRows, round_up(gemm.m, 8)) : Chosen::kRows;
   const uint32_t down = ceil_div(gemm.m, Chosen::kRows * plan.cluster);
   const uint32_t across = ceil_div(gemm.n, Chosen::kColumns), steps = ceil_div(gemm.k, kStageDepth);
   const DenseJob<Chosen> job{MappedOperand::of(a, a_lines),
-                             MappedOperand::of(b, Chosen::kColumns / plan.cluster),
+                             MappedOperand::of(b, Chosen::kColumns, plan.cluster),
                              plan.splits > 1 ? MappedResult{} : MappedResult::of(gemm),
                              gemm,
                              plan,
                              scratch,
                              down,
-                             across,
+                             FastDivider::of(across),
                              FastDivider::of(down * across),
                              FastDivider::of(plan.splits),
                              FastDivider::of(gemm.batch_size[0]),
@@ -134,15 +135,18 @@ void launch_dense(const GemmLaunch& gemm, const Operand& a, const Operand& b,
                              steps,
                              ceil_div(steps, static_cast<uint32_t>(plan.splits)),
                              static_cast<uint32_t>((a_lines + Chosen::kColumns) * 128)};
-  launch_persistent<Chosen>(job, plan.blocks, plan.cluster, stream);
+  const int64_t fills = int64_t{job.steps_per_split} * Chosen::kPlanes *
+                        ceil_div(job.count, plan.blocks / plan.cluster);
+  launch_persistent<Chosen>(job, plan.blocks, plan.cluster, fills, chip, stream);
 }
 
 template <class T, int Shape = 0>
 void launch_dense_in_shape(const GemmLaunch& gemm, const Operand& a, const Operand& b,
-                           const TensorPlan& plan, const Scratch& scratch, Stream stream) {
-  if (plan.shape == Shape) return launch_dense<T, Shape>(gemm, a, b, plan, scratch, stream);
+                           const TensorPlan& plan, const Scratch& scratch, const Chip& chip,
+                           Stream stream) {
+  if (plan.shape == Shape) return launch_dense<T, Shape>(gemm, a, b, plan, scratch, chip, stream);
   if constexpr (Shape + 1 < kTileShapeCount) {
-    launch_dense_in_shape<T, Shape + 1>(gemm, a, b, plan, scratch, stream);
+    launch_dense_in_shape<T, Shape + 1>(gemm, a, b, plan, scratch, chip, stream);
   }
 }
 

@@ -1,8 +1,8 @@
 // A few rows against a b that is contiguous along K, on ordinary cores. The product is bound by
 // reading b, or by latency, and this kernel has no pipeline to set up.
 #include "core/word.h"
-#include "kernels/hopper/dependent_launch.cuh"
 #include "kernels/hopper/launch.h"
+#include "kernels/hopper/ptx.cuh"
 
 namespace gpuops::kernels::hopper {
 namespace {
@@ -36,11 +36,10 @@ __global__ void __launch_bounds__(kMostWarps* kWarp)
                                                    ? b.at<T>(0, smaller(column + l, gemm.n - 1))
                                                    : a.at<T>(smaller(l - kColumns, gemm.m - 1), 0));
   }
-  wait_for_earlier_kernel();
-  let_next_kernel_start();
+  const uint32_t vectors = gemm.k / kCount;
+  take_turn();
 
   float sums[Rows * kColumns] = {};
-  const uint32_t vectors = gemm.k / kCount;
   for (uint32_t first = threadIdx.x; first < vectors; first += kBatch<Rows> * blockDim.x) {
     Word16 held[kBatch<Rows>][kColumns + Rows] = {};
 #pragma unroll
@@ -88,9 +87,9 @@ void launch_dots(const GemmLaunch& gemm, Stream stream) {
   const int64_t groups = ceil_div(gemm.n, kColumns), blocks = groups * gemm.batch();
   const int64_t for_one_pass = ceil_div(gemm.k * sizeof(T), kWidestWord * kWarp * kBatch<Rows>);
   const int64_t warps =
-      std::min({for_one_pass, ceil_div(kResidentWarps, blocks) + 1, int64_t{kMostWarps}});
-  launch_dependent(dots_kernel<T, Rows>, {blocks, static_cast<int>(warps * kWarp)}, stream, gemm,
-                   FastDivider::of(groups), FastDivider::of(gemm.batch_size[0]));
+      std::min({for_one_pass, ceil_div(kResidentWarps, blocks), int64_t{kMostWarps}});
+  launch_overlapping(dots_kernel<T, Rows>, {blocks, static_cast<int>(warps * kWarp)}, stream, gemm,
+                     FastDivider::of(groups), FastDivider::of(gemm.batch_size[0]));
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include "kernels/hopper/launch.h"
 #include "kernels/hopper/pipeline.cuh"
+#include "kernels/hopper/staged_rows.cuh"
 
 namespace gpuops::kernels::hopper {
 
@@ -13,6 +14,7 @@ struct Destination {
   int32_t row, column;          // of the tile's corner
   int32_t end_row, end_column;  // nothing is written from here on
   const CUtensorMap* map;       // null if the copy engine cannot write c
+  bool ends_with_map;           // so the engine stops at end_row by itself
   int32_t batch_inner, batch_outer;
   bool is_partial;  // c is float32 and has no bias
   uint32_t* out_of_range;
@@ -26,8 +28,7 @@ class Epilogue {
 
  public:
   GPUOPS_DEVICE Epilogue(char* shared, int consumer_warp)
-      : buffers_(shared + Tile::kStages * Tile::kStageBytes +
-                 consumer_warp * kBuffersPerWarp * kWarpBufferBytes),
+      : buffers_(shared + consumer_warp * kBuffersPerWarp * kWarpBufferBytes),
         first_row_(consumer_warp * kWarpRows) {}
 
   // Called before the main loop, which hides the latency. A lane loads two columns of each slab.
@@ -128,9 +129,26 @@ class Epilogue {
   }
 
   GPUOPS_DEVICE void store_halves(const TileSums& sums, const Destination& to) {
-    const int row = to.row + first_row_;
-    const bool by_engine =
-        to.map && row + kWarpRows <= to.end_row && Tile::kColumns >= kSlabColumns;
+    if (!to.map || (!to.ends_with_map && to.row + first_row_ + kWarpRows > to.end_row)) {
+      store_rows(sums, to);
+    } else if constexpr (Tile::kColumns < kSlabColumns) {
+      store_pairs(sums, to);
+    } else {
+      store_boxes(sums, to);
+    }
+  }
+
+  // For aligned rows of a tile that is narrower than a box.
+  GPUOPS_DEVICE void store_pairs(const TileSums& sums, const Destination& to) const {
+#pragma unroll
+    for (int i = 0; i < TileSums::kCount; i += 2) {
+      if (row_of(to, i) >= to.end_row || column_of(to, i) >= to.end_column) continue;
+      *reinterpret_cast<uint32_t*>(to.c.at<T>(row_of(to, i), column_of(to, i))) =
+          round_pair<T>(sums.at[i], sums.at[i + 1]);
+    }
+  }
+
+  GPUOPS_DEVICE void store_boxes(const TileSums& sums, const Destination& to) {
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) {
       const int column = to.column + slab * kSlabColumns;
@@ -148,37 +166,35 @@ class Epilogue {
       }
       fence_async_proxy();
       __syncwarp();
-      if (!by_engine) {
-        write_rows(buffer, to.c.at<T>(row, column), to.c, to.end_row - row,
-                   smaller(to.end_column - column, Tile::kColumns));
-      } else if (lane() == 0) {
-        store_box(*to.map, {column, row, 0, to.batch_inner, to.batch_outer},
+      if (lane() == 0) {
+        store_box(*to.map, {column, to.row + first_row_, 0, to.batch_inner, to.batch_outer},
                   shared_address(buffer));
+        commit_stores();
       }
-      // An empty group also counts, which keeps the groups in step with the buffers.
-      if (lane() == 0) commit_stores();
     }
   }
 
-  // For rows that the copy engine cannot write: misaligned, strided, or cut off by the end.
-  static GPUOPS_DEVICE void write_rows(const char* buffer, T* corner, const Matrix& c, int rows,
-                                       int columns) {
-#pragma unroll 1
-    for (int first = 0; first < smaller(rows, kWarpRows); first += 8) {
-      T held[8][2];
+  // For rows that the copy engine cannot write: misaligned, strided, or cut off by the end. Eight
+  // whole rows of the tile at a time go through both buffers.
+  GPUOPS_DEVICE void store_rows(const TileSums& sums, const Destination& to) const {
+    if (lane() == 0) wait_for_stores_to_read<0>();
+    const int columns = smaller(to.end_column - to.column, Tile::kColumns);
 #pragma unroll
-      for (int i = 0; i < 16; ++i) {
-        const int column = lane() + i % 2 * kWarp;
-        held[i / 2][i % 2] = *reinterpret_cast<const T*>(
-            buffer + first * 128 + swizzled(i / 2, column / 8) + column % 8 * 2);
-      }
-      T* to = corner + first * c.row_stride + lane() * c.column_stride;
+    for (int half = 0; half < 2; ++half) {
+      __syncwarp();
 #pragma unroll
-      for (int r = 0; r < 8; ++r, to += c.row_stride) {
-        if (first + r < rows && lane() < columns) to[0] = held[r][0];
-        if (first + r < rows && lane() + kWarp < columns) to[kWarp * c.column_stride] = held[r][1];
+      for (int chunk = 0; chunk < Tile::kColumns / 8; chunk += 4) {
+        const float* first = sums.at + 4 * chunk + 2 * half;
+        store_matrices(shared_address(buffers_) + StagedRows::place(lane() % 8, chunk + lane() / 8),
+                       {round_pair<T>(first[0], first[1]), round_pair<T>(first[4], first[5]),
+                        round_pair<T>(first[8], first[9]), round_pair<T>(first[12], first[13])});
       }
+      __syncwarp();
+      const int row = to.row + first_row_ + 8 * half;
+      StagedRows{buffers_, smaller(to.end_row - row, 8), columns}.write(
+          to.c.at<uint16_t>(row, to.column), to.c);
     }
+    __syncwarp();
   }
 
   char* const buffers_;

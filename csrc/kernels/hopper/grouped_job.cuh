@@ -15,14 +15,14 @@ struct GroupedJob {
   RowCopier a_rows, b_rows;
   GroupedGemm job;
   GroupTable table;
-  FastDivider tiles_per_part;
+  FastDivider across, tiles_per_part;
   uint32_t* out_of_range;
   bool threads_copy;  // else the copy engine loads everything
 
   GPUOPS_DEVICE uint32_t cluster() const { return 1; }
   // Thread 0 arrives with the bytes that the engine will load, and copying threads as they finish.
   GPUOPS_DEVICE uint32_t producer_arrivals() const { return threads_copy ? 1 + kWarpGroup : 1; }
-  GPUOPS_DEVICE bool is_producer() const { return threads_copy || threadIdx.x == 0; }
+  GPUOPS_DEVICE bool is_producer(int) const { return threads_copy || threadIdx.x == 0; }
   GPUOPS_DEVICE uint32_t work_count() const { return table.parts() * tiles_per_part.divisor; }
 
   GPUOPS_DEVICE void prefetch() const {
@@ -37,6 +37,7 @@ struct GroupedJob {
     GemmLaunch results = job.gemm;
     if (!job.cuts_depth) results.batch_size[0] = 1;
     const int64_t down = job.cuts_depth ? ceil_div(job.gemm.m, Tile::kRows) : 1;
+    const int64_t across = ceil_div(job.gemm.n, Tile::kColumns);
     return {MappedOperand::of(a, Tile::kRows),
             MappedOperand::of(b, Tile::kColumns),
             MappedResult::of(results),
@@ -44,7 +45,8 @@ struct GroupedJob {
             RowCopier::of(b),
             job,
             table,
-            FastDivider::of(down * ceil_div(job.gemm.n, Tile::kColumns)),
+            FastDivider::of(across),
+            FastDivider::of(down * across),
             out_of_range,
             job.cuts_depth || job.picker.has_index()};
   }
@@ -57,7 +59,9 @@ void launch_grouped(const GroupedGemm& job, const Operand& a, const Operand& b,
   using Chosen = Tile<T, Shape>;
   const Job<Chosen> arguments{GroupedJob::of<Chosen>(job, a, b, table, out_of_range)};
   const int64_t most_work = int64_t{table.most_parts} * arguments.tiles_per_part.divisor;
-  launch_persistent<Chosen>(arguments, smaller(most_work, chip.multiprocessors), 1, stream);
+  launch_persistent<Chosen>(arguments,
+                            smaller(most_work, Chosen::kBlocksAtOnce * chip.multiprocessors), 1,
+                            kInt32Bound, chip, stream);
 }
 
 // The instantiation of Job for a dtype and one of kGroupedShapes.

@@ -16,9 +16,9 @@ struct OuterJob : GroupedJob {
   GPUOPS_DEVICE Work work(uint32_t i) const {
     const uint32_t number = tiles_per_part.divide(i);
     const GroupPart part = table.part(number);
-    const TilePlace place = place_in_bands(
-        i - number * tiles_per_part.divisor, ceil_div(uint32_t(job.gemm.m), Tile::kRows),
-        ceil_div(uint32_t(job.gemm.n), Tile::kColumns), kBandRows);
+    const TilePlace place =
+        place_in_bands(i - number * tiles_per_part.divisor,
+                       ceil_div(uint32_t(job.gemm.m), Tile::kRows), across, kBandRows);
     return {part, number, int32_t(place.down * Tile::kRows), int32_t(place.across * Tile::kColumns),
             larger(ceil_div(int32_t(part.end_row - part.first_row), kStageDepth), 1)};
   }
@@ -28,11 +28,14 @@ struct OuterJob : GroupedJob {
   GPUOPS_DEVICE void produce(const Work& work, Ring<Tile>& ring) const {
     const uint32_t end = work.part.end_row;
     uint32_t depth = work.part.first_row;
-    ThreadRows<kStageDepth> picked, plain;
+    ThreadIndices<kStageDepth> coming(job.picker, depth, end);
 #pragma unroll 1
     for (int step = 0; step < work.steps; ++step, depth += kStageDepth) {
-      picked.pick(job.picker, depth, end);
-      plain.pick({}, depth, end);
+      const auto picked = coming.rows(job.picker);
+      coming = {job.picker, depth + kStageDepth, end};
+      const auto rows = [&](bool picks) {
+        return picks ? picked : ThreadIndices<kStageDepth>({}, depth, end).rows({});
+      };
       const bool is_whole = depth + kStageDepth <= end;
       const bool picks_a = job.picker_of(kA).has_index(), picks_b = job.picker_of(kB).has_index();
       const bool loads_a = is_whole && !picks_a, loads_b = is_whole && !picks_b;
@@ -46,9 +49,8 @@ struct OuterJob : GroupedJob {
           if (loads_b)
             b.load<Tile::kColumns>(stage.b, {work.column, int32_t(depth), plane, 0, 0}, stage.full);
         }
-        if (!loads_a) copy<Tile::kRows>(a_rows, stage.a, picks_a ? picked : plain, work.row, plane);
-        if (!loads_b)
-          copy<Tile::kColumns>(b_rows, stage.b, picks_b ? picked : plain, work.column, plane);
+        if (!loads_a) copy<Tile::kRows>(a_rows, stage.a, rows(picks_a), work.row, plane);
+        if (!loads_b) copy<Tile::kColumns>(b_rows, stage.b, rows(picks_b), work.column, plane);
         arrive_when_copied(stage.full);
       }
     }
@@ -70,6 +72,7 @@ struct OuterJob : GroupedJob {
             int32_t(gemm.m),
             int32_t(gemm.n),
             c.get(),
+            /*ends_with_map=*/true,
             int32_t(work.part.group),
             0,
             is_partial,

@@ -11,18 +11,17 @@ struct RowsJob : GroupedJob {
   };
 
   GPUOPS_DEVICE Work work(uint32_t i) const {
-    const uint32_t across = tiles_per_part.divisor;
     const GroupPart group = table.group(table.find(&GroupStart::part, tiles_per_part.divide(i)));
     const TilePlace place =
-        place_in_bands(i - group.first_part * across, group.parts, across, kBandRows);
+        place_in_bands(i - group.first_part * across.divisor, group.parts, across, kBandRows);
     return {int32_t(group.group), int32_t(group.first_row + place.down * Tile::kRows),
             int32_t(group.end_row), int32_t(place.across * Tile::kColumns),
             ceil_div(int32_t(job.gemm.k), kStageDepth)};
   }
 
   GPUOPS_DEVICE void produce(const Work& work, Ring<Tile>& ring) const {
-    ThreadRows<Tile::kRows> rows;
-    rows.pick(job.picker, work.row, work.end_row);
+    const auto rows =
+        ThreadIndices<Tile::kRows>(job.picker, work.row, work.end_row).rows(job.picker);
 #pragma unroll 1
     for (int depth = 0; depth < work.steps * kStageDepth; depth += kStageDepth) {
 #pragma unroll 1
@@ -62,6 +61,7 @@ struct RowsJob : GroupedJob {
             work.end_row,
             int32_t(job.gemm.n),
             c.get(),
+            /*ends_with_map=*/false,
             0,
             0,
             false,

@@ -26,7 +26,8 @@ struct Scratch {
 };
 
 void multiply_on_tensor_cores(const GemmLaunch& gemm, const Operand& a, const Operand& b,
-                              const TensorPlan& plan, const Scratch& scratch, Stream stream);
+                              const TensorPlan& plan, const Scratch& scratch, const Chip& chip,
+                              Stream stream);
 
 // Sums the splits in order, adds the bias and rounds.
 void sum_partials(const GemmLaunch& gemm, const float* partials, int splits, Stream stream);

@@ -20,13 +20,17 @@ struct MainLoop {
     return stage;
   }
 
+  GPUOPS_DEVICE void start_quarter(TileSums& sums, const Stage& a, const Stage& b, int quarter,
+                                   bool adds) const {
+    start_product<typename Tile::Half, AIsDeep, BIsDeep>(
+        sums, describe<AIsDeep>(a.a + slab * kSlabBytes, quarter), describe<BIsDeep>(b.b, quarter),
+        adds);
+  }
+
   GPUOPS_DEVICE void start(TileSums& sums, const Stage& a, const Stage& b, bool adds) const {
 #pragma unroll
-    for (int quarter = 0; quarter < 4; ++quarter) {
-      start_product<typename Tile::Half, AIsDeep, BIsDeep>(
-          sums, describe<AIsDeep>(a.a + slab * kSlabBytes, quarter),
-          describe<BIsDeep>(b.b, quarter), adds || quarter > 0);
-    }
+    for (int quarter = 0; quarter < 4; ++quarter)
+      start_quarter(sums, a, b, quarter, adds || quarter > 0);
   }
 
   // One stage's products stay in flight while the next stage's are issued.
@@ -52,8 +56,9 @@ struct MainLoop {
   }
 
   // Six of the nine products of planes; the other three are under 2^-24 of the whole. Tensor cores
-  // round their running sum towards zero, so they only sum one step, smallest products first, and
-  // ordinary additions sum the steps.
+  // round their running sum towards zero, so they sum only one step at a time, and keep the small
+  // products apart from the large one. Ordinary additions join those sums.
+  template <int QuartersAtOnce>
   GPUOPS_DEVICE void sum_planes(TileSums& sums, int steps) const {
     TileSums step_sums;
 #pragma unroll
@@ -72,22 +77,36 @@ struct MainLoop {
       commit_products();
       wait_for_products<1>();
       ring.release(low.number);
-      start(step_sums, high, high, true);
-      commit_products();
-      wait_for_products<1>();
+      add_finished(sums, step_sums);
       ring.release(middle.number);
-      wait_for_products<0>();
-      step_sums.pin();
-      ring.release(high.number);
 #pragma unroll
-      for (int i = 0; i < TileSums::kCount; ++i) sums.at[i] += step_sums.at[i];
+      for (int first = 0; first < 4; first += QuartersAtOnce) {
+        step_sums.pin();
+        begin_products();
+#pragma unroll
+        for (int q = 0; q < QuartersAtOnce; ++q)
+          start_quarter(step_sums, high, high, first + q, q > 0);
+        commit_products();
+        add_finished(sums, step_sums);
+      }
+      ring.release(high.number);
     }
+  }
+
+  static GPUOPS_DEVICE void add_finished(TileSums& sums, TileSums& more) {
+    wait_for_products<0>();
+    more.pin();
+#pragma unroll
+    for (int i = 0; i < TileSums::kCount; ++i) sums.at[i] += more.at[i];
+    sums.pin();
   }
 
   // `steps` is at least 1.
   GPUOPS_DEVICE void sum(TileSums& sums, int steps) const {
     if constexpr (Tile::kIsFloat) {
-      sum_planes(sums, steps);
+      // Plain float32 sums of a shorter K are so exact that a whole step is too much to round.
+      constexpr int kFewestCoarseSteps = 12;
+      steps < kFewestCoarseSteps ? sum_planes<1>(sums, steps) : sum_planes<4>(sums, steps);
     } else {
       sum_halves(sums, steps);
     }

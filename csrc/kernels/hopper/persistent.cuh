@@ -5,13 +5,10 @@
 // A Job says what the tiles are:
 //   cluster(), producer_arrivals(), kProducerRegisters, prefetch()
 //   work_count(), and work(i), which has `steps`
-//   is_producer(), produce(work, ring)
+//   is_producer(warp), produce(work, ring)
 //   sum(work, ring, slab, sums), destination(work)
 #pragma once
 
-#include <atomic>
-
-#include "kernels/hopper/dependent_launch.cuh"
 #include "kernels/hopper/epilogue.cuh"
 #include "kernels/hopper/main_loop.cuh"
 
@@ -22,17 +19,17 @@ struct TilePlace {
 };
 
 // Tiles go down a band of rows before they go across, so the tiles in flight form a patch whose
-// operands stay in the second-level cache.
-GPUOPS_DEVICE TilePlace place_in_bands(uint32_t tile, uint32_t down, uint32_t across,
+// operands stay in the second-level cache. `band` is a power of two.
+GPUOPS_DEVICE TilePlace place_in_bands(uint32_t tile, uint32_t down, FastDivider across,
                                        uint32_t band) {
-  const uint32_t first = tile / (band * across) * band, height = smaller(band, down - first);
-  const uint32_t within = tile - first * across;
+  const uint32_t first = across.divide(tile) & -band, height = smaller(band, down - first);
+  const uint32_t within = tile - first * across.divisor;
   return {first + within % height, within / height};
 }
 
 template <class Tile, class Job>
-__global__ void __launch_bounds__(Tile::kThreads, 1)
-    persistent_kernel(const __grid_constant__ Job job) {
+__global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocksAtOnce)
+    persistent_kernel(const __grid_constant__ Job job, uint32_t stages) {
   extern __shared__ __align__(1024) char shared[];
   // Two consumers need more registers than an even share of the 504 that three warpgroups have.
   constexpr bool kMovesRegisters = Tile::kThreads == 3 * kWarpGroup;
@@ -40,23 +37,22 @@ __global__ void __launch_bounds__(Tile::kThreads, 1)
   const uint32_t cluster_bits = job.cluster() / 2;
   const uint32_t first = blockIdx.x >> cluster_bits, stride = gridDim.x >> cluster_bits;
 
-  if (threadIdx.x == kWarp) job.prefetch();
-  Ring<Tile> ring(shared, job.cluster());
+  if (warp == 1 && is_elected()) job.prefetch();
+  Ring<Tile> ring(shared, stages, job.cluster());
   ring.set_up(job.producer_arrivals());
-  wait_for_earlier_kernel();
-  let_next_kernel_start();
+  take_turn();
   const uint32_t count = job.work_count();
 
-  if (warp < kWarpGroup / kWarp) {
+  if (warp < kProducerWarps) {
     if constexpr (kMovesRegisters) give_up_registers<Job::kProducerRegisters>();
-    if (job.is_producer()) {
+    if (job.is_producer(warp)) {
       for (uint32_t i = first; i < count; i += stride) job.produce(job.work(i), ring);
       wait_for_copies();
       ring.wait_for_partner();
     }
   } else {
     if constexpr (kMovesRegisters) take_registers<(504 - Job::kProducerRegisters) / 16 * 8>();
-    const int consumer_warp = warp - kWarpGroup / kWarp;
+    const int consumer_warp = warp - kProducerWarps;
     Epilogue<Tile> epilogue(shared, consumer_warp);
     for (uint32_t i = first; i < count; i += stride) {
       const auto work = job.work(i);
@@ -71,20 +67,20 @@ __global__ void __launch_bounds__(Tile::kThreads, 1)
 }
 
 template <class Tile, class Job>
-void launch_persistent(const Job& job, int blocks, int cluster, Stream stream) {
-  // The limit on shared memory is raised once per kernel and device.
-  static std::atomic<uint64_t> prepared{0};
-  int device = 0;
-  check_status(cudaGetDevice(&device));
-  const uint64_t bit = device < 64 ? uint64_t{1} << device : 0;
-  if (!(prepared.load() & bit)) {
+void launch_persistent(const Job& job, int blocks, int cluster, int64_t most_fills,
+                       const Chip& chip, Stream stream) {
+  static_assert(Tile::stages(Tile::kBlocksAtOnce) >= larger(2 * Tile::kPlanes, 3));
+  once_per_device([] {
     check_status(cudaFuncSetAttribute(persistent_kernel<Tile, Job>,
                                       cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                      Tile::kSharedBytes));
-    prepared |= bit;
-  }
-  launch_dependent(persistent_kernel<Tile, Job>,
-                   {blocks, Tile::kThreads, Tile::kSharedBytes, cluster}, stream, job);
+                                      Tile::shared_bytes(Tile::stages(1))));
+    return true;
+  });
+  // Shared memory that a short product leaves free lets the next kernel start beside it.
+  const int stages = smaller(Tile::stages(ceil_div(blocks, chip.multiprocessors)), most_fills);
+  launch_overlapping(persistent_kernel<Tile, Job>,
+                     {blocks, Tile::kThreads, Tile::shared_bytes(stages), cluster}, stream, job,
+                     stages);
 }
 
 }  // namespace gpuops::kernels::hopper

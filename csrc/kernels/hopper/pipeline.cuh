@@ -8,6 +8,8 @@ namespace gpuops::kernels::hopper {
 
 constexpr int kHopperSharedBytes = 227 << 10;
 
+constexpr int kProducerWarps = kWarpGroup / kWarp;
+
 // Each consumer warp rounds its 16 rows into buffers 64 columns wide, and fills one while the copy
 // engine drains the other.
 constexpr int kWarpRows = 16, kSlabColumns = 64;
@@ -25,27 +27,36 @@ struct Tile {
   static constexpr int kConsumerWarps = kRows / kWarpRows;
   static constexpr int kThreads = kWarpGroup + kConsumerWarps * kWarp;
 
+  static constexpr int kBlocksAtOnce = blocks_at_once(kTileShapes[Shape]);
+
   static constexpr int kABytes = kRows * 128, kStageBytes = kABytes + kColumns * 128;
   static constexpr int kBufferBytes =
       kIsFloat ? 0 : kConsumerWarps * kBuffersPerWarp * kWarpBufferBytes;
-  static constexpr int kBarrierBytes = 256;
-  static constexpr int kStages = smaller(
-      (kHopperSharedBytes - kBufferBytes - kBarrierBytes) / kStageBytes, kBarrierBytes / 16);
-  static constexpr int kSharedBytes = kStages * kStageBytes + kBufferBytes + kBarrierBytes;
+  // The buffers come first, then the barriers, then as many stages as fit.
+  static constexpr int kStagesAt = kBufferBytes + 1024;
+
+  // When blocks share a multiprocessor, the driver keeps 1 KiB for each.
+  static constexpr int stages(int blocks_at_once) {
+    return ((kHopperSharedBytes + 1024) / blocks_at_once - 1024 - kStagesAt) / kStageBytes;
+  }
+  static constexpr int shared_bytes(int stages) { return kStagesAt + stages * kStageBytes; }
+
   static_assert(kStageBytes % 1024 == 0, "the swizzle repeats every 1024 bytes");
-  static_assert(kStages >= 2 * kPlanes);
 };
 
 // Every thread keeps its own place in the ring, and carries it from tile to tile.
 template <class Tile>
 class Ring {
  public:
-  GPUOPS_DEVICE Ring(const void* shared, uint32_t cluster)
-      : base_(shared_address(shared)), cluster_(cluster) {}
+  GPUOPS_DEVICE Ring(const void* shared, uint32_t stages, uint32_t cluster)
+      : base_(shared_address(shared)),
+        stages_(stages),
+        cluster_(cluster),
+        released_(in_block(empty(0), lane() & (cluster - 1))) {}
 
   // The whole block, and its partner in a cluster, must call this.
   GPUOPS_DEVICE void set_up(uint32_t producer_arrivals) const {
-    if (threadIdx.x < Tile::kStages) {
+    if (threadIdx.x < stages_) {
       init_barrier(full(threadIdx.x), producer_arrivals);
       init_barrier(empty(threadIdx.x), Tile::kConsumerWarps * cluster_);
       publish_barriers();
@@ -71,11 +82,7 @@ class Ring {
 
   // Each consumer warp tells every block that loads into this one.
   GPUOPS_DEVICE void release(uint32_t stage) const {
-    if (cluster_ == 1) {
-      if (lane() == 0) arrive(empty(stage));
-    } else if (lane() < 2) {
-      arrive_in_block(empty(stage), lane());
-    }
+    arrive_if(lane() < cluster_, released_ + stage * 16);
   }
 
   // For a consumer that has no use for the next stages.
@@ -90,23 +97,23 @@ class Ring {
 
   // A block must not exit while its partner may still signal it.
   GPUOPS_DEVICE void wait_for_partner() {
-    for (int s = 0; cluster_ > 1 && s < Tile::kStages; ++s) wait_to_fill();
+    for (uint32_t s = 0; cluster_ > 1 && s < stages_; ++s) wait_to_fill();
   }
 
  private:
-  static constexpr uint32_t kBarriersAt = Tile::kSharedBytes - Tile::kBarrierBytes;
-
-  GPUOPS_DEVICE uint32_t full(uint32_t stage) const { return base_ + kBarriersAt + stage * 16; }
+  GPUOPS_DEVICE uint32_t full(uint32_t stage) const {
+    return base_ + Tile::kBufferBytes + stage * 16;
+  }
   GPUOPS_DEVICE uint32_t empty(uint32_t stage) const { return full(stage) + 8; }
 
   GPUOPS_DEVICE Stage advance() {
-    const uint32_t a = base_ + stage_ * Tile::kStageBytes;
+    const uint32_t a = base_ + Tile::kStagesAt + stage_ * Tile::kStageBytes;
     const Stage current{stage_, a, a + Tile::kABytes, full(stage_)};
-    if (++stage_ == Tile::kStages) stage_ = 0, lap_ ^= 1;
+    if (++stage_ == stages_) stage_ = 0, lap_ ^= 1;
     return current;
   }
 
-  const uint32_t base_, cluster_;
+  const uint32_t base_, stages_, cluster_, released_;
   uint32_t stage_ = 0, lap_ = 0;
 };
 

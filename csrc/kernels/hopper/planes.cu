@@ -1,7 +1,7 @@
 // float32 as three bfloat16 planes, smallest first. Three times eight bits hold all 24 exactly.
 #include "core/word.h"
-#include "kernels/hopper/dependent_launch.cuh"
 #include "kernels/hopper/launch.h"
+#include "kernels/hopper/ptx.cuh"
 
 namespace gpuops::kernels::hopper {
 namespace {
@@ -26,7 +26,7 @@ __global__ void __launch_bounds__(kThreads)
   const Division row = divide(in_row.quotient, job.rows),
                  batch = divide(row.quotient, job.batch_inner);
   const int64_t column = in_row.remainder * kPerThread;
-  wait_for_earlier_kernel();
+  take_turn();
   if (thread >= job.count) return;
 
   const float* from = job.source.at<float>(row.remainder, column) +
@@ -85,8 +85,8 @@ void split_into_planes(const Matrix& source, const int64_t (&batch_stride)[kBatc
   const uint64_t strides = job.source.row_stride | batch_stride[0] | batch_stride[1];
   job.loads_vectors = job.source.column_stride == 1 &&
                       widest_word(address_of(source.data) | strides * sizeof(float)) == kWidestWord;
-  launch_dependent(planes_kernel, {ceil_div(job.count, kThreads), kThreads}, stream, job,
-                   out_of_range);
+  launch_overlapping(planes_kernel, {ceil_div(job.count, kThreads), kThreads}, stream, job,
+                     out_of_range);
 }
 
 }  // namespace gpuops::kernels::hopper

@@ -3,7 +3,7 @@
 
 #include <cuda.h>
 
-#include "kernels/vendor.h"
+#include "kernels/overlap.h"
 
 namespace gpuops::kernels::hopper {
 
@@ -18,12 +18,13 @@ GPUOPS_DEVICE int lane() { return threadIdx.x % kWarp; }
 // The shuffle shows the compiler that the value is the same in every lane.
 GPUOPS_DEVICE int warp_number() { return __shfl_sync(~0u, threadIdx.x / kWarp, 0); }
 
-// Dependent launch: a kernel may start before the one ahead of it ends, and must wait before it
-// touches global memory.
-
-GPUOPS_DEVICE void wait_for_earlier_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
-
-GPUOPS_DEVICE void let_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); }
+// True in one lane, in a way that lets the compiler see that it is only one.
+GPUOPS_DEVICE bool is_elected() {
+  uint32_t elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p; }"
+               : "=r"(elected));
+  return elected;
+}
 
 // Registers and clusters.
 
@@ -56,16 +57,18 @@ GPUOPS_DEVICE void arrive_expecting(uint32_t barrier, uint32_t bytes) {
                : "memory");
 }
 
-GPUOPS_DEVICE void arrive(uint32_t barrier) {
-  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+// The same place in the shared memory of block `rank` of the cluster.
+GPUOPS_DEVICE uint32_t in_block(uint32_t address, uint32_t rank) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  return address;
 }
 
-// Arrives at the same barrier in block `rank` of the cluster.
-GPUOPS_DEVICE void arrive_in_block(uint32_t barrier, uint32_t rank) {
+// At a barrier whose address comes from in_block().
+GPUOPS_DEVICE void arrive_if(bool condition, uint32_t barrier) {
   asm volatile(
-      "{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1;"
-      "mbarrier.arrive.shared::cluster.b64 _, [there]; }" ::"r"(barrier),
-      "r"(rank)
+      "{ .reg .pred p; setp.ne.b32 p, %1, 0; @p mbarrier.arrive.shared::cluster.b64 _, [%0]; }" ::
+          "r"(barrier),
+      "r"(int{condition})
       : "memory");
 }
 

@@ -15,28 +15,42 @@ template <int Rows>
 struct ThreadRows {
   static constexpr int kCount = Rows / kRowsPerCopy;
   int32_t at[kCount];
+};
 
-  // Positions from `end` on are zeros, so nothing of the next group is read.
-  GPUOPS_DEVICE void pick(const RowPicker& picker, uint32_t first, uint32_t end) {
-    const auto position = [&](int i) { return first + threadIdx.x / 8 + i * kRowsPerCopy; };
-    const auto pick_as = [&](auto zero) {
-      using Index = decltype(zero);
-      Index index[kCount];
+// The indices of those rows. They are apart, so that they can be loaded well before their use.
+template <int Rows>
+struct ThreadIndices {
+  int64_t at[ThreadRows<Rows>::kCount];
+
+  // Positions from `end` on get an index that names no row, so nothing of the next group is read.
+  GPUOPS_DEVICE ThreadIndices(const RowPicker& picker, uint32_t first, uint32_t end) {
+    const auto read = [&](auto index_at) {
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) {
-        index[i] =
-            position(i) < end
-                ? *reinterpret_cast<const Index*>(picker.indices.data + position(i) * picker.stride)
-                : zero;
+      for (int i = 0; i < ThreadRows<Rows>::kCount; ++i) {
+        const uint32_t position = first + threadIdx.x / 8 + i * kRowsPerCopy;
+        at[i] = position < end ? int64_t{index_at(position)} : INT64_MIN;
       }
-#pragma unroll
-      for (int i = 0; i < kCount; ++i)
-        at[i] = position(i) < end ? picker.indices.row_of(index[i]) : -1;
     };
-    if (picker.has_index())
-      return picker.indices.is_int64 ? pick_as(int64_t{}) : pick_as(int32_t{});
+    const auto address = [&](uint32_t position) {
+      return picker.indices.data + position * picker.stride;
+    };
+    if (!picker.has_index()) {
+      read([](uint32_t position) { return position; });
+    } else if (picker.indices.is_int64) {
+      read([&](uint32_t position) { return *reinterpret_cast<const int64_t*>(address(position)); });
+    } else {
+      read([&](uint32_t position) { return *reinterpret_cast<const int32_t*>(address(position)); });
+    }
+  }
+
+  GPUOPS_DEVICE ThreadRows<Rows> rows(const RowPicker& picker) const {
+    ThreadRows<Rows> found;
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) at[i] = position(i) < end ? int32_t(position(i)) : -1;
+    for (int i = 0; i < found.kCount; ++i) {
+      found.at[i] = static_cast<int32_t>(picker.has_index() ? picker.indices.row_of(at[i])
+                                                            : larger(at[i], -1));
+    }
+    return found;
   }
 };
 

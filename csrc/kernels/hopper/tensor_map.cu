@@ -41,7 +41,7 @@ CUtensorMap encode(const Operand& operand, int box_rows) {
   const auto attempt = [&] {
     return encoder(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 5, operand.data, sizes, strides, box,
                    steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                   CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+                   CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   };
   CUresult status = attempt();
   if (status == CUDA_ERROR_INVALID_CONTEXT) {
@@ -61,8 +61,8 @@ CUtensorMap encode(const Operand& operand, int box_rows) {
 
 }  // namespace
 
-MappedOperand MappedOperand::of(const Operand& operand, int box_lines) {
-  return {encode(operand, operand.is_deep ? box_lines : kStageDepth),
+MappedOperand MappedOperand::of(const Operand& operand, int box_lines, int sharers) {
+  return {encode(operand, (operand.is_deep ? box_lines : kStageDepth) / sharers),
           operand.is_deep,
           {operand.batch_stride[0] != 0, operand.batch_stride[1] != 0}};
 }
@@ -70,7 +70,7 @@ MappedOperand MappedOperand::of(const Operand& operand, int box_lines) {
 MappedResult MappedResult::of(const GemmLaunch& gemm) {
   const Matrix& c = gemm.matrix[kC];
   // The engine writes whole 16-byte words, even where that passes the end of a row.
-  const bool fits = is_half(gemm.number) && gemm.m >= kWarpRows && gemm.n % 8 == 0;
+  const bool fits = is_half(gemm.number) && gemm.n % 8 == 0;
   if (!fits || !has_aligned_rows(gemm, kC, c)) return {};
   return {encode({c.data,
                   gemm.m,

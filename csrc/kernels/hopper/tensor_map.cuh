@@ -12,7 +12,8 @@ struct MappedOperand {
   bool follows_batch[kBatchAxes];  // else every product shares it
 
   // A deep operand comes in one box of `box_lines` lines. Any other comes in boxes of 64.
-  static MappedOperand of(const Operand& operand, int box_lines);
+  // Blocks that share an operand each load a part of every box.
+  static MappedOperand of(const Operand& operand, int box_lines, int sharers = 1);
 
   struct Corner {
     int32_t line, depth, plane, batch_inner, batch_outer;
@@ -25,15 +26,15 @@ struct MappedOperand {
     const int32_t inner = follows_batch[0] ? at.batch_inner : 0;
     const int32_t outer = follows_batch[1] ? at.batch_outer : 0;
     const int rank = shared ? blockIdx.x % 2 : 0;
-    const auto load_from = [&](int line, int32_t x, int32_t y) {
+    const auto load_from = [&](int row, int32_t x, int32_t y) {
       const Coordinates coordinates{x, y, at.plane, inner, outer};
-      shared ? load_box_for_pair(to + line * 128, map, coordinates, barrier)
-             : load_box(to + line * 128, map, coordinates, barrier);
+      shared ? load_box_for_pair(to + row * 128, map, coordinates, barrier)
+             : load_box(to + row * 128, map, coordinates, barrier);
     };
     if (is_deep) return load_from(rank * Lines / 2, at.depth, at.line + rank * Lines / 2);
-#pragma unroll 1
-    for (int line = rank * 64; line < Lines; line += shared ? 128 : 64) {
-      load_from(line, at.line + line, at.depth);
+#pragma unroll
+    for (int line = 0; line < Lines; line += 64) {
+      load_from(line + rank * kStageDepth / 2, at.line + line, at.depth + rank * kStageDepth / 2);
     }
   }
 };

@@ -26,11 +26,10 @@ constexpr uint32_t kSlabBytes = 64 * 128;
 // Deep: a 128-byte row holds the depth of one line. Otherwise it holds 64 lines at one depth.
 template <bool IsDeep>
 GPUOPS_DEVICE uint64_t describe(uint32_t address, int quarter) {
-  constexpr uint64_t kSwizzle128 = uint64_t{1} << 62;
-  constexpr uint64_t kNextEightRows = uint64_t{1024 / 16} << 32;
-  constexpr uint64_t kNextSlab = uint64_t{IsDeep ? 1 : kSlabBytes / 16} << 16;
+  constexpr uint32_t kSwizzle128 = 1u << 30, kNextEightRows = 1024 / 16;
+  constexpr uint32_t kNextSlab = (IsDeep ? 1 : kSlabBytes / 16) << 16;
   const uint32_t start = (address & 0x3ffff) / 16 + quarter * (IsDeep ? 32 : 16 * 128) / 16;
-  return kSwizzle128 | kNextEightRows | kNextSlab | start;
+  return uint64_t{kSwizzle128 | kNextEightRows} << 32 | (kNextSlab + start);
 }
 
 GPUOPS_DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
@@ -46,26 +45,26 @@ GPUOPS_DEVICE void wait_for_products() {
 
 // The instruction names every register, so each width needs a text of its own.
 #define GPUOPS_NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
-#define GPUOPS_NAMES_32                                                               \
-  GPUOPS_NAMES_16                                                                     \
-      ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, " \
-      "%31"
-#define GPUOPS_NAMES_48                                                               \
-  GPUOPS_NAMES_32                                                                     \
-      ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, " \
-      "%47"
-#define GPUOPS_NAMES_64                                                               \
-  GPUOPS_NAMES_48                                                                     \
-      ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, " \
-      "%63"
-#define GPUOPS_NAMES_80                                                               \
-  GPUOPS_NAMES_64                                                                     \
-      ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, " \
-      "%79"
-#define GPUOPS_NAMES_96                                                               \
-  GPUOPS_NAMES_80                                                                     \
-      ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, " \
-      "%95"
+#define GPUOPS_NAMES_32                                                           \
+  GPUOPS_NAMES_16                                                                 \
+  ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, " \
+  "%31"
+#define GPUOPS_NAMES_48                                                           \
+  GPUOPS_NAMES_32                                                                 \
+  ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, " \
+  "%47"
+#define GPUOPS_NAMES_64                                                           \
+  GPUOPS_NAMES_48                                                                 \
+  ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, " \
+  "%63"
+#define GPUOPS_NAMES_80                                                           \
+  GPUOPS_NAMES_64                                                                 \
+  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, " \
+  "%79"
+#define GPUOPS_NAMES_96                                                           \
+  GPUOPS_NAMES_80                                                                 \
+  ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, " \
+  "%95"
 #define GPUOPS_NAMES_112                                                                     \
   GPUOPS_NAMES_96                                                                            \
   ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, " \

@@ -3,7 +3,7 @@
 
 #include "core/word.h"
 #include "kernels/launch.h"
-#include "kernels/vendor.h"
+#include "kernels/overlap.h"
 
 namespace gpuops::kernels {
 
@@ -52,20 +52,19 @@ struct ColumnSum {
     }
   }
 
-  // Adds the source rows at position(i), for i = first, first + step, ... below `end`.
-  template <int Batch, class Position>
-  GPUOPS_DEVICE void add_rows(const char* column, int64_t stride, uint32_t first, uint32_t end,
-                              uint32_t step, Position position) {
+  // Adds the source rows at positions[i], for i in [first, end).
+  template <int Batch>
+  GPUOPS_DEVICE void add_rows(const char* column, int64_t stride, const uint32_t* positions,
+                              uint32_t first, uint32_t end) {
 #pragma unroll 1
-    for (; first < end; first += Batch * step) {
-      uint32_t positions[Batch];
+    for (; first < end; first += Batch) {
+      uint32_t rows[Batch];
 #pragma unroll
-      for (int b = 0; b < Batch; ++b) positions[b] = position(smaller(first + b * step, end - 1));
+      for (int b = 0; b < Batch; ++b) rows[b] = positions[smaller(first + b, end - 1)];
       Stored held[Batch] = {};
 #pragma unroll
       for (int b = 0; b < Batch; ++b) {
-        if (first + b * step >= end) continue;
-        held[b] = *reinterpret_cast<const Stored*>(column + positions[b] * stride);
+        if (first + b < end) held[b] = *reinterpret_cast<const Stored*>(column + rows[b] * stride);
       }
 #pragma unroll
       for (int b = 0; b < Batch; ++b) add(held[b]);

@@ -11,6 +11,7 @@ GPUOPS_DEVICE void copy_shares(const PieceBlock& piece) {
   constexpr int kCount = Share::kPerThread;
   const Shares<kCount, 2> shares(piece.block, piece.entry.shares, piece.axes, piece.entry.rank);
   const uint32_t run = piece.entry.run;
+  take_turn();
   Share held[kCount];
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
@@ -45,7 +46,7 @@ int most_table_bytes() { return GPUOPS_LARGE_ARGUMENTS ? kLargeTableBytes : kPor
 
 void copy_runs(const CopyLaunch& copy, Stream stream) {
   with_table(copy, [&](const auto& table) {
-    launch(runs_kernel<sizeof(table.bytes)>, copy.blocks, kCopyThreads, stream, table);
+    launch_overlapping(runs_kernel<sizeof(table.bytes)>, copy.blocks, kCopyThreads, stream, table);
   });
 }
 

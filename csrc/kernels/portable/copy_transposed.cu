@@ -79,6 +79,7 @@ GPUOPS_DEVICE void transpose_tile(const PieceBlock& piece, Word16* shared) {
   const TransposeTile<Word> tile{reinterpret_cast<Word*>(shared), entry.along_bits,
                                  entry.across_bits, along.size.divisor - i,
                                  across.size.divisor - j};
+  take_turn();
   if (entry.loads_vectors) {
     tile.template load<kVector>(piece.from + offset[0][kFrom], along.stride[kFrom]);
   } else {
@@ -110,7 +111,8 @@ __global__ void __launch_bounds__(kCopyThreads)
 
 void copy_transposed(const CopyLaunch& copy, Stream stream) {
   with_table(copy, [&](const auto& table) {
-    launch(transposed_kernel<sizeof(table.bytes)>, copy.blocks, kCopyThreads, stream, table);
+    launch_overlapping(transposed_kernel<sizeof(table.bytes)>, copy.blocks, kCopyThreads, stream,
+                       table);
   });
 }
 

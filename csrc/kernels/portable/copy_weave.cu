@@ -1,71 +1,14 @@
 // Narrow pieces that lie side by side in the rows of the whole. A block holds a tile of rows in
 // shared memory. The whole moves as vectors along its rows, each piece moves as vectors along its
 // own memory, and the words change order only inside shared memory.
+#include "kernels/portable/line_tile.cuh"
 #include "kernels/portable/table.cuh"
 
 namespace gpuops::kernels {
 namespace {
 
-// Vectors that a thread loads before it uses the first.
-constexpr int kWeaveBatch = 3;
-
-// The tile's rows in shared memory start at the same offsets modulo 16 as in the whole.
-struct WeaveTile {
-  char* shared;
-  char* whole;
-  int64_t whole_pitch;
-  uint32_t pitch, rows, width;
-};
-
-template <bool ToShared, class T>
-GPUOPS_DEVICE void exchange(char* shared, char* global) {
-  *reinterpret_cast<T*>(ToShared ? shared : global) =
-      *reinterpret_cast<T*>(ToShared ? global : shared);
-}
-
-template <class Word, bool ToShared>
-GPUOPS_DEVICE void move_whole(const WeaveTile& tile) {
-  // Rows with nothing between them are one long line.
-  const bool is_dense = tile.whole_pitch == tile.width;
-  const uint32_t lines = is_dense ? 1 : tile.rows;
-  const uint32_t bytes = is_dense ? tile.rows * tile.width : tile.width;
-  const auto head_of = [&tile](uint32_t line) {
-    return static_cast<uint32_t>(0 - address_of(tile.shared + line * tile.pitch)) % kWidestWord;
-  };
-
-  const uint32_t per_line = bytes / kWidestWord;
-  for (uint32_t first = threadIdx.x; first < lines * per_line;
-       first += kWeaveBatch * kCopyThreads) {
-    Word16 held[kWeaveBatch] = {};
-    char* target[kWeaveBatch] = {};
-#pragma unroll
-    for (int b = 0; b < kWeaveBatch; ++b) {
-      const uint32_t v = first + b * kCopyThreads, line = is_dense ? 0 : v / per_line;
-      const uint32_t at = head_of(line) + (v - line * per_line) * kWidestWord;
-      if (line >= lines || at + kWidestWord > bytes) continue;
-      char* const shared = tile.shared + line * tile.pitch + at;
-      char* const global = tile.whole + line * tile.whole_pitch + at;
-      held[b] = *reinterpret_cast<Word16*>(ToShared ? global : shared);
-      target[b] = ToShared ? shared : global;
-    }
-#pragma unroll
-    for (int b = 0; b < kWeaveBatch; ++b) {
-      if (target[b]) *reinterpret_cast<Word16*>(target[b]) = held[b];
-    }
-  }
-
-  // The words before each line's first vector, and after its last.
-  constexpr uint32_t kPerEnd = kWidestWord / sizeof(Word);
-  for (uint32_t e = threadIdx.x; kPerEnd > 1 && e < lines * 2 * kPerEnd; e += kCopyThreads) {
-    const uint32_t line = e / (2 * kPerEnd), head = smaller(head_of(line), bytes);
-    const bool is_tail = e / kPerEnd % 2;
-    const uint32_t at =
-        e % kPerEnd * sizeof(Word) + (is_tail ? bytes - (bytes - head) % kWidestWord : 0);
-    if (at >= (is_tail ? bytes : head)) continue;
-    exchange<ToShared, Word>(tile.shared + line * tile.pitch + at,
-                             tile.whole + line * tile.whole_pitch + at);
-  }
-}
+// Vectors of strands that a thread loads before it uses the first.
+constexpr int kStrandBatch = 3;
 
 // One vector of a strand, and the words in the tile that it is made of.
 template <class Word>
@@ -78,7 +21,7 @@ struct StrandVector {
 
   // Finds vector `v` of the tile. One that is not whole, dense and aligned moves at once, by words.
   template <bool ToShared>
-  GPUOPS_DEVICE void find(uint32_t v, const WeaveTile& tile, int64_t first_row,
+  GPUOPS_DEVICE void find(uint32_t v, const LineTile& tile, int64_t first_row,
                           const StrandEntry* strands, uint32_t count, FastDivider per_column) {
     const StrandEntry strand = strands[last_at_most(
         count, per_column.divide(v), [strands](uint32_t s) { return strands[s].start; })];
@@ -102,7 +45,7 @@ struct StrandVector {
   }
 
   template <bool ToShared>
-  GPUOPS_DEVICE void move_words(Value& value, const WeaveTile& tile) {
+  GPUOPS_DEVICE void move_words(Value& value, const LineTile& tile) {
     const uint32_t gap = tile.pitch - width * sizeof(Word);
     uint32_t row_end = width - column;
 #pragma unroll
@@ -115,11 +58,10 @@ struct StrandVector {
 };
 
 template <class Word, bool ToShared>
-GPUOPS_DEVICE void move_strands(const WeaveTile& tile, int64_t first_row,
-                                const StrandEntry* strands, uint32_t count,
-                                FastDivider per_column) {
+GPUOPS_DEVICE void move_strands(const LineTile& tile, int64_t first_row, const StrandEntry* strands,
+                                uint32_t count, FastDivider per_column) {
   using Value = typename StrandVector<Word>::Value;
-  constexpr int kBatch = ToShared ? kWeaveBatch : 1;
+  constexpr int kBatch = ToShared ? kStrandBatch : 1;
   const uint32_t vectors = tile.width / sizeof(Word) * per_column.divisor;
   for (uint32_t first = threadIdx.x; first < vectors; first += kBatch * kCopyThreads) {
     StrandVector<Word> found[kBatch];
@@ -152,22 +94,23 @@ __global__ void __launch_bounds__(kCopyThreads)
       table.template entries<StrandGroup>()[blockIdx.x - band * weave.groups.divisor];
   const int64_t first_row = int64_t{band} * weave.tile_rows;
   char* const whole = weave.whole + first_row * weave.pitch + group.column;
-  const WeaveTile tile{reinterpret_cast<char*>(shared) + address_of(whole) % kWidestWord,
-                       whole,
-                       weave.pitch,
-                       group.tile_pitch,
-                       static_cast<uint32_t>(smaller(weave.rows - first_row, weave.tile_rows)),
-                       group.width};
+  const LineTile tile{reinterpret_cast<char*>(shared) + address_of(whole) % kWidestWord,
+                      whole,
+                      weave.pitch,
+                      group.tile_pitch,
+                      static_cast<uint32_t>(smaller(weave.rows - first_row, weave.tile_rows)),
+                      group.width};
   if (threadIdx.x < group.count) {
     strands[threadIdx.x] = table.template tail<StrandEntry>(group.strands_at)[threadIdx.x];
   }
 
-  if (Splits) move_whole<Word, true>(tile);
+  take_turn();
+  if (Splits) move_lines<Word, true>(tile);
   __syncthreads();
   move_strands<Word, !Splits>(tile, first_row, strands, group.count, weave.vectors_per_column);
   if (Splits) return;
   __syncthreads();
-  move_whole<Word, false>(tile);
+  move_lines<Word, false>(tile);
 }
 
 }  // namespace
@@ -177,9 +120,10 @@ void copy_weave(const CopyLaunch& copy, Stream stream) {
     with_table(copy, [&](const auto& table) {
       using Word = decltype(word);
       constexpr int kBytes = sizeof(table.bytes);
-      launch(copy.direction == CopyDirection::kSplit ? weave_kernel<Word, true, kBytes>
-                                                     : weave_kernel<Word, false, kBytes>,
-             copy.blocks, kCopyThreads, stream, copy.weave, table);
+      launch_overlapping(copy.direction == CopyDirection::kSplit
+                             ? weave_kernel<Word, true, kBytes>
+                             : weave_kernel<Word, false, kBytes>,
+                         copy.blocks, kCopyThreads, stream, copy.weave, table);
     });
   });
 }

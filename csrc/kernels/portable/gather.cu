@@ -1,5 +1,7 @@
 #include "kernels/launch.h"
+#include "kernels/overlap.h"
 #include "kernels/portable/indices.cuh"
+#include "kernels/portable/line_tile.cuh"
 #include "kernels/portable/shares.cuh"
 
 namespace gpuops::kernels {
@@ -11,6 +13,7 @@ __global__ void __launch_bounds__(kCopyThreads)
     gather_kernel(const GPUOPS_IN_PLACE GatherLaunch job) {
   constexpr int kCount = Share::kPerThread;
   const Shares<kCount, 3> shares(blockIdx.x, job.shares, job.axes, job.rank);
+  take_turn();
   int64_t index[kCount];
   load_indices(
       index, job.indices, [&shares](int i) { return shares.has(i); },
@@ -34,35 +37,11 @@ __global__ void __launch_bounds__(kCopyThreads)
   finder.finish();
 }
 
-template <class Word>
-GPUOPS_DEVICE void stage_lines(char* tile, const char* source, uint32_t source_pitch,
-                               uint32_t lines, uint32_t tile_pitch, uint32_t line_words) {
-  constexpr int kBatch = 4;
-  for (uint32_t first = threadIdx.x; first < lines * line_words; first += kBatch * kCopyThreads) {
-    Word held[kBatch] = {};
-    uint32_t at[kBatch];
-#pragma unroll
-    for (int b = 0; b < kBatch; ++b) {
-      const uint32_t w = first + b * kCopyThreads, line = lines == 1 ? 0 : w / line_words;
-      const uint32_t byte = (w - line * line_words) * sizeof(Word);
-      at[b] = line * tile_pitch + byte;
-      if (w < lines * line_words)
-        held[b] = *reinterpret_cast<const Word*>(source + line * source_pitch + byte);
-    }
-#pragma unroll
-    for (int b = 0; b < kBatch; ++b) {
-      if (first + b * kCopyThreads < lines * line_words)
-        *reinterpret_cast<Word*>(tile + at[b]) = held[b];
-    }
-  }
-}
-
 // Each thread keeps its indices in registers, and picks from line after line in shared memory.
 template <class Word>
 __global__ void __launch_bounds__(kCopyThreads)
     staged_gather_kernel(const GPUOPS_IN_PLACE GatherLaunch job) {
   __shared__ Word16 shared[kStagedBytes / sizeof(Word16)];
-  char* const tile = reinterpret_cast<char*>(shared);
   const Axis32<3> along = job.axes[0], across = job.axes[1];
   const Staging staging = job.staging;
   const uint32_t stretches = ceil_div(along.size.divisor, kStagedIndices);
@@ -73,6 +52,7 @@ __global__ void __launch_bounds__(kCopyThreads)
   uint32_t outer[1] = {blockIdx.x / stretches / bands};
   uint32_t origin[1][3] = {};
   add_offsets(origin, outer, job.axes + 2, job.rank - 2);
+  take_turn();
 
   // A place is a byte offset in the line, or -1. Indices load in halves, to spare registers.
   constexpr int kHalf = kStagedIndicesPerThread / 2;
@@ -100,13 +80,10 @@ __global__ void __launch_bounds__(kCopyThreads)
     const uint32_t lines = smaller(staging.lines_per_tile, end_line - line);
     const uint32_t pitch = across.stride[kGatherSource];
     const char* source = job.source + origin[0][kGatherSource] + line * pitch;
+    char* const tile = reinterpret_cast<char*>(shared) + address_of(source) % kWidestWord;
     if (line != first_line) __syncthreads();
-    if (staging.loads_vectors) {
-      stage_lines<Word16>(tile, source, pitch, lines, staging.line_bytes,
-                          staging.line_bytes / kWidestWord);
-    } else {
-      stage_lines<Word>(tile, source, pitch, lines, staging.line_bytes, job.indices.bound);
-    }
+    move_lines<Word, true>({tile, const_cast<char*>(source), pitch, staging.line_bytes, lines,
+                            static_cast<uint32_t>(job.indices.bound * sizeof(Word))});
     __syncthreads();
     for (uint32_t l = 0; l < lines; ++l) {
       const char* staged = tile + l * staging.line_bytes;
@@ -134,13 +111,13 @@ __global__ void check_kernel(const Indices indices, int64_t count, int64_t strid
 
 void gather(const GatherLaunch& job, Stream stream) {
   if (job.is_staged) {
-    return launch(job.cut.word == 1   ? staged_gather_kernel<uint8_t>
-                  : job.cut.word == 2 ? staged_gather_kernel<uint16_t>
-                                      : staged_gather_kernel<uint32_t>,
-                  job.blocks, kCopyThreads, stream, job);
+    return launch_overlapping(job.cut.word == 1   ? staged_gather_kernel<uint8_t>
+                              : job.cut.word == 2 ? staged_gather_kernel<uint16_t>
+                                                  : staged_gather_kernel<uint32_t>,
+                              job.blocks, kCopyThreads, stream, job);
   }
   with_share_type(job.cut, [&](auto share) {
-    launch(gather_kernel<decltype(share)>, job.blocks, kCopyThreads, stream, job);
+    launch_overlapping(gather_kernel<decltype(share)>, job.blocks, kCopyThreads, stream, job);
   });
 }
 

@@ -1,6 +1,7 @@
 // The first and the last kernel of every grouped product. core/grouped_launch.h has the design.
 #include "core/word.h"
 #include "kernels/launch.h"
+#include "kernels/overlap.h"
 #include "kernels/portable/indices.cuh"
 
 namespace gpuops::kernels {
@@ -97,6 +98,7 @@ GPUOPS_DEVICE void clear_spare_rows(const GroupedGemm& job, int64_t row_bytes, i
 __global__ void __launch_bounds__(kGroupThreads)
     table_kernel(const GPUOPS_IN_PLACE GroupedGemm job, const GroupTable table,
                  int64_t cleared_row_bytes) {
+  take_turn();
   if (blockIdx.x == 0) return count_parts(job, table);
   const int64_t thread = int64_t{blockIdx.x - 1} * kGroupThreads + threadIdx.x;
   const int64_t threads = int64_t{gridDim.x - 1} * kGroupThreads;
@@ -112,6 +114,7 @@ template <class T>
 __global__ void __launch_bounds__(kGroupThreads)
     group_partials_kernel(const GPUOPS_IN_PLACE GemmLaunch gemm, const GroupTable table,
                           uint32_t blocks_per_row) {
+  take_turn();
   const uint32_t row = blockIdx.x / blocks_per_row * table.part_rows;
   const GroupPart group = table.group(table.find(&GroupStart::row, row));
   if (group.parts < 2 || row >= group.first_row + table.part_rows) return;
@@ -137,7 +140,7 @@ void make_group_table(const GroupedGemm& job, const GroupTable& table, const Chi
   const int64_t words = job.groups.rows() * (1 + row_bytes / kWidestWord);
   const int64_t helpers = smaller(ceil_div(words, kGroupThreads * kCheckedPerThread),
                                   kLoopingBlocksPerMultiprocessor * chip.multiprocessors);
-  launch(table_kernel, 1 + helpers, kGroupThreads, stream, job, table, row_bytes);
+  launch_overlapping(table_kernel, 1 + helpers, kGroupThreads, stream, job, table, row_bytes);
 }
 
 void sum_group_partials(const GroupedGemm& job, const GroupTable& table, const Chip& chip,
@@ -146,9 +149,9 @@ void sum_group_partials(const GroupedGemm& job, const GroupTable& table, const C
       static_cast<uint32_t>(smaller(ceil_div(job.gemm.m * job.gemm.n, 4 * kGroupThreads),
                                     kLoopingBlocksPerMultiprocessor * chip.multiprocessors));
   with_float_type(job.gemm.number, [&](auto value) {
-    launch(group_partials_kernel<decltype(value)>,
-           ceil_div(job.groups.rows(), table.part_rows) * blocks_per_row, kGroupThreads, stream,
-           job.gemm, table, blocks_per_row);
+    launch_overlapping(group_partials_kernel<decltype(value)>,
+                       ceil_div(job.groups.rows(), table.part_rows) * blocks_per_row, kGroupThreads,
+                       stream, job.gemm, table, blocks_per_row);
   });
 }
 

@@ -26,6 +26,7 @@ template <class T, int Span>
 __global__ void __launch_bounds__(kTileThreads)
     grouped_kernel(const GPUOPS_IN_PLACE GroupedGemm job, const GroupTable table, int64_t down,
                    const uint32_t* only_if) {
+  take_turn();
   if (only_if && *only_if == 0) return;
   constexpr int kSide = TileProduct<T, Span>::kSide;
   const GemmLaunch& gemm = job.gemm;
@@ -64,8 +65,9 @@ void multiply_groups_tiled(const GroupedGemm& job, const GroupTable& table, cons
   with_float_type(job.gemm.number, [&](auto value) {
     using T = decltype(value);
     constexpr int kWideSpan = sizeof(T) < 8 ? 8 : 4;
-    launch(side == TileProduct<T, 4>::kSide ? grouped_kernel<T, 4> : grouped_kernel<T, kWideSpan>,
-           blocks, kTileThreads, stream, job, table, down, only_if);
+    launch_overlapping(
+        side == TileProduct<T, 4>::kSide ? grouped_kernel<T, 4> : grouped_kernel<T, kWideSpan>,
+        blocks, kTileThreads, stream, job, table, down, only_if);
   });
 }
 

@@ -13,6 +13,7 @@ GPUOPS_HOST_DEVICE int64_t count_tiles(const GemmLaunch& gemm) {
 template <class T, int Span>
 __global__ void __launch_bounds__(kTileThreads)
     tiled_kernel(const GPUOPS_IN_PLACE GemmLaunch gemm, const uint32_t* only_if) {
+  take_turn();
   if (only_if && *only_if == 0) return;
   constexpr int kSide = TileProduct<T, Span>::kSide;
   const int64_t across = ceil_div(gemm.n, kSide), down = ceil_div(gemm.m, kSide);
@@ -32,9 +33,10 @@ __global__ void __launch_bounds__(kTileThreads)
 template <class T, int Span>
 void launch_tiled(const GemmLaunch& gemm, const Chip& chip, const uint32_t* only_if,
                   Stream stream) {
-  launch(tiled_kernel<T, Span>,
-         smaller(count_tiles<T, Span>(gemm), kTileBlocksPerMultiprocessor * chip.multiprocessors),
-         kTileThreads, stream, gemm, only_if);
+  launch_overlapping(
+      tiled_kernel<T, Span>,
+      smaller(count_tiles<T, Span>(gemm), kTileBlocksPerMultiprocessor * chip.multiprocessors),
+      kTileThreads, stream, gemm, only_if);
 }
 
 }  // namespace

@@ -1,201 +1,232 @@
-// scatter_sum for small calls, in one launch. core/scatter_launch.h has the design.
-#include "kernels/portable/column_sums.cuh"
+// scatter_sum for small calls, in one launch or two. core/scatter_launch.h has the design.
 #include "kernels/portable/indices.cuh"
+#include "kernels/portable/key_list.cuh"
+#include "kernels/portable/scan_column.cuh"
 
 namespace gpuops::kernels {
 namespace {
 
-// A row with more positions than this is summed by the whole block.
-constexpr uint32_t kLongestLoneSum = 32;
-constexpr int kScanBatch = 4;
+// Reads the flagged keys of one chunk.
+template <class Column>
+struct ChunkReader {
+  using Held = typename Column::Held;
+  const Column& column;
+  uint32_t first_position;
 
-// A key is the row among the block's own, above the position in the batch. Keys are unique, so
-// sorting them undoes the arbitrary order in which threads append.
-struct ScanMemory {
-  uint32_t keys[kScanListLength];
-  uint32_t long_rows[kScanListLength / kLongestLoneSum];
-  uint32_t key_count, long_row_count;
-  Word16 exchange[kScanThreads];
+  GPUOPS_DEVICE void load(Held& held, uint32_t key) const {
+    if (key & kFlag) column.load(held, first_position + (key & kPlaceMask));
+  }
+
+  static GPUOPS_DEVICE void add(typename Column::Sum& sum, const Held& held, uint32_t) {
+    Column::add(sum, held);
+  }
 };
 
-GPUOPS_DEVICE void sort_keys(uint32_t* keys, uint32_t count) {
-  uint32_t length = 1;
-  while (length < count) length *= 2;
-  for (uint32_t i = count + threadIdx.x; i < length; i += kScanThreads) keys[i] = ~0u;
+template <class Column>
+__global__ void __launch_bounds__(kChunkLength) combine_kernel(const GPUOPS_IN_PLACE Scan scan) {
+  using Sum = typename Column::Sum;
+  using Sums = typename Sum::Sums;
+  __shared__ uint32_t combined_count;
+  __shared__ Word16 key_words[kChunkLength / 4];
+  __shared__ Sums heads[kChunkLength];
+  const ScanPlan& plan = scan.plan;
+  const uint32_t owner = plan.chunk_slabs.divide(blockIdx.x),
+                 slab = blockIdx.x - owner * plan.chunk_slabs.divisor;
+  const uint32_t batch = owner / plan.chunks, chunk = owner - batch * plan.chunks;
+  const uint32_t first = chunk * kChunkLength, i = threadIdx.x;
+  const Column column(scan, batch, slab, plan.chunk_lane_bits);
+  const KeyList<kChunkLength> list{key_words[0].at, kChunkLength, kEntryRowShift,
+                                   plan.chunk_lane_bits};
+  take_turn();
+
+  RowFinder finder(scan.layout.indices);
+  const int64_t found =
+      first + i < scan.layout.per_batch
+          ? finder.row_of(scan.layout.indices.load(scan.index_offset(batch, first + i)))
+          : -1;
+  finder.finish();
+  list.keys[i] = scan.entry_of(found, i);
+  if (i == 0) combined_count = 0;
+  list.sort();
+
+  const uint32_t key = list.keys[i], row = key >> kEntryRowShift;
+  uint32_t alike = 0;
+#pragma unroll
+  for (int gap = 1 - kFewestCombined; gap < kFewestCombined; ++gap) {
+    alike += i + gap < kChunkLength && list.row_at(i + gap) == row;
+  }
+  const bool is_combined = alike >= kFewestCombined && !(key & kNoRow);
+  const bool leads = is_combined && (i == 0 || list.row_at(i - 1) != row);
+  if (leads) atomicAdd(&combined_count, 1u);
+  // Combined rows start at least kFewestCombined keys apart, so each has a partial sum of its own.
+  const uint32_t partial = row << kEntryRowShift | kFlag | i / kFewestCombined;
+  if (slab == 0) scan.entries(batch)[first + i] = leads ? partial : is_combined ? kNoRow : key;
   __syncthreads();
-  for (uint32_t merged = 2; merged <= length; merged *= 2) {
-    for (uint32_t gap = merged / 2; gap > 0; gap /= 2) {
-      for (uint32_t pair = threadIdx.x; pair < length / 2; pair += kScanThreads) {
-        const uint32_t i = 2 * pair - (pair & (gap - 1)), low = keys[i], high = keys[i + gap];
-        if ((low > high) == ((i & merged) == 0)) keys[i] = high, keys[i + gap] = low;
-      }
-      __syncthreads();
+  if (combined_count == 0) return;
+  if (is_combined) list.keys[i] = key | kFlag;
+  __syncthreads();
+
+  Sums* const partials =
+      scan.partials<Sums>(batch, column.number) + chunk * kPartialsPerChunk * plan.columns;
+  list.template sum_rows<Sum>(column.exists, heads, ChunkReader<Column>{column, first},
+                              [&](uint32_t start, const Sum& sum) {
+                                if (list.keys[start] & kFlag)
+                                  partials[start / kFewestCombined * plan.columns] = sum.sums;
+                              });
+}
+
+// Reads keys that hold a row, a chunk, the flag and a place: partial sums if flagged, else values.
+template <class Column>
+struct OwnerReader {
+  using Held = typename Column::Held;
+  const Column& column;
+  const Held* partials;
+  uint32_t columns, chunk_mask;
+
+  GPUOPS_DEVICE void load(Held& held, uint32_t key) const {
+    const uint32_t chunk = key >> kEntryRowShift & chunk_mask, place = key & kPlaceMask;
+    if (key & kFlag) {
+      held = partials[(chunk * kPartialsPerChunk + place) * columns];
+    } else {
+      column.load(held, chunk * kChunkLength + place);
     }
   }
+
+  static GPUOPS_DEVICE void add(typename Column::Sum& sum, const Held& held, uint32_t key) {
+    key& kFlag ? sum.add(held) : Column::add(sum, held);
+  }
+};
+
+// Through the exponent of a float, which needs no instruction that a vendor might lack.
+GPUOPS_DEVICE uint32_t lowest_bit(uint32_t bits) {
+  return (bit_cast<uint32_t>(static_cast<float>(bits & (0 - bits))) >> 23) - 127;
 }
 
-GPUOPS_DEVICE uint32_t count_below(const uint32_t* keys, uint32_t count, uint32_t key) {
-  uint32_t below = 0;
-  while (count > 0) {
-    const uint32_t half = count / 2;
-    below += keys[below + half] < key ? count - half : 0;
-    count = half;
-  }
-  return below;
-}
+// Lists the positions of a range of the rows that a block owns.
+struct Collector {
+  const Scan& scan;
+  uint32_t *keys, *count;
+  uint32_t batch, row_class, first_row, rows;
 
-// A block's threads form slices. The lanes of a slice take the columns of the block's slab.
-template <class Sum>
-class RowOwner {
- public:
-  GPUOPS_DEVICE RowOwner(const ScatterLayout& layout, const ScanPlan& plan, char* carry,
-                         ScanMemory& memory)
-      : layout_(layout), plan_(plan), carry_(reinterpret_cast<Sums*>(carry)), memory_(memory) {
-    const uint32_t owner = blockIdx.x / plan.slabs;
-    row_class_ = owner & ((1u << plan.class_bits) - 1);
-    const uint32_t batch = owner >> plan.class_bits;
-    first_position_ = batch * layout.per_batch;
-    const int64_t column = (int64_t{blockIdx.x % plan.slabs} << plan.lane_bits) + lane();
-    const Division place = divide(column, layout.inner_columns);
-    source_ = column < layout.columns() ? source_column(layout, place.quotient, place.remainder)
-                                        : nullptr;
-    first_result_ =
-        ((batch * layout.outer_points + place.quotient) * layout.indices.bound + row_class_) *
-            layout.inner_columns +
-        place.remainder;
+  GPUOPS_DEVICE void collect() const { scan.plan.combines ? collect_entries() : collect_indices(); }
+
+ private:
+  // Keys past the end of the list are only counted.
+  GPUOPS_DEVICE void append(uint32_t entry, uint32_t chunk) const {
+    const uint32_t own = entry >> kEntryRowShift >> scan.plan.class_bits;
+    if (own - first_row >= rows) return;
+    const uint32_t at = atomicAdd(count, 1u);
+    if (at >= kScanListLength) return;
+    keys[at] =
+        (own << scan.plan.chunk_bits | chunk) << kEntryRowShift | (entry & (kFlag | kPlaceMask));
   }
 
-  // Appends the keys of kScanListLength positions. Keys past the list's end are only counted.
-  GPUOPS_DEVICE void collect(uint32_t start) const {
-    constexpr int kCount = kScanListLength / kScanThreads;
-    const uint32_t first = start + threadIdx.x, end = layout_.per_batch, base = first_position_;
-    const auto has = [first, end](int i) { return first + i * kScanThreads < end; };
-    const int64_t stride = layout_.index_positions.stride[0];
+  GPUOPS_DEVICE bool owns(uint32_t entry) const {
+    return (entry & (kNoRow | scan.plan.class_mask() << kEntryRowShift)) == row_class
+                                                                                << kEntryRowShift;
+  }
+
+  GPUOPS_DEVICE void collect_indices() const {
+    constexpr int kCount = kMostUncombined / kScanThreads;
+    const auto position = [](int i) { return threadIdx.x + i * kScanThreads; };
+    const auto has = [&](int i) { return position(i) < scan.layout.per_batch; };
     int64_t index[kCount];
-    load_indices(index, layout_.indices, has, [base, first, stride](int i) {
-      return (base + first + i * kScanThreads) * stride;
-    });
-    RowFinder finder(layout_.indices);
+    load_indices(index, scan.layout.indices, has,
+                 [&](int i) { return scan.index_offset(batch, position(i)); });
+    RowFinder finder(scan.layout.indices);
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      const auto row = static_cast<int32_t>(has(i) ? finder.row_of(index[i]) : -1);
-      if (row < 0 || (row & ((1u << plan_.class_bits) - 1)) != row_class_) continue;
-      const uint32_t at = atomicAdd(&memory_.key_count, 1u);
-      if (at >= kScanListLength) continue;
-      memory_.keys[at] = key_of(row >> plan_.class_bits) | (first + i * kScanThreads);
+      if (!has(i)) break;
+      const uint32_t entry = scan.entry_of(finder.row_of(index[i]), position(i) & kPlaceMask);
+      if (owns(entry)) append(entry, position(i) >> kChunkBits);
     }
     finder.finish();
   }
 
-  // Adds the listed positions to every row of the block. Between lists, sums wait in carry_.
-  GPUOPS_DEVICE void sum_list(uint32_t count, bool is_first, bool is_last) const {
-    if (threadIdx.x == 0) memory_.long_row_count = 0;
-    sort_keys(memory_.keys, count);
-    const uint32_t rows =
-        (layout_.indices.bound - row_class_ + (1u << plan_.class_bits) - 1) >> plan_.class_bits;
-    for (uint32_t row = slice(); source_ && row < rows; row += slices()) {
-      const uint32_t first = count_below(memory_.keys, count, key_of(row));
-      const uint32_t length =
-          first < count && memory_.keys[first] < key_of(row + 1)
-              ? count_below(memory_.keys + first, smaller(count - first, kLongestLoneSum + 1),
-                            key_of(row + 1))
-              : 0;
-      if (length <= kLongestLoneSum) {
-        store(row, sum_keys(first, first + length, 1), is_first, is_last);
-      } else if (lane() == 0) {
-        memory_.long_rows[atomicAdd(&memory_.long_row_count, 1u)] = row;
+  GPUOPS_DEVICE void collect_entries() const {
+    constexpr int kBatch = 4, kWordsPerChunk = kChunkLength / 4;
+    const Word16* const words = reinterpret_cast<const Word16*>(scan.entries(batch));
+    const uint32_t end = scan.plan.chunks * kWordsPerChunk;
+#pragma unroll 1
+    for (uint32_t first = threadIdx.x; first < end; first += kBatch * kScanThreads) {
+      Word16 held[kBatch];
+#pragma unroll
+      for (int b = 0; b < kBatch; ++b) held[b] = words[smaller(first + b * kScanThreads, end - 1)];
+      // Nearly all entries are another block's, so they are first sifted without a branch.
+      uint32_t owned = 0;
+#pragma unroll
+      for (int i = 0; i < 4 * kBatch; ++i) owned |= uint32_t{owns(held[i / 4].at[i % 4])} << i;
+      for (; owned; owned &= owned - 1) {
+        const uint32_t i = lowest_bit(owned), word = first + i / 4 * kScanThreads;
+        if (word < end) append(words[word].at[i % 4], word / kWordsPerChunk);
       }
     }
-    __syncthreads();
-    for (uint32_t i = 0; i < memory_.long_row_count; ++i) {
-      const uint32_t row = memory_.long_rows[i];
-      const uint32_t first = count_below(memory_.keys, count, key_of(row));
-      const uint32_t end = source_ ? count_below(memory_.keys, count, key_of(row + 1)) : 0;
-      Sum sum = sum_keys(first + slice(), end, slices());
-      add_across_slices(sum);
-      if (source_ && slice() == 0) store(row, sum, is_first, is_last);
-    }
   }
-
- private:
-  using Sums = typename Sum::Sums;
-
-  GPUOPS_DEVICE uint32_t lane() const { return threadIdx.x & ((1u << plan_.lane_bits) - 1); }
-  GPUOPS_DEVICE uint32_t slice() const { return threadIdx.x >> plan_.lane_bits; }
-  GPUOPS_DEVICE uint32_t slices() const { return kScanThreads >> plan_.lane_bits; }
-  GPUOPS_DEVICE uint32_t key_of(uint32_t row) const { return row << plan_.position_bits; }
-
-  GPUOPS_DEVICE Sum sum_keys(uint32_t first, uint32_t end, uint32_t step) const {
-    const uint32_t* keys = memory_.keys;
-    const uint32_t base = first_position_, mask = key_of(1) - 1;
-    Sum sum;
-    sum.template add_rows<kScanBatch>(
-        source_, layout_.source_positions.stride[0], first, end, step,
-        [keys, base, mask](uint32_t i) { return base + (keys[i] & mask); });
-    return sum;
-  }
-
-  // Leaves the total in slice 0. In each round, the upper half of the slices hands its sums down.
-  GPUOPS_DEVICE void add_across_slices(Sum& sum) const {
-    static_assert(sizeof(Sums) * (kScanThreads / 2) <= sizeof(memory_.exchange));
-    Sums* const exchange = reinterpret_cast<Sums*>(memory_.exchange);
-    for (uint32_t half = kScanThreads / 2; half >> plan_.lane_bits > 0; half /= 2) {
-      if (threadIdx.x >= half && threadIdx.x < 2 * half) exchange[threadIdx.x - half] = sum.sums;
-      __syncthreads();
-      if (threadIdx.x < half) sum.add(exchange[threadIdx.x]);
-      __syncthreads();
-    }
-  }
-
-  GPUOPS_DEVICE void store(uint32_t row, Sum sum, bool is_first, bool is_last) const {
-    const int64_t at = first_result_ + (int64_t{row} << plan_.class_bits) * layout_.inner_columns;
-    if (!is_first) sum.add(carry_[at]);
-    if (is_last) {
-      reinterpret_cast<typename Sum::Stored*>(layout_.result)[at] = sum.rounded();
-    } else {
-      carry_[at] = sum.sums;
-    }
-  }
-
-  const ScatterLayout& layout_;
-  const ScanPlan& plan_;
-  Sums* const carry_;
-  ScanMemory& memory_;
-  const char* source_;  // null for a lane past the last column
-  int64_t first_result_;
-  uint32_t row_class_, first_position_;
 };
 
-template <class Sum>
-__global__ void __launch_bounds__(kScanThreads)
-    scan_kernel(const GPUOPS_IN_PLACE ScatterLayout layout, const GPUOPS_IN_PLACE ScanPlan plan,
-                char* carry) {
-  __shared__ ScanMemory memory;
-  const RowOwner<Sum> owner(layout, plan, carry, memory);
-  for (uint32_t start = 0; start < layout.per_batch;) {
-    const bool is_first = start == 0;
-    if (threadIdx.x == 0) memory.key_count = 0;
-    __syncthreads();
-    // A stretch that overfills the list is dropped, and starts the next list.
-    uint32_t count = 0;
-    for (; start < layout.per_batch; start += kScanListLength) {
-      owner.collect(start);
-      __syncthreads();
-      const uint32_t collected = memory.key_count;
-      __syncthreads();
-      if (collected > kScanListLength) break;
-      count = collected;
-    }
-    owner.sum_list(count, is_first, start >= layout.per_batch);
+template <class Column>
+__global__ void __launch_bounds__(kScanThreads, 2) scan_kernel(const GPUOPS_IN_PLACE Scan scan) {
+  using Sum = typename Column::Sum;
+  __shared__ Word16 key_words[kScanListLength / 4];
+  __shared__ typename Sum::Sums heads[kScanThreads];
+  __shared__ uint32_t count;
+  const ScanPlan& plan = scan.plan;
+  const uint32_t owner = plan.slabs.divide(blockIdx.x), batch = owner >> plan.class_bits;
+  const uint32_t row_class = owner - (batch << plan.class_bits), bound = scan.layout.indices.bound;
+  const uint32_t own_rows = ((bound - 1) >> plan.class_bits) + 1;
+  const Column column(scan, batch, blockIdx.x - owner * plan.slabs.divisor, plan.lane_bits);
+  const OwnerReader<Column> reader{column, scan.partials<typename Sum::Sums>(batch, column.number),
+                                   plan.columns, (1u << plan.chunk_bits) - 1};
+  const auto row_of = [&](uint32_t own) { return plan.mix(own << plan.class_bits | row_class); };
+  take_turn();
+
+  // Writing a row twice costs less than finding out whether it has positions.
+  for (uint32_t own = threadIdx.x >> plan.lane_bits; column.exists && own < own_rows;
+       own += kScanThreads >> plan.lane_bits) {
+    if (row_of(own) < bound) column.store(row_of(own), {});
   }
+
+  // Rows that overfill the list are taken in halves. One row always fits.
+  for (Collector range{scan, key_words[0].at, &count, batch, row_class, 0, own_rows};
+       range.first_row < own_rows;) {
+    if (threadIdx.x == 0) count = 0;
+    __syncthreads();
+    range.collect();
+    __syncthreads();
+    const KeyList<kScanThreads> list{range.keys, count, plan.chunk_bits + kEntryRowShift,
+                                     plan.lane_bits};
+    if (list.count > kScanListLength) {
+      range.rows = ceil_div(range.rows, 2);
+      __syncthreads();
+      continue;
+    }
+    list.sort();
+    list.template sum_rows<Sum>(column.exists, heads, reader, [&](uint32_t start, const Sum& sum) {
+      column.store(row_of(list.row_at(start)), sum);
+    });
+    range.first_row += range.rows;
+  }
+}
+
+template <class Column>
+void launch_scan(const Scan& scan, Stream stream) {
+  const ScanPlan& plan = scan.plan;
+  if (plan.combines) {
+    const int64_t blocks = int64_t{scan.layout.batches} * plan.chunks * plan.chunk_slabs.divisor;
+    launch_overlapping(combine_kernel<Column>, blocks, kChunkLength, stream, scan);
+  }
+  launch_overlapping(scan_kernel<Column>, plan.blocks, kScanThreads, stream, scan);
 }
 
 }  // namespace
 
-void scatter_by_scan(const ScatterLayout& layout, const ScanPlan& plan, char* carry,
+void scatter_by_scan(const ScatterLayout& layout, const ScanPlan& plan, char* workspace,
                      Stream stream) {
-  with_column_type(layout, [&](auto sum) {
-    launch(scan_kernel<decltype(sum)>, plan.blocks, kScanThreads, stream, layout, plan, carry);
+  const Scan scan{layout, plan, workspace};
+  with_number_type(layout.number, [&](auto value) {
+    using T = decltype(value);
+    plan.is_packed ? launch_scan<ScanColumn<T, true>>(scan, stream)
+                   : launch_scan<ScanColumn<T, false>>(scan, stream);
   });
 }
 

@@ -26,6 +26,7 @@ struct SortedPositions {
 GPUOPS_DEVICE int64_t thread_number() { return int64_t{blockIdx.x} * kSumThreads + threadIdx.x; }
 
 __global__ void pairs_kernel(const GPUOPS_IN_PLACE ScatterLayout layout, uint32_t* pairs) {
+  take_turn();
   if (thread_number() >= layout.positions()) return;
   const auto position = static_cast<uint32_t>(thread_number());
   RowFinder finder(layout.indices);
@@ -38,6 +39,7 @@ __global__ void pairs_kernel(const GPUOPS_IN_PLACE ScatterLayout layout, uint32_
 }
 
 __global__ void row_starts_kernel(const SortedPositions sorted, uint32_t count, int64_t rows) {
+  take_turn();
   if (thread_number() > rows) return;
   const auto row = static_cast<uint32_t>(thread_number());
   uint32_t start = 0;
@@ -54,8 +56,7 @@ template <int Batch, class Sum>
 GPUOPS_DEVICE void add_sorted_rows(Sum& sum, const Nest& nest, const char* column,
                                    const uint32_t* positions, uint32_t first, uint32_t end) {
   if (nest.rank <= 1) {
-    return sum.template add_rows<Batch>(column, nest.stride[0], first, end, 1,
-                                        [positions](uint32_t i) { return positions[i]; });
+    return sum.template add_rows<Batch>(column, nest.stride[0], positions, first, end);
   }
 #pragma unroll 1
   for (; first < end; ++first) {
@@ -69,6 +70,7 @@ __global__ void __launch_bounds__(kSumThreads)
     partials_kernel(const GPUOPS_IN_PLACE ScatterLayout layout,
                     const GPUOPS_IN_PLACE SortedPositions sorted, int level) {
   using Sums = typename Sum::Sums;
+  take_turn();
   const Division place = divide(thread_number(), layout.columns());
   const int bits = level * kFanOutBits;
   if (place.quotient >= layout.positions() >> bits) return;
@@ -96,6 +98,7 @@ template <class Sum>
 __global__ void __launch_bounds__(kSumThreads)
     owner_kernel(const GPUOPS_IN_PLACE ScatterLayout layout,
                  const GPUOPS_IN_PLACE SortedPositions sorted) {
+  take_turn();
   if (thread_number() >= layout.rows() * layout.columns()) return;
   const Division inner = divide(thread_number(), layout.inner_columns);
   int64_t key = inner.quotient, outer = 0;
@@ -136,24 +139,24 @@ __global__ void __launch_bounds__(kSumThreads)
 }  // namespace
 
 void make_scatter_pairs(const ScatterLayout& layout, uint32_t* pairs, Stream stream) {
-  launch(pairs_kernel, ceil_div(layout.positions(), kSumThreads), kSumThreads, stream, layout,
-         pairs);
+  launch_overlapping(pairs_kernel, ceil_div(layout.positions(), kSumThreads), kSumThreads, stream,
+                     layout, pairs);
 }
 
 void scatter_sorted(const ScatterLayout& layout, const SortedPlan& plan, const uint32_t* pairs,
                     char* workspace, Stream stream) {
   const SortedPositions sorted{pairs, pairs + layout.positions(), workspace, plan};
   const auto blocks = [](int64_t threads) { return ceil_div(threads, kSumThreads); };
-  launch(row_starts_kernel, blocks(layout.rows() + 1), kSumThreads, stream, sorted,
-         layout.positions(), layout.rows());
+  launch_overlapping(row_starts_kernel, blocks(layout.rows() + 1), kSumThreads, stream, sorted,
+                     layout.positions(), layout.rows());
   with_column_type(layout, [&](auto sum) {
     for (int level = 1; level <= plan.levels; ++level) {
       const int64_t stretches = layout.positions() >> (level * kFanOutBits);
-      launch(partials_kernel<decltype(sum)>, blocks(stretches * layout.columns()), kSumThreads,
-             stream, layout, sorted, level);
+      launch_overlapping(partials_kernel<decltype(sum)>, blocks(stretches * layout.columns()),
+                         kSumThreads, stream, layout, sorted, level);
     }
-    launch(owner_kernel<decltype(sum)>, blocks(layout.rows() * layout.columns()), kSumThreads,
-           stream, layout, sorted);
+    launch_overlapping(owner_kernel<decltype(sum)>, blocks(layout.rows() * layout.columns()),
+                       kSumThreads, stream, layout, sorted);
   });
 }
 

@@ -5,7 +5,7 @@
 
 #include "core/word.h"
 #include "kernels/launch.h"
-#include "kernels/vendor.h"
+#include "kernels/overlap.h"
 
 namespace gpuops::kernels {
 
@@ -31,15 +31,17 @@ struct Table {
 template <int Bytes = kSmallTableBytes, class Visit>
 void with_table(const CopyLaunch& launch, Visit&& visit) {
   if constexpr (Bytes < (GPUOPS_LARGE_ARGUMENTS ? kLargeTableBytes : kPortableTableBytes)) {
-    constexpr int kNext = Bytes == kSmallTableBytes ? kPortableTableBytes : kLargeTableBytes;
+    constexpr int kNext = Bytes == kSmallTableBytes      ? kPortableTableBytes
+                          : Bytes == kPortableTableBytes ? kMiddleTableBytes
+                                                         : kLargeTableBytes;
     if (launch.bytes() > Bytes) return with_table<kNext>(launch, visit);
   }
   Table<Bytes> table;
   table.count = launch.count;
   table.tail_at = static_cast<uint16_t>(launch.entries.size());
   table.direction = launch.direction;
-  std::memcpy(table.bytes, launch.entries.data(), launch.entries.size());
-  std::memcpy(table.bytes + table.tail_at, launch.tail.data(), launch.tail.size());
+  std::memcpy(table.bytes, launch.entries.begin(), launch.entries.size());
+  std::memcpy(table.bytes + table.tail_at, launch.tail.begin(), launch.tail.size());
   visit(table);
 }
 

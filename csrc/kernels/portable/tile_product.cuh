@@ -3,7 +3,7 @@
 
 #include "core/gemm.h"
 #include "core/word.h"
-#include "kernels/vendor.h"
+#include "kernels/overlap.h"
 
 namespace gpuops::kernels {
 

@@ -1,0 +1,109 @@
+// A block's list of keys in shared memory: sorting it, and summing the values that it names. A key
+// is a row above a position. Keys are unique, so sorting undoes whatever order they came in.
+#pragma once
+
+#include "kernels/portable/column_sums.cuh"
+
+namespace gpuops::kernels {
+
+// Loads in flight per thread.
+constexpr int kListBatch = 8;
+
+// Threads form slices. The lanes of a slice take neighbouring columns.
+template <int Threads>
+struct KeyList {
+  uint32_t* keys;  // aligned to 16 bytes, with room up to a power of two
+  uint32_t count;
+  int row_shift, lane_bits;
+
+  GPUOPS_DEVICE uint32_t row_at(uint32_t i) const { return keys[i] >> row_shift; }
+
+  // The whole block must call this, after a barrier.
+  GPUOPS_DEVICE void sort() const {
+    // Up to here, counting the smaller keys is quicker than the barriers of a sorting network.
+    constexpr uint32_t kMostRanked = 256;
+    static_assert(kMostRanked <= Threads);
+    uint32_t length = 4;
+    while (length < count) length *= 2;
+    for (uint32_t i = count + threadIdx.x; i < length; i += Threads) keys[i] = ~0u;
+    __syncthreads();
+    count <= kMostRanked ? sort_by_rank() : sort_by_network(length);
+  }
+
+  // Calls emit(first, sum) for each row of the sorted list, where `first` is the place of its first
+  // key. Slices take equal shares of the list, whatever the rows are, so loads never wait for sums.
+  // The whole block must call this. `heads` has room for one value for each thread.
+  template <class Sum, class Reader, class Emit>
+  GPUOPS_DEVICE void sum_rows(bool has_column, typename Sum::Sums* heads, const Reader& reader,
+                              Emit emit) const {
+    // Shorter shares end sooner, but leave more sums for the first slice of a long row to add.
+    const uint32_t fewest = count <= 32 ? 2 : count <= 128 ? 4 : kListBatch;
+    const uint32_t share = larger(ceil_div(count << lane_bits, Threads), fewest);
+    const uint32_t first = (threadIdx.x >> lane_bits) * share;
+    const uint32_t end = has_column ? smaller(first + share, count) : 0;
+    // A row that began in an earlier slice leaves its sum in `heads`, for that slice to add.
+    bool continues = first > 0 && first < end && row_at(first - 1) == row_at(first);
+    uint32_t start = first;
+    Sum sum;
+#pragma unroll 1
+    for (uint32_t i = first; i < end; i += kListBatch) {
+      typename Reader::Held held[kListBatch] = {};
+#pragma unroll
+      for (int b = 0; b < kListBatch; ++b) {
+        if (i + b < end) reader.load(held[b], keys[i + b]);
+      }
+#pragma unroll
+      for (int b = 0; b < kListBatch; ++b) {
+        const uint32_t next = i + b + 1;
+        if (next > end) break;
+        reader.add(sum, held[b], keys[i + b]);
+        const bool ends_row = next == count || row_at(next) != row_at(i + b);
+        if (!ends_row && !(continues && next == end)) continue;
+        if (continues) {
+          heads[threadIdx.x] = sum.sums;
+        } else {
+          emit(start, sum);
+        }
+        continues = false, start = next, sum = {};
+      }
+    }
+    __syncthreads();
+    if (start >= end) return;
+    const uint32_t row = row_at(start);
+    const uint32_t last = last_at_most(count, row, [this](uint32_t i) { return row_at(i); });
+#pragma unroll 4
+    for (uint32_t later = 1; later <= (last - first) / share; ++later) {
+      sum.add(heads[threadIdx.x + (later << lane_bits)]);
+    }
+    emit(start, sum);
+  }
+
+ private:
+  GPUOPS_DEVICE void sort_by_rank() const {
+    const uint32_t own = threadIdx.x < count ? keys[threadIdx.x] : 0;
+    uint32_t rank = 0;
+#pragma unroll 4
+    for (uint32_t i = 0; i < (threadIdx.x < count ? count : 0); i += 4) {
+      const Word16 others = *reinterpret_cast<const Word16*>(keys + i);
+#pragma unroll
+      for (const uint32_t other : others.at) rank += other < own;
+    }
+    __syncthreads();
+    if (threadIdx.x < count) keys[rank] = own;
+    __syncthreads();
+  }
+
+  GPUOPS_DEVICE void sort_by_network(uint32_t length) const {
+    for (uint32_t merged = 2; merged <= length; merged *= 2) {
+      for (uint32_t gap = merged / 2; gap > 0; gap /= 2) {
+        for (uint32_t pair = threadIdx.x; pair < length / 2; pair += Threads) {
+          const uint32_t i = 2 * pair - (pair & (gap - 1)), low = keys[i], high = keys[i + gap];
+          if ((low > high) == ((i & merged) == 0)) keys[i] = high, keys[i + gap] = low;
+        }
+        __syncthreads();
+      }
+    }
+  }
+};
+
+}  // namespace gpuops::kernels

@@ -1,0 +1,180 @@
+"""Random calls of each operator. Hypothesis seeds `random`, and reports a seed that fails."""
+
+import torch
+
+from .tensors import COPIED, FLOATS, SUMMED, WORDS, random_bits, small_integers
+
+GUARD_BYTES = 64
+MODES = ["raise", "zero", "pad"]
+
+
+def arrange(random, values, may_broadcast=True):
+    """Like `values`, in any layout, inside a buffer whose other bytes read as NaN or -1."""
+    shape, rank = values.shape, values.dim()
+    style = random.choice(["dense", "dense", "shifted", "permuted", "any"])
+    order = random.sample(range(rank), rank) if style in ("permuted", "any") else range(rank)
+    strides, span = [0] * rank, 1
+    for dim in reversed(order):
+        step, padding = 1, 0
+        if style == "any":
+            step = random.choice([1, 1, 2, 0] if may_broadcast else [1, 1, 2])
+            padding = random.choice([0, 0, 1, 8])
+        strides[dim] = span * step
+        span = span * max(shape[dim] * step, 1) + padding
+    guard = GUARD_BYTES // values.itemsize
+    start = guard + (0 if style == "dense" else random.randint(0, 16))
+    filler = 1 if values.dtype == torch.bool else 255
+    buffer = torch.full(((start + span + guard) * values.itemsize,), filler, dtype=torch.uint8)
+    result = buffer.view(values.dtype).as_strided(shape, strides, start)
+    stored = tuple(slice(None if stride else 1) for stride in strides)
+    result[stored] = values[stored]
+    return result
+
+
+def small_shape(random, least_rank, most_rank):
+    rank = random.randint(least_rank, most_rank)
+    return [random.choice([1, 2, 3, 5, 4, 1, 2, 3, 9, 0]) for _ in range(rank)]
+
+
+def spelled(random, dim, rank):
+    return dim - rank * random.randint(0, 1)
+
+
+def index_into(random, shape, bound, mode):
+    reach = bound if mode == "raise" else bound + 3
+    index = torch.randint(-reach, max(reach, 1), shape)
+    pattern = random.choice(["uniform", "hot", "skewed", "sorted"])
+    if pattern == "hot":
+        index = torch.where(torch.rand(shape) < 0.6, bound // 2, index)
+    elif pattern == "skewed":
+        index = (max(bound, 1) ** torch.rand(shape)).long() - 1
+    elif pattern == "sorted":
+        index = index.flatten().sort().values.view(shape)
+    return arrange(random, index.to(random.choice([torch.int64, torch.int32])))
+
+
+def pieces(random, kind):
+    dtype = random.choice(COPIED if kind == "small" else WORDS)
+    if kind == "small":
+        shape = small_shape(random, 1, 5)
+        lengths = [random.randint(0, 20) for _ in range(random.randint(1, 6))]
+    elif kind == "narrow":
+        widest = random.choice([1, 3, 12])
+        lengths = [random.randint(1, widest) for _ in range(random.choice([3, 2, 4, 40, 150]))]
+        shape = [34_000 // len(lengths) + random.randint(0, 50), 0]
+    else:
+        shape = [random.randint(30, 200) for _ in range(2)]
+        lengths = [random.randint(30, 200) for _ in range(random.randint(1, 3))]
+    dim = 1 if kind == "narrow" else random.randrange(len(shape))
+
+    def piece(length):
+        return arrange(random, random_bits([*shape[:dim], length, *shape[dim + 1 :]], dtype))
+
+    op = random.choice(["split", "concat", "split_equal", "vstack"][: 2 + 2 * (kind == "small")])
+    if op == "split":
+        return op, piece(sum(lengths)), lengths, spelled(random, dim, len(shape))
+    if op == "split_equal":
+        return op, piece(lengths[0] * len(lengths)), len(lengths), spelled(random, dim, len(shape))
+    if op == "concat":
+        return op, [piece(length) for length in lengths], spelled(random, dim, len(shape))
+    dim = 0
+    return op, [piece(length if len(shape) > 1 else shape[0]) for length in lengths]
+
+
+def _indexing(random, kind):
+    """The shapes before, at and after the indexed dimension, the picks, and batch_dims."""
+    if kind == "small":
+        before, after = small_shape(random, 0, 2), small_shape(random, 0, 2)
+        picks, bound = small_shape(random, 0, 2), random.randint(0, 12)
+    elif kind == "rows":
+        before, after = [random.randint(1, 3)] * random.randint(0, 1), [random.randint(1, 300)]
+        picks, bound = [random.randint(1, 40), random.randint(1, 9)], random.randint(1, 500)
+    elif kind == "lines":
+        before, after = [random.randint(4, 12)], []
+        picks, bound = [random.randint(300, 5000)], random.randint(512, 2000)
+    else:
+        before, after = [2] * random.randint(0, 1), [random.randint(1, 9)]
+        picks = [random.randint(2100, 4000), 2][: random.randint(1, 2)]
+        bound = random.choice([3, 100, 20_000])
+    mode = random.choice(MODES if bound else MODES[1:])
+    batch_dims = random.randint(0, 0 if kind == "lines" else len(before))
+    return before, bound, after, picks, batch_dims, mode
+
+
+def gather(random, kind):
+    before, bound, after, picks, batch_dims, mode = _indexing(random, kind)
+    dtype = random.choice(COPIED if kind == "small" else WORDS)
+    x = arrange(random, random_bits([*before, bound, *after], dtype))
+    index = index_into(random, before[:batch_dims] + picks, bound, mode)
+    return "gather", x, index, spelled(random, len(before), x.dim()), batch_dims, mode
+
+
+def scatter_sum(random, kind):
+    before, bound, after, picks, batch_dims, mode = _indexing(random, kind)
+    src = arrange(random, small_integers(before + picks + after, random.choice(SUMMED)))
+    index = index_into(random, before[:batch_dims] + picks, bound, mode)
+    dim = spelled(random, len(before), len(before) + 1 + len(after))
+    return "scatter_sum", src, index, bound, dim, batch_dims, mode
+
+
+def _side(random, most):
+    return random.randint(1, most // 8) * 8 - random.choice([0, 0, 0, 1, 5])
+
+
+def matmul(random, kind):
+    dtype, batch = random.choice(FLOATS), small_shape(random, 0, 3 if kind == "small" else 0)
+    if kind == "small":
+        m, n, k = (random.randint(0, 20) for _ in range(3))
+    elif kind == "thin":
+        m, n, k = random.randint(1, 9), _side(random, 100), _side(random, 1500)
+    elif kind == "tiles":
+        m, n, k = (_side(random, 200) for _ in range(3))
+    elif kind == "wide":
+        m, n, k = _side(random, 4000), _side(random, 4000), _side(random, 300)
+        dtype = random.choice(FLOATS[:2])
+    else:
+        m, n, k = (_side(random, random.choice([100, 700, 3000])) for _ in range(3))
+        dtype = random.choice(FLOATS[:3])
+
+    def broadcast(shape):
+        return [random.choice([size, size, 1]) for size in shape[random.randint(0, len(shape)) :]]
+
+    def operand(rows, columns, transposed):
+        shape = [columns, rows] if transposed else [rows, columns]
+        is_vector = kind == "small" and random.randint(0, 5) == 5
+        return arrange(
+            random, small_integers([k] if is_vector else broadcast(batch) + shape, dtype)
+        )
+
+    flags = [random.choice([False, True]) for _ in range(2)]
+    a, b, bias = operand(m, k, flags[0]), operand(k, n, flags[1]), None
+    if random.randint(0, 1):
+        shape = [*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])]
+        shape += [m] * (a.dim() > 1) + [n] * (b.dim() > 1)
+        bias = arrange(random, small_integers(broadcast(shape), dtype))
+    return "matmul", a, b, bias, *flags
+
+
+def grouped(random, kind):
+    dtype, mode = random.choice(FLOATS), random.choice(MODES)
+    longest, widest = {"small": (6, 16), "long": (700, 24), "large": (900, 1200)}[kind]
+    lengths = [
+        random.choice([0, 1, 1, 1]) * random.randint(1, longest)
+        for _ in range(random.randint(0, 6))
+    ]
+    rows, k, n = sum(lengths) + random.choice([0, 3]), _side(random, widest), _side(random, widest)
+    stored = random.choice([None, random.randint(1, 4 * rows + 1)])
+    index = stored and index_into(random, [rows], stored, mode)
+    ends = torch.tensor(lengths, dtype=torch.int64).cumsum(0)
+    offsets = arrange(random, ends.to(random.choice([torch.int32, torch.int64])), False)
+    transposed = random.choice([False, True])
+
+    def t(*shape):
+        return arrange(random, small_integers(shape, dtype))
+
+    x = t(stored or rows, k)
+    if random.randint(0, 1):
+        return "_grouped_outer", x, t(rows, n), offsets, index, transposed, mode
+    weight = t(len(lengths), *((n, k) if transposed else (k, n)))
+    bias = t(len(lengths), n) if random.randint(0, 1) else None
+    return "grouped_matmul", x, weight, offsets, index, bias, transposed, mode
