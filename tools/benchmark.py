@@ -23,6 +23,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--seed", type=int, default=0, help="of a sweep")
     parser.add_argument("--count", type=int, default=200, help="shapes in a sweep")
     parser.add_argument("--compiled", action="store_true", help="also time torch.compile (slow)")
+    parser.add_argument("--brief", action="store_true", help="print only the times")
     parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
     parser.add_argument("--chart", type=Path, help="draw the ratios into this image")
     options = parser.parse_args()
@@ -42,7 +43,8 @@ def main() -> None:
         sys.exit(f"No row of suite {options.suite!r} on {options.device} matches {options.names}")
     timer = timing.Timer(options.device, options.compiled)
     setting = machine.describe(options.device) | {"copy GB/s": round(timer.bytes_per_us / 1e3, 1)}
-    table = report.Table(sys.stderr if options.json else sys.stdout, setting)
+    stream = sys.stderr if options.json else sys.stdout
+    table = report.Table(stream, setting, [name for name, _ in cases], options.brief)
     results = [table.add(timer.measure(name, make())) for name, make in cases]
     table.finish(results)
     if options.json:

@@ -30,9 +30,13 @@ class Case:
     reference: Function | None = None
     products: int = 0
     compiles: bool = True
-    # A whole model: torch.compile is given ours as well, and all memory counts.
-    is_model: bool = False
+    # For a whole model, all of whose memory counts: gives ours and the peer, both compiled.
+    compile_model: Callable[[], tuple[Function, Function]] | None = None
     most_error: float | None = None
+
+    @property
+    def is_model(self) -> bool:
+        return self.compile_model is not None
 
     def check(self, result: Any, inputs: tuple[Any, ...]) -> None:
         expected = (self.reference or next(iter(self.peers.values())))(*inputs)

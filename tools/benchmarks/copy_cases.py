@@ -21,24 +21,28 @@ def _stored_bytes(tensor: Tensor) -> int:
 
 
 def split(make: Callable[[], Tensor], sizes: list[int], dim: int = -1) -> Case:
-    def make_inputs() -> tuple[Tensor, list[Tensor]]:
-        x = make()
-        return x, [x.new_empty(piece.shape) for piece in x.split(sizes, dim)]
+    x = make()
+    shapes = [piece.shape for piece in x.split(sizes, dim)]
+
+    def fused(x: Tensor) -> list[Tensor]:
+        pieces = [x.new_empty(shape) for shape in shapes]
+        torch.split_with_sizes_copy(x, sizes, dim, out=pieces)
+        return pieces
 
     peers: dict[str, Function] = {
-        "split+clone": lambda x, _: [
+        "split+clone": lambda x: [
             piece.clone(memory_format=torch.contiguous_format) for piece in x.split(sizes, dim)
         ],
-        "split_copy": lambda x, _: torch.split_with_sizes_copy(x, sizes, dim),
-        "split_copy out=": lambda x, out: torch.split_with_sizes_copy(x, sizes, dim, out=out),
+        "split_copy": lambda x: torch.split_with_sizes_copy(x, sizes, dim),
     }
-    x = make()
-    # On rows of a few bytes, the fused split asks for more blocks than a grid has, and fails.
-    if x.is_cuda and math.prod(x.shape[:dim]) > 1 << 23 and x.shape[dim] < 8:
-        del peers["split_copy out="]
+    # On a GPU the fused split reads outside a transposed input, and fails to launch on millions of
+    # tiny rows.
+    has_tiny_rows = math.prod(x.shape[:dim]) > 1 << 23 and x.shape[dim] < 8
+    if x.is_cpu or (x.is_contiguous() and not has_tiny_rows):
+        peers["split_copy out="] = fused
     return Case(
-        make_inputs,
-        lambda x, _: _ops.split(x, sizes, dim),
+        lambda: (make(),),
+        lambda x: _ops.split(x, sizes, dim),
         peers,
         _stored_bytes(x) + x.nbytes,
         compiles=len(sizes) <= _MOST_COMPILED_PIECES,

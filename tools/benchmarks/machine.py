@@ -21,7 +21,10 @@ def _field(path: str, name: str) -> str | None:
 
 
 def _numpy_kernels() -> str:
-    from threadpoolctl import threadpool_info
+    try:
+        from threadpoolctl import threadpool_info
+    except ImportError:
+        return "unknown without threadpoolctl"
 
     libraries = (each for each in threadpool_info() if each["internal_api"] == "openblas")
     return next((f"OpenBLAS {each['architecture']}" for each in libraries), "not OpenBLAS")

@@ -17,8 +17,7 @@ def best_peer(times: dict[str, float], compiled: bool = True) -> tuple[str, floa
 
 
 def ratio(times: dict[str, float], compiled: bool = True) -> float:
-    ours = min(time for key, time in times.items() if key.startswith(OURS))
-    return best_peer(times, compiled)[1] / ours
+    return best_peer(times, compiled)[1] / times[OURS]
 
 
 def _columns(times: dict[str, float]) -> str:
@@ -27,31 +26,34 @@ def _columns(times: dict[str, float]) -> str:
 
 
 class Table:
-    def __init__(self, stream: TextIO, setting: dict[str, Any]) -> None:
-        self.stream, self.has_heading = stream, False
+    def __init__(
+        self, stream: TextIO, setting: dict[str, Any], names: list[str], brief: bool
+    ) -> None:
+        self.stream, self.brief, self.has_heading = stream, brief, False
+        self.width = max(map(len, names)) + 2
         self._print(", ".join(f"{key} {value}" for key, value in setting.items()))
 
     def add(self, result: Result) -> Result:
         if not self.has_heading:
-            kinds = ["call", "graph"] if result.graphs else ["call"]
-            times = "".join(
-                f"{kind + ' us':>9} {'peer us':>9} {'peer':15} {'ratio':>6}" for kind in kinds
-            )
-            self._print(f"{'':50}{times} {'floor us':>8} {'TFLOP/s':>7} {'+MB':>7}  kernels")
+            kinds = ["call us", "graph us"] if result.graphs else ["call us"]
+            times = "".join(f"{kind:>9} {'peer us':>9} {'peer':15} {'ratio':>6}" for kind in kinds)
+            self._print_row("", times, f"{'floor us':>8} {'TFLOP/s':>7} {'+MB':>7}  kernels")
             self.has_heading = True
         times = "".join(_columns(each) for each in (result.calls, result.graphs) if each)
+        times += " (handed to ATen)" * (self.brief and "aten" in result.kernels)
         rate = 2e-6 * result.products / (result.graphs or result.calls)[OURS]
-        kernels = "handed to ATen" if "aten" in result.kernels else " ".join(result.kernels)
-        self._print(
-            f"{result.name:50}{times} {result.floor:8.1f} {f'{rate:.3g}' if rate else '':>7} "
-            f"{result.extra_bytes[OURS] / 1e6:7.1f}  {kernels}"
-        )
-        if len(result.extra_bytes) > 1:
-            for key, time in result.calls.items():
-                self._print(
-                    f"    {key:46}{time:9.1f} us, peak {result.extra_bytes[key] / 1e6:.0f} MB"
-                )
+        kernels = "handed to ATen" if result.kernels == ["aten"] else " ".join(result.kernels)
+        megabytes = {key: count / 1e6 for key, count in result.extra_bytes.items()}
+        details = f"{result.floor:8.1f} {f'{rate:.3g}' if rate else '':>7} {megabytes[OURS]:7.1f}"
+        self._print_row(result.name, times, f"{details}  {kernels}")
+        for key in megabytes if len(megabytes) > 1 else []:
+            self._print_row(
+                f"  {key}", f"{result.calls[key]:9.1f}", f"peak {megabytes[key]:.0f} MB"
+            )
         return result
+
+    def _print_row(self, name: str, times: str, details: str) -> None:
+        self._print(f"{name:{self.width}}{times}" + ("" if self.brief else f" {details}"))
 
     def finish(self, results: list[Result]) -> None:
         for kind in ("calls", "graphs"):
@@ -81,9 +83,8 @@ def draw_chart(results: list[Result], setting: dict[str, Any], path: Path) -> No
         (each["compiled"] / each[OURS], i) for i, each in enumerate(times) if "compiled" in each
     ]
     if compiled:
-        axes.scatter(
-            *zip(*compiled, strict=True), c="black", s=12, zorder=2, label="against torch.compile"
-        )
+        ratios, rows = zip(*compiled, strict=True)
+        axes.scatter(ratios, rows, c="black", s=12, zorder=2, label="against torch.compile")
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.axvline(1, color="black", linewidth=0.8)

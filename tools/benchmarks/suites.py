@@ -1,14 +1,17 @@
 """The lists of cases that the command line can ask for."""
 
+from .models import model_rows
 from .rows import cpu_rows, gpu_rows
 from .sweeps import Entry, Sweep
 
-NAMES = ["rows", "copy-sweep", "matmul-sweep"]
+NAMES = ["rows", "copy-sweep", "matmul-sweep", "models"]
 
 
 def cases(suite: str, device: str, seed: int, count: int) -> list[Entry]:
     if suite == "rows":
         return list((cpu_rows if device == "cpu" else gpu_rows)(device).items())
+    if suite == "models":
+        return list(model_rows(device).items())
     sweep = Sweep(seed)
     sweep.device = device
     return [sweep.copy() if suite == "copy-sweep" else sweep.product() for _ in range(count)]

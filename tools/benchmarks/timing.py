@@ -79,7 +79,7 @@ class Timer:
             {
                 key: lambda run=run, key=key: self._call(run, sets, repeats[key])  # type: ignore[misc]
                 for key, run in rivals.items()
-                if key.startswith(OURS) or "compiled" in key or first[key] < _HOPELESS * best
+                if key in (OURS, "compiled") or case.is_model or first[key] < _HOPELESS * best
             }
         )
         memory = {
@@ -101,9 +101,10 @@ class Timer:
         rivals = {OURS: case.ours} | case.peers
         if self.compiled and case.compiles:
             torch._dynamo.reset()
-            rivals["compiled"] = torch.compile(next(iter(case.peers.values())), dynamic=False)
-            if case.is_model:
-                rivals[f"{OURS} compiled"] = torch.compile(case.ours, dynamic=False)
+            if case.compile_model:
+                rivals[f"{OURS} compiled"], rivals["compiled"] = case.compile_model()
+            else:
+                rivals["compiled"] = torch.compile(next(iter(case.peers.values())), dynamic=False)
         return rivals
 
     def _repeats(self, microseconds: float, sets: int) -> int:

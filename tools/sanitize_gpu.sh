@@ -1,0 +1,29 @@
+#!/usr/bin/env bash
+# Runs every CUDA kernel under compute-sanitizer. Arguments name its tools; the default is all four.
+set -euo pipefail
+source "$(dirname "$0")/environment.sh"
+command -v compute-sanitizer >/dev/null || { echo "compute-sanitizer is not on PATH" >&2; exit 1; }
+prepare pytest expecttest hypothesis
+cd "$root"
+"$python" -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "torch sees no GPU")'
+
+# Without the caching allocator, each tensor's ends are the ends of an allocation.
+export PYTORCH_NO_CUDA_MEMORY_CACHING=1
+checks=("$@") runs=()
+((${#checks[@]})) || checks=(memcheck racecheck initcheck synccheck)
+mkdir -p build
+for check in "${checks[@]}"; do
+  # initcheck must also see PyTorch's kernels, which write the inputs.
+  [[ $check == initcheck ]] && ours=() || ours=(--kernel-name kns=gpuops)
+  compute-sanitizer --tool "$check" "${ours[@]}" --error-exitcode 1 --print-limit 20 \
+    "$python" -m pytest -q -p no:cacheprovider test/test_every_kernel.py -k "not musa" \
+    >"build/$check.log" 2>&1 &
+  runs+=($!)
+done
+
+status=0
+for i in "${!checks[@]}"; do
+  wait "${runs[i]}" || status=1
+  echo "${checks[i]}: $(tail -n 2 "build/${checks[i]}.log" | tr '\n' ' ')(build/${checks[i]}.log)"
+done
+exit $status
