@@ -63,7 +63,9 @@ def grouped(rows, k, n, dtype):
 
 
 def portable_products():
-    yield "matmul_tiled", "matmul", *operands(70, 66, 19, DOUBLE, LAYOUTS[1], bias=(66,))
+    for sizes in ((17, 15, 131), (300, 270, 67), (700, 760, 9)):
+        for dtype in (FLOAT, DOUBLE):
+            yield "matmul_tiled", "matmul", *operands(*sizes, dtype, LAYOUTS[1], bias=sizes[1:2])
     for call in grouped(700, 9, 70, DOUBLE):
         yield "grouped_tiled" if call[0] == "grouped_matmul" else "group_partials", *call
 
@@ -72,8 +74,8 @@ def tensor_core_products():
     for kernel, sizes in TILE_SIZES.items():
         yield kernel, "matmul", *operands(*sizes, HALF, LAYOUTS[1], bias=sizes[1:2])
     for layout in LAYOUTS:
-        yield "copy_runs", "matmul", *operands(131, 77, 67, HALF, layout, bias=(131, 1))
-        yield "split_planes", "matmul", *operands(131, 77, 131, FLOAT, layout)
+        yield "copy_runs", "matmul", *operands(131, 77, 1411, HALF, layout, bias=(131, 1))
+        yield "split_planes", "matmul", *operands(131, 77, 1411, FLOAT, layout)
     yield "hopper_dots", "matmul", *operands(3, 33, 520, HALF, LAYOUTS[1], bias=())
     for sizes in ((700, 136, 72, HALF), (700, 131, 67, FLOAT), (2300, 72, 1016, HALF)):
         for call in grouped(*sizes):

@@ -26,7 +26,7 @@ SIZES = [
     (1160, 2504, 1096),
     (2056, 4104, 1032),
     (4096, 4096, 1024),
-    (129, 257, 131),
+    (129, 257, 1411),
     (1031, 2053, 259),
 ]
 
@@ -109,7 +109,7 @@ def test_float32_errs_no_more_than_cublas(data, depth, hopper):
 @pytest.mark.parametrize(
     "value", [float("inf"), float("nan"), 3.4028234e38, 1.1754945e-38, 1.2345678e-34, 1e-42]
 )
-@pytest.mark.parametrize("depth", [256, 20_000])
+@pytest.mark.parametrize("depth", [1500, 20_000])
 def test_float32_extremes_come_out_as_in_plain_arithmetic(value, depth, hopper):
     a, b = torch.zeros(200, depth, device=hopper), torch.eye(depth, 200, device=hopper)
     a[7, 3], a[9, 5] = value, 1.2345678

@@ -57,7 +57,7 @@ def test_blocks_wider_than_the_cache(dtype, device):
 
 
 def test_enough_tiles_to_fill_a_gpu(device):
-    check_exact(device, *operands(70, 66, 9, torch.float16, LAYOUTS[1], bias=(), batch=(140,)))
+    check_exact(device, *operands(120, 126, 9, torch.float16, LAYOUTS[1], bias=(), batch=(140,)))
 
 
 @each_float

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "core/tiled_plan.h"
+
 namespace gpuops {
 namespace {
 
@@ -17,8 +19,8 @@ constexpr double kSharedLine = 0.748;           // one that a cluster loads toge
 constexpr double kPerTile = 0.045, kPerStoredSum = 2.02e-5, kStraddlingStore = 1.53;
 
 constexpr double kPerMemoryByte = 3.54e-7;
-// Tall tiles write a little less evenly.
-constexpr double kTallTileWrites = 1.01;
+// Memory serves tall tiles, and two blocks to a multiprocessor, a little less well.
+constexpr double kTallTileWrites = 1.01, kPairedStreams = 1.01;
 
 // The launch. A kernel that leaves half the chip free lets the next one start early.
 constexpr double kLaunch = 1.49, kLaunchPerLine = 0.00325, kClusterLaunch = 0.155;
@@ -124,8 +126,19 @@ double estimate_time(const GemmLaunch& gemm, const TensorPlan& plan, const Chip&
   const double launch =
       kLaunch + kLaunchPerLine * (rows + columns) + (plan.cluster > 1) * kClusterLaunch +
       (2 * work > chip.multiprocessors) * kCrowdedLaunch + (columns < 64) * kNarrowTileLaunch;
-  return launch + soft_maximum({computing, bytes * kPerMemoryByte}) +
+  return launch +
+         soft_maximum({computing, bytes * kPerMemoryByte *
+                                      (plan.blocks > chip.multiprocessors ? kPairedStreams : 1)}) +
          (plan.splits > 1 ? kSplitLaunch + 4 * plan.splits * results * kPerPartialByte : 0);
+}
+
+bool is_quickest_on_ordinary_cores(const GemmLaunch& gemm, const Chip& chip) {
+  constexpr double kSmallProduct = 7;
+  const bool needs_preparing =
+      gemm.number == Number::kFloat32 ||
+      (is_half(gemm.number) &&
+       std::min(alignment_of(gemm, kA), alignment_of(gemm, kB)) < kWidestWord);
+  return needs_preparing && plan_tiled(gemm, chip).microseconds < kSmallProduct;
 }
 
 bool beats_cublas(const GemmLaunch& gemm, bool allows_tf32, const Chip& chip) {

@@ -25,10 +25,6 @@ void scatter_by_sorting(const ScatterLayout& layout, const Queue& queue) {
                           writable(queue.workspace(plan.workspace_bytes)), queue.stream);
 }
 
-bool is_tuned_for(const GemmLaunch& gemm, const Chip& chip) {
-  return tuned_matmul && tuned_matmul->takes(gemm, chip);
-}
-
 class GpuKernels final : public Kernels {
   void copy(const CopyJob& job, at::Device device) const override { gpu::copy(job, Queue(device)); }
 
@@ -68,7 +64,9 @@ class GpuKernels final : public Kernels {
   void multiply(const Gemm& gemm, at::Device device) const override {
     const Queue queue(device);
     for_each_gemm_launch(gemm, [&](const GemmLaunch& launch) {
-      if (is_tuned_for(launch, queue.chip)) return tuned_matmul->multiply(launch, queue);
+      if (tuned_matmul && tuned_matmul->takes(launch, queue.chip)) {
+        return tuned_matmul->multiply(launch, queue);
+      }
       note_kernel("matmul_tiled");
       kernels::multiply_tiled(launch, queue.chip, nullptr, queue.stream);
     });
@@ -79,7 +77,7 @@ class GpuKernels final : public Kernels {
     if (!prefers || gemm.batch.size() > kBatchAxes) return prefers;
     const Chip chip = chip_within_cap(device);
     for_each_gemm_launch(gemm, [&](const GemmLaunch& launch) {
-      prefers = !is_tuned_for(launch, chip) || !tuned_matmul->beats_library(launch, chip);
+      prefers = !tuned_matmul || !tuned_matmul->beats_library(launch, chip);
     });
     return prefers;
   }

@@ -32,6 +32,7 @@ class TunedMatmul {
  public:
   virtual ~TunedMatmul() = default;
   virtual bool takes(const GemmLaunch& gemm, const Chip& chip) const = 0;
+  // Whether or not these kernels take the product.
   virtual bool beats_library(const GemmLaunch& gemm, const Chip& chip) const = 0;
   virtual void multiply(const GemmLaunch& gemm, const Queue& queue) const = 0;
   virtual bool takes(const GroupedGemm& job, const Chip& chip) const = 0;

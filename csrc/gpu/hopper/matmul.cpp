@@ -38,14 +38,17 @@ void multiply_tiles(const GemmLaunch& gemm, const Queue& queue) {
 
 class HopperMatmul final : public TunedMatmul {
   bool takes(const GemmLaunch& gemm, const Chip& chip) const override {
-    return chip.is_hopper && (suits_tensor_cores(gemm) || suits_dot_kernel(for_dots(gemm)));
+    return chip.is_hopper &&
+           (suits_dot_kernel(for_dots(gemm)) ||
+            (suits_tensor_cores(gemm) && !is_quickest_on_ordinary_cores(gemm, chip)));
   }
 
   bool beats_library(const GemmLaunch& gemm, const Chip& chip) const override {
     const bool tf32 = gemm.number == Number::kFloat32 && allows_tf32();
-    return remembered(gemm, tf32, chip, [&] {
-      return suits_dot_kernel(for_dots(gemm)) || beats_cublas(gemm, tf32, chip);
-    });
+    return chip.is_hopper && remembered(gemm, tf32, chip, [&] {
+             return suits_dot_kernel(for_dots(gemm)) || is_quickest_on_ordinary_cores(gemm, chip) ||
+                    (suits_tensor_cores(gemm) && beats_cublas(gemm, tf32, chip));
+           });
   }
 
   void multiply(const GemmLaunch& gemm, const Queue& queue) const override {

@@ -22,26 +22,25 @@ struct PickedLines {
   }
 };
 
-template <class T, int Span>
+template <class T, int Side>
 __global__ void __launch_bounds__(kTileThreads)
     grouped_kernel(const GPUOPS_IN_PLACE GroupedGemm job, const GroupTable table, int64_t down,
                    const uint32_t* only_if) {
   take_turn();
   if (only_if && *only_if == 0) return;
-  constexpr int kSide = TileProduct<T, Span>::kSide;
   const GemmLaunch& gemm = job.gemm;
-  const int64_t across = ceil_div(gemm.n, kSide);
+  const int64_t across = ceil_div(gemm.n, Side);
   for (int64_t tile = blockIdx.x; tile < table.parts() * down * across; tile += gridDim.x) {
     const auto number = static_cast<uint32_t>(tile / across / down);
     const GroupPart part = table.part(number);
-    const int64_t column = tile % across * kSide;
-    const int64_t row = tile / across % down * kSide + (job.cuts_depth ? 0 : part.first_row);
+    const int64_t column = tile % across * Side;
+    const int64_t row = tile / across % down * Side + (job.cuts_depth ? 0 : part.first_row);
     const int64_t end_row = job.cuts_depth ? gemm.m : part.end_row;
     if (row >= end_row) continue;
     const PickedLines<T> a{{gemm.matrix[kA], end_row}, job.picker_of(kA), job.cuts_depth};
     const PickedLines<T> b{
         {gemm.operand<T>(kB, part.group, 0).transposed(), gemm.n}, job.picker_of(kB), true};
-    TileProduct<T, Span> product;
+    TileProduct<T, Side> product;
     product.multiply(a, row, b, column, job.cuts_depth ? part.first_row : 0,
                      job.cuts_depth ? part.end_row : gemm.k);
     if (job.cuts_depth && part.parts > 1) {
@@ -64,10 +63,9 @@ void multiply_groups_tiled(const GroupedGemm& job, const GroupTable& table, cons
                                  kTileBlocksPerMultiprocessor * chip.multiprocessors);
   with_float_type(job.gemm.number, [&](auto value) {
     using T = decltype(value);
-    constexpr int kWideSpan = sizeof(T) < 8 ? 8 : 4;
-    launch_overlapping(
-        side == TileProduct<T, 4>::kSide ? grouped_kernel<T, 4> : grouped_kernel<T, kWideSpan>,
-        blocks, kTileThreads, stream, job, table, down, only_if);
+    constexpr int kLargest = sizeof(T) < 8 ? 128 : 64;
+    launch_overlapping(side == 64 ? grouped_kernel<T, 64> : grouped_kernel<T, kLargest>, blocks,
+                       kTileThreads, stream, job, table, down, only_if);
   });
 }
 
