@@ -72,10 +72,18 @@ Offsets<Operands> locate(const Axes<Operands>& axes, int64_t point, size_t first
 template <size_t Operands, class Visit>
 void for_each_line(const Axes<Operands>& axes, int64_t begin, int64_t end, Visit&& visit) {
   const int64_t length = axes.empty() ? 1 : axes[0].size;
+  const Axis<Operands> second = axes.size() > 1 ? axes[1] : Axis<Operands>{1, {}};
   while (begin < end) {
-    const int64_t count = std::min(end - begin, length - begin % length);
-    visit(locate(axes, begin), count);
-    begin += count;
+    // Dividing takes longer than a short line, so whole lines step along the second loop.
+    Offsets<Operands> at = locate(axes, begin);
+    const int64_t start = begin % length;
+    for (int64_t lines = start ? 1 : second.size - begin / length % second.size;
+         lines > 0 && begin < end; --lines) {
+      const int64_t count = std::min(end - begin, length - start);
+      visit(at, count);
+      begin += count;
+      for (size_t i = 0; i < Operands; ++i) at[i] += second.stride[i];
+    }
   }
 }
 

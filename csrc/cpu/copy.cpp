@@ -11,15 +11,39 @@ constexpr WeaveRule kWeaveRule{8 * kCacheLine, 4 * kCacheLine, /*fewest_runs=*/5
 // A tile of the whole stays in the first-level cache while each strand passes over it...
 constexpr int64_t kWeaveTileBytes = 16 << 10;
 // ...unless rows are so long that each strand would get less than a few cache lines.
-constexpr int64_t kFewestTileRows = 16;
+constexpr int64_t kStrandTileBytes = 12 * kCacheLine, kFewestTileRows = 4, kMostLongRows = 32;
 // Finding and starting a piece takes about as long as copying this many bytes.
 constexpr int64_t kPieceCost = 256;
+// Small pieces lie anywhere, so their starts are asked for in advance.
+constexpr int64_t kPiecesAhead = 2, kMostPrefetchedBytes = 16 * kCacheLine;
+
+template <class Mover>
+void move_line(char* to, int64_t to_step, const char* from, int64_t from_step, int64_t count,
+               Mover move) {
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < count; ++i) move(to + i * to_step, from + i * from_step);
+}
 
 void copy_line(char* to, int64_t to_step, const char* from, int64_t from_step, int64_t count,
                int64_t run) {
-  with_run_mover(run, [=](auto move) {
-    for (int64_t i = 0; i < count; ++i) move(to + i * to_step, from + i * from_step);
-  });
+  with_run_mover(run, [=](auto move) { move_line(to, to_step, from, from_step, count, move); });
+}
+
+// Whether lines of single words are filled from one word, or from every second one.
+bool is_stepped(const Series& series) {
+  if (series.axes.empty() || series.run > 8 || !is_word_size(series.run)) return false;
+  const auto [from_step, to_step] = series.axes[0].stride;
+  return to_step == series.run && (from_step == 0 || from_step == 2 * series.run) &&
+         series.axes[0].size * series.run >= kCacheLine;
+}
+
+// Tiles are transposed in squares whose rows are 16 bytes.
+size_t tiled_axis(const Series& series) {
+  const size_t across = transposed_axis(series);
+  return across &&
+                 std::min(series.axes[0].size, series.axes[across].size) * series.run >= kWidestWord
+             ? across
+             : 0;
 }
 
 // A series cut into units of work that threads share out: tiles of a transpose, else runs, else
@@ -27,7 +51,7 @@ void copy_line(char* to, int64_t to_step, const char* from, int64_t from_step, i
 class Units {
  public:
   Units(const Series& series, CopyDirection direction)
-      : series_(series), direction_(direction), across_(transposed_axis(series)) {
+      : series_(series), direction_(direction), across_(tiled_axis(series)) {
     if (across_) {
       tile_side_ = transpose_tile_side(series.run);
       tiles_ = series.axes;
@@ -55,6 +79,10 @@ class Units {
       char* from = series_.whole + piece * series_.whole_step;
       char* to = series_.pieces[piece].data;
       if (direction_ == CopyDirection::kConcat) std::swap(from, to);
+      if (per_piece_ == 1 && piece + kPiecesAhead < series_.count) {
+        prefetch(series_.pieces[piece + kPiecesAhead].data,
+                 std::min(series_.run, kMostPrefetchedBytes));
+      }
       if (across_) {
         copy_tiles(to, from, first, first + count);
       } else if (parts_ > 1) {
@@ -69,8 +97,16 @@ class Units {
  private:
   void copy_runs(char* to, const char* from, int64_t begin, int64_t end) const {
     const Offsets<2> step = innermost_stride(series_.axes);
-    for_each_line(series_.axes, begin, end, [&](const Offsets<2>& at, int64_t count) {
-      copy_line(to + at[kTo], step[kTo], from + at[kFrom], step[kFrom], count, series_.run);
+    if (is_stepped(series_)) {
+      const auto copy_stepped = simd().copy_stepped;
+      return for_each_line(series_.axes, begin, end, [&](const Offsets<2>& at, int64_t count) {
+        copy_stepped({to + at[kTo], from + at[kFrom], count, series_.run, step[kFrom] ? 2 : 0});
+      });
+    }
+    with_run_mover(series_.run, [&](auto move) {
+      for_each_line(series_.axes, begin, end, [&](const Offsets<2>& at, int64_t count) {
+        move_line(to + at[kTo], step[kTo], from + at[kFrom], step[kFrom], count, move);
+      });
     });
   }
 
@@ -131,27 +167,44 @@ bool is_planes(const Weave& weave) {
          });
 }
 
+// The hardware foresees neither the jump from one piece to the next, nor many rows read in turns.
 void copy_strands(const Weave& weave, CopyDirection direction, int64_t row, int64_t rows) {
-  char* const whole = weave.whole + row * weave.pitch;
+  constexpr int64_t kBytesAhead = 1024, kStrandsAhead = 4;
+  constexpr size_t kFollowedStreams = 8;
+  const bool splits = direction == CopyDirection::kSplit;
   for (size_t s = 0; s < weave.strands.size(); ++s) {
-    // The hardware cannot foresee the jump from one piece to the next.
-    const Strand& next = weave.strands[(s + 1) % weave.strands.size()];
-    prefetch(next.data + row * next.pitch, rows * next.width);
-
-    const Strand& strand = weave.strands[s];
+    const Strand strand = weave.strands[s],
+                 next = weave.strands[(s + kStrandsAhead) % weave.strands.size()];
+    char* const whole = weave.whole + row * weave.pitch + strand.column;
     char* const piece = strand.data + row * strand.pitch;
-    if (direction == CopyDirection::kSplit) {
-      copy_line(piece, strand.pitch, whole + strand.column, weave.pitch, rows, strand.width);
-    } else {
-      copy_line(whole + strand.column, weave.pitch, piece, strand.pitch, rows, strand.width);
+    const char* const coming = next.data + row * next.pitch;
+    const int64_t pitch = weave.pitch;
+    if (pitch <= kBytesAhead || strand.width < kCacheLine / 2) {
+      if (weave.strands.size() > kFollowedStreams) prefetch(coming, rows * next.width);
+      splits ? copy_line(piece, strand.pitch, whole, pitch, rows, strand.width)
+             : copy_line(whole, pitch, piece, strand.pitch, rows, strand.width);
+      continue;
     }
+    with_run_mover(strand.width, [=](auto move) {
+      for (int64_t r = 0; r < rows; ++r) {
+        prefetch(coming + r * next.pitch, next.width);
+        prefetch(whole + r * pitch + kBytesAhead, strand.width);
+        char *in_whole = whole + r * pitch, *in_piece = piece + r * strand.pitch;
+        move(splits ? in_piece : in_whole, splits ? in_whole : in_piece);
+      }
+    });
   }
 }
 
 void copy_weave(const Weave& weave, CopyDirection direction) {
   const bool planes = is_planes(weave);
   note_kernel(planes ? "copy_planes" : "copy_weave");
-  const int64_t tile_rows = std::max(kFewestTileRows, kWeaveTileBytes / weave.pitch);
+  int64_t mean_width = 0;
+  for (const Strand& strand : weave.strands) mean_width += strand.width;
+  mean_width /= static_cast<int64_t>(weave.strands.size());
+  const int64_t tile_rows =
+      std::max(std::clamp(kStrandTileBytes / mean_width, kFewestTileRows, kMostLongRows),
+               kWeaveTileBytes / weave.pitch);
   parallel_for(weave.rows, kBytesPerThread / weave.pitch, [&](int64_t begin, int64_t end) {
     if (planes) return simd().copy_planes(weave, direction, begin, end);
     for (int64_t row = begin; row < end; row += tile_rows) {

@@ -23,6 +23,19 @@ struct TwoEndedMover {
   }
 };
 
+// Any length from 16 bytes on. The last move overlaps the one before it.
+struct LoopingMover {
+  int64_t last;
+
+  void operator()(char* to, const char* from) const {
+    for (int64_t at = 0; at < last; at += kWidestWord) {
+      std::memcpy(to + at, from + at, kWidestWord);
+      asm("");  // keeps the compiler from calling memcpy after all
+    }
+    std::memcpy(to + last, from + last, kWidestWord);
+  }
+};
+
 struct LongMover {
   int64_t bytes;
 
@@ -40,7 +53,7 @@ void with_run_mover(int64_t bytes, Visit&& visit) {
   if (bytes < 16) return visit(TwoEndedMover<8>{bytes - 8});
   if (bytes <= 32) return visit(TwoEndedMover<16>{bytes - 16});
   if (bytes <= 64) return visit(TwoEndedMover<32>{bytes - 32});
-  if (bytes <= 128) return visit(TwoEndedMover<64>{bytes - 64});
+  if (bytes <= 128) return visit(LoopingMover{bytes - kWidestWord});
   visit(LongMover{bytes});
 }
 

@@ -9,7 +9,7 @@ namespace gpuops::cpu {
 namespace {
 
 // Sums that cannot live in the result (half types, strided results) take a buffer this tall.
-constexpr int64_t kBufferedRows = 40 * kTileRows;
+constexpr int64_t kBufferedRows = 88 * kTileRows;
 // A transposed a is packed this many rows at a time, so that whole cache lines are used.
 constexpr int64_t kTransposedRows = 8 * kTileRows;
 
@@ -55,12 +55,22 @@ void pack_panels(Sum* to, const Source& b, const Window& window) {
   }
 }
 
+template <class T>
+bool sums_in_place(const Gemm& gemm) {
+  return std::is_same_v<T, SumOf<T>> && gemm.c.column_stride == 1;
+}
+
 // Sums a window of the result over all of K.
 template <class Format, class Sum>
 void sum_window(const Product& gemm, const Window& window, Sum* sums, int64_t pitch, Sum* packed_a,
                 Sum* packed_b) {
   using T = typename Format::Value;
-  if (gemm.k == 0) return start_sums<T>(sums, pitch, gemm, window);
+  const bool is_buffered = !sums_in_place<T>(gemm);
+  if (gemm.k == 0) {
+    start_sums<T>(sums, pitch, gemm, window);
+    if (is_buffered) finish_sums<T>(sums, pitch, gemm, window);
+    return;
+  }
   const Source a{gemm.a, gemm.a_picks};
   const bool along_rows = a.reads_along_rows();
   const int64_t band = along_rows ? kTileRows : kTransposedRows;
@@ -75,12 +85,17 @@ void sum_window(const Product& gemm, const Window& window, Sum* sums, int64_t pi
         Format::pack(packed_a, kPackedPitch<Sum>, a,
                      {row, k, smaller(band, window.rows - r), depth}, /*depth_is_columns=*/true);
       }
-      if (k == 0 && gemm.bias.data) {
-        start_sums<T>(sums + r * pitch, pitch, gemm, {row, window.column, rows, window.columns});
-      }
-      TileRow<Sum> tiles{
-          packed_a + r % band * kPackedPitch<Sum>, packed_b,       sums + r * pitch,       pitch,
-          ceil_div(depth, Format::kValuesPerWord), window.columns, k > 0 || gemm.bias.data};
+      // Sums that are finished in one pass need not leave the first-level cache.
+      Sum* const row_sums = is_buffered && depth == gemm.k ? sums : sums + r * pitch;
+      const Window strip{row, window.column, rows, window.columns};
+      if (k == 0 && gemm.bias.data) start_sums<T>(row_sums, pitch, gemm, strip);
+      TileRow<Sum> tiles{packed_a + r % band * kPackedPitch<Sum>,
+                         packed_b,
+                         row_sums,
+                         pitch,
+                         ceil_div(depth, Format::kValuesPerWord),
+                         window.columns,
+                         k > 0 || gemm.bias.data};
       for (int64_t i = 0; i < kTileRows; ++i) {
         const T* coming =
             along_rows && row + rows + i < gemm.m ? a.row<T>(row + rows + i, k) : nullptr;
@@ -90,6 +105,7 @@ void sum_window(const Product& gemm, const Window& window, Sum* sums, int64_t pi
         if (i * kTileColumns<Sum> >= window.columns) prefetch(tiles.coming[i], depth * sizeof(T));
       }
       multiply_tile_row<Format>(tiles, rows);
+      if (is_buffered && k + depth == gemm.k) finish_sums<T>(row_sums, pitch, gemm, strip);
     }
   }
 }
@@ -98,14 +114,14 @@ template <class Format>
 void multiply_packed_as(const Product& gemm) {
   using T = typename Format::Value;
   using Sum = typename Format::Sum;
-  const bool sums_in_place = std::is_same_v<T, Sum> && gemm.c.column_stride == 1;
+  const bool in_place = sums_in_place<T>(gemm);
   const int64_t fitting = second_level_cache_bytes() / 2 / (kDepth<Sum> * sizeof(Sum));
   const int64_t columns = even_part(gemm.n, larger(fitting, kTileColumns<Sum>), kTileColumns<Sum>);
-  const int64_t rows = sums_in_place ? gemm.m : even_part(gemm.m, kBufferedRows, kTileRows);
+  const int64_t rows = in_place ? gemm.m : even_part(gemm.m, kBufferedRows, kTileRows);
 
   const int64_t a_values = kTransposedRows * kPackedPitch<Sum>, b_values = kDepth<Sum> * columns;
   const int64_t buffer_pitch = columns + kLanes<Sum>;
-  const int64_t values = a_values + b_values + (sums_in_place ? 0 : rows * buffer_pitch);
+  const int64_t values = a_values + b_values + (in_place ? 0 : rows * buffer_pitch);
   Sum* const packed_a = reinterpret_cast<Sum*>(thread_scratch(values * sizeof(Sum)));
   Sum* const packed_b = packed_a + a_values;
   Sum* const buffer = packed_b + b_values;
@@ -114,12 +130,11 @@ void multiply_packed_as(const Product& gemm) {
     for (int64_t row = 0; row < gemm.m; row += rows) {
       const Window window{row, column, smaller(rows, gemm.m - row),
                           smaller(columns, gemm.n - column)};
-      if (sums_in_place) {
+      if (in_place) {
         sum_window<Format>(gemm, window, gemm.c.at<Sum>(row, column), gemm.c.row_stride, packed_a,
                            packed_b);
       } else {
         sum_window<Format>(gemm, window, buffer, buffer_pitch, packed_a, packed_b);
-        finish_sums<T>(buffer, buffer_pitch, gemm, window);
       }
     }
   }

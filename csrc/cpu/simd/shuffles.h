@@ -1,4 +1,4 @@
-// Copies that reorder words within vectors: transposes and planes.
+// Copies that reorder words within vectors: transposes, steps and planes.
 #pragma once
 
 #include "cpu/simd/vector.h"
@@ -85,6 +85,24 @@ void transpose_buffered(const TransposeTile& tile) {
 
 inline void transpose_tile(const TransposeTile& tile) {
   with_word_type(tile.word, [&](auto word) { transpose_buffered<sizeof(word)>(tile); });
+}
+
+template <int Bytes, int Step>
+void copy_every(const SteppedLine& line) {
+  typedef Unsigned<Bytes> Word __attribute__((aligned(1)));
+  Word* const to = reinterpret_cast<Word*>(line.to);
+  const Word* const from = reinterpret_cast<const Word*>(line.from);
+  const Word first = *from;
+  const int64_t count = line.count;
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) to[i] = Step == 0 ? first : from[i * Step];
+}
+
+inline void copy_stepped(const SteppedLine& line) {
+  with_word_type(line.word, [&](auto word) {
+    constexpr int kBytes = smaller(sizeof(word), 8);
+    (line.step == 0 ? copy_every<kBytes, 0> : copy_every<kBytes, 2>)(line);
+  });
 }
 
 // Plain loops, which compilers vectorise into shuffles once the number of planes is a constant.

@@ -20,6 +20,13 @@ struct TransposeTile {
 // A tile's sides span whole cache lines, and it takes at most 16 KiB.
 constexpr int64_t transpose_tile_side(int64_t word) { return word <= 4 ? 64 : 32; }
 
+// A contiguous line from one word again and again (step 0), or from every second word (step 2).
+struct SteppedLine {
+  char* to;
+  const char* from;
+  int64_t count, word, step;
+};
+
 // Compilers turn loops over up to this many planes into shuffles.
 constexpr int kMostPlanes = 4;
 
@@ -55,6 +62,7 @@ struct SimdTable {
   const char* matmul_name;
   bool is_tuned;
   void (*transpose)(const TransposeTile&);
+  void (*copy_stepped)(const SteppedLine&);
   void (*copy_planes)(const Weave&, CopyDirection, int64_t begin, int64_t end);
   void (*add_to_slab)(const ScatterJob&, const Slab&);
   void (*sum_rows)(const ScatterJob&, const SortedRows&);
