@@ -85,7 +85,7 @@ def test_narrow_pieces(name, dtype, device):
 
 @each_word
 @pytest.mark.parametrize(
-    "shape", [(128, 256), (65, 131), (9, 59_000), (700, 8), (3, 80, 48)], ids=str
+    "shape", [(128, 256), (65, 131), (17, 31_000), (700, 16), (3, 80, 48)], ids=str
 )
 def test_transposed_pieces(shape, dtype, device):
     piece = random_bits(shape, dtype)
@@ -108,6 +108,14 @@ def test_one_long_piece_among_short_ones(dtype, device):
     lengths = [3, 70_001, 1, 0, 16, 140_000, 5]
     check_concat([random_bits((length,), dtype) for length in lengths], 0, device)
     check_split(random_bits((2 * sum(lengths),), dtype)[::2], lengths, 0, device)
+
+
+@each_word
+@pytest.mark.parametrize("length", [63, 64, 65, 300])
+def test_stepped_and_broadcast_lines(length, dtype, device):
+    stepped = random_bits((3, 2 * length - 1), dtype)[:, ::2]
+    for _ in instruction_sets(device):
+        check_concat([stepped, stepped[:, :1].expand(3, length), stepped[:, 1:]], 1, device)
 
 
 def test_axes_that_cannot_merge(device):

@@ -132,6 +132,14 @@ def test_the_workspace_of_matmul(sizes, dtype, cuda):
     assert workspace_bytes("matmul", a, b) <= 2 * (a.nbytes + b.nbytes) + 64e6
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+def test_the_workspace_for_narrow_rows(dtype, cuda):
+    x, offsets = torch.ones(2**24, 1, dtype=dtype, device=cuda), torch.tensor([2**24], device=cuda)
+    assert workspace_bytes("grouped_matmul", x, x[:8].T[None], offsets) <= 2 * x.nbytes + 64e6
+    assert workspace_bytes("_grouped_outer", x, x, offsets) <= 4 * x.nbytes + 64e6
+    assert workspace_bytes("matmul", x[..., None], x[..., None]) <= 4 * x.nbytes + 64e6
+
+
 def test_gathered_rows_are_never_stored(cuda):
     assert workspace_bytes(*calls()["grouped_matmul"]()) < 4096
 

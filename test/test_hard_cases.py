@@ -3,7 +3,11 @@
 import pytest
 import torch
 from support.devices import only
+from support.samples import each_sample
 from support.tensors import assert_equal, moved, random_bits
+from torch.utils._pytree import tree_leaves
+
+import torch_gpuops as gpuops
 
 ops = torch.ops.gpuops
 large = pytest.mark.large
@@ -72,6 +76,26 @@ def test_square_shapes_hide_no_swap(device):
     assert ops.matmul(a, b, bias, True).tolist() == [[14, 23], [16, 24]]
     grouped = ops.grouped_matmul(a.T, b.T[None], tensor([2], device), None, bias[None], True)
     assert grouped.tolist() == [[14, 23], [16, 24]]
+
+
+@on_real_memory
+@each_sample()
+def test_a_tensor_whose_storage_has_shrunk(sample, device):
+    for place, each in enumerate(tree_leaves(sample.arguments())):
+        if not isinstance(each, torch.Tensor) or each.numel() == 0:
+            continue
+        arguments = sample.arguments(device=device)
+        shrunk = tree_leaves(arguments)[place]
+        shrunk.untyped_storage().resize_(shrunk.itemsize - 1)
+        with pytest.raises(RuntimeError, match=f"gpuops::{sample.op}: .* into its storage"):
+            sample.ours(*arguments)
+
+
+def test_an_out_tensor_whose_storage_was_freed():
+    out = torch.ones(3)
+    out.untyped_storage().resize_(0)
+    with pytest.raises(RuntimeError, match="reaches 12 bytes into its storage, which has only 0"):
+        gpuops.concat([torch.ones(3)], out=out)
 
 
 @on_real_memory

@@ -87,6 +87,11 @@ def test_more_keys_than_a_block_can_list(dtype, device):
     assert_ran(kernels, device, gpu="scatter_combine")
 
 
+def test_indices_crowded_into_a_few_of_many_rows(device):
+    src = small_integers((4, 40_000), torch.float32)
+    check(device, src, torch.randint(64, (4, 40_000)), 40_000, 1, 1)
+
+
 def test_far_more_rows_than_indices(device):
     check(device, small_integers((5, 2), torch.float32), indices("uniform", 5, 99_999), 99_999)
 

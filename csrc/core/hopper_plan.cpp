@@ -26,6 +26,21 @@ int count_splits(const GemmLaunch& gemm, int64_t tiles, int64_t blocks) {
   return splits < 2 ? 1 : static_cast<int>(ceil_div(steps, ceil_div(steps, splits)));
 }
 
+// Rows are copied in multiples of 8 values, which is several times a narrow row.
+bool padding_fits_workspace(const GroupedGemm& job) {
+  const GemmLaunch& gemm = job.gemm;
+  const int bytes = bytes_of(gemm.number),
+            copied_bytes = is_half(gemm.number) ? 2 : 2 * kFloatPlanes;
+  double spare = 8e6;
+  for (const GemmOperand which : {kA, kB}) {
+    if (which == kB && !job.cuts_depth) continue;
+    const int64_t width = job.width_of(which);
+    spare +=
+        double(job.stored_rows(which)) * (2 * bytes * width - copied_bytes * round_up(width, 8));
+  }
+  return spare >= 0;
+}
+
 // Calls visit(plan) for each way to use one tile shape.
 template <class Visit>
 void for_each_plan(const GemmLaunch& gemm, int shape, const Chip& chip, Visit&& visit) {
@@ -96,7 +111,9 @@ bool suits_tensor_cores(const GemmLaunch& gemm) {
   constexpr int64_t kLongestSide = kInt32Bound - 1024;
   const bool fits = std::max({gemm.m, gemm.n, gemm.k}) < kLongestSide &&
                     ceil_div(gemm.m, 64) * ceil_div(gemm.n, 32) * gemm.batch() < kInt32Bound / 2;
-  return fits && gemm.k > 0 &&
+  // Padding an operand with both sides this short would more than double it.
+  const bool is_mostly_padding = gemm.k < 4 && std::min(gemm.m, gemm.n) < 4;
+  return fits && gemm.k > 0 && !is_mostly_padding &&
          (is_half(gemm.number) ||
           (gemm.number == Number::kFloat32 && gemm.k >= kShallowestFloatDepth));
 }
@@ -116,7 +133,7 @@ bool suits_tensor_cores(const GroupedGemm& job) {
   };
   const int64_t stored = job.stored_rows(job.picked);
   return suits_tensor_cores(one_group) && fits(kA) && fits(kB) && stored > 0 &&
-         stored < kInt32Bound;
+         stored < kInt32Bound && padding_fits_workspace(job);
 }
 
 bool gains_from_gathering_first(const GroupedGemm& job) {

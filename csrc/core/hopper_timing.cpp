@@ -2,8 +2,6 @@
 
 #include <cmath>
 
-#include "core/tiled_plan.h"
-
 namespace gpuops {
 namespace {
 
@@ -133,12 +131,13 @@ double estimate_time(const GemmLaunch& gemm, const TensorPlan& plan, const Chip&
 }
 
 bool is_quickest_on_ordinary_cores(const GemmLaunch& gemm, const Chip& chip) {
-  constexpr double kSmallProduct = 7;
-  const bool needs_preparing =
-      gemm.number == Number::kFloat32 ||
-      (is_half(gemm.number) &&
-       std::min(alignment_of(gemm, kA), alignment_of(gemm, kB)) < kWidestWord);
-  return needs_preparing && plan_tiled(gemm, chip).microseconds < kSmallProduct;
+  // With more tiles than about fill the chip, or a longer K, cuBLAS is well ahead on the device.
+  const double tiles = double(ceil_div(gemm.m, 16)) * ceil_div(gemm.n, 16) * gemm.batch();
+  if (tiles > 1.5 * chip.multiprocessors) return false;
+  constexpr int64_t kDeepestFloat = 640, kDeepestHalf = 256;
+  if (gemm.number == Number::kFloat32) return gemm.k <= kDeepestFloat;
+  return is_half(gemm.number) && gemm.k <= kDeepestHalf &&
+         std::min(alignment_of(gemm, kA), alignment_of(gemm, kB)) < kWidestWord;
 }
 
 bool beats_cublas(const GemmLaunch& gemm, bool allows_tf32, const Chip& chip) {

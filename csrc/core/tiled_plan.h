@@ -6,11 +6,7 @@
 
 namespace gpuops {
 
-struct TiledPlan {
-  int side;             // 16, 32, 64 or 128
-  double microseconds;  // roughly, on an H100
-};
-
-TiledPlan plan_tiled(const GemmLaunch& gemm, const Chip& chip);
+// 16, 32, 64 or 128.
+int choose_tile_side(const GemmLaunch& gemm, const Chip& chip);
 
 }  // namespace gpuops

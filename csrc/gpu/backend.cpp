@@ -35,7 +35,9 @@ class GpuKernels final : public Kernels {
   void check(const IndexCheck& job, at::Device device) const override {
     const Queue queue(device);
     note_kernel("check_indices");
-    const Axes<1> axes = in_memory_order(job.axes, 0);
+    // Each line takes a launch, so lines run along the longest axis.
+    Axes<1> axes = in_memory_order(job.axes, 0);
+    std::sort(axes.begin(), axes.end(), [](auto& a, auto& b) { return a.size > b.size; });
     for_each_line(axes, 0, count_points(axes), [&](const Offsets<1>& at, int64_t count) {
       Indices line = job.indices;
       line.data += at[0];
@@ -88,8 +90,7 @@ class GpuKernels final : public Kernels {
 
   // ATen's route pads the groups, which pays only where it brings tensor cores.
   bool prefers_aten(const GroupedGemm& job, at::Device device) const override {
-    return is_half(job.gemm.number) &&
-           !(tuned_matmul && tuned_matmul->takes(job, chip_within_cap(device)));
+    return is_half(job.gemm.number) && !(tuned_matmul && chip_within_cap(device).is_hopper);
   }
 };
 

@@ -20,6 +20,14 @@ bool overflows(c10::SymIntArrayRef sizes, at::ScalarType dtype) {
   return overflowed;
 }
 
+int64_t bytes_reached(const at::Tensor& tensor) {
+  if (tensor.numel() == 0) return 0;
+  const auto sizes = tensor.sizes(), strides = tensor.strides();
+  int64_t last = tensor.storage_offset();
+  for (size_t d = 0; d < sizes.size(); ++d) last += (sizes[d] - 1) * strides[d];
+  return (last + 1) * tensor.element_size();
+}
+
 }  // namespace
 
 at::Tensor allocate_with_aten(c10::SymIntArrayRef sizes, at::ScalarType dtype, at::Device device,
@@ -40,6 +48,11 @@ void Call::check_operand(const char* name, const at::Tensor& tensor,
   TORCH_CHECK(tensor.device() == first.device(), *this,
               "all tensors must be on one device, but found ", first.device(), " and ",
               tensor.device());
+  // A storage can shrink under its tensor, as when FSDP frees a parameter.
+  TORCH_CHECK(
+      !has_data() || bytes_reached(tensor) <= static_cast<int64_t>(tensor.storage().nbytes()),
+      *this, name, " has shape ", tensor.sizes(), " and reaches ", bytes_reached(tensor),
+      " bytes into its storage, which has only ", tensor.storage().nbytes());
 }
 
 int64_t Call::wrap_dim(int64_t dim, int64_t rank) const {

@@ -129,6 +129,9 @@ def matmul(random, kind):
         m, n, k = random.randint(1, 9), _side(random, 100), _side(random, 1500)
     elif kind == "tiles":
         m, n, k = (_side(random, 200) for _ in range(3))
+    elif kind == "shallow":
+        m, n, k = random.randint(100, 128), random.randint(5, 8) * 8, random.randint(8, 16) * 8
+        dtype = random.choice(FLOATS[:2])
     elif kind == "wide":
         m, n, k = _side(random, 4000), _side(random, 4000), _side(random, 300)
         dtype = random.choice(FLOATS[:2])

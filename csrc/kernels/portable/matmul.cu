@@ -42,7 +42,7 @@ void launch_tiled(const GemmLaunch& gemm, const Chip& chip, const uint32_t* only
 
 void multiply_tiled(const GemmLaunch& gemm, const Chip& chip, const uint32_t* only_if,
                     Stream stream) {
-  const int side = plan_tiled(gemm, chip).side;
+  const int side = choose_tile_side(gemm, chip);
   with_float_type(gemm.number, [&](auto value) {
     using T = decltype(value);
     (side == 16   ? launch_tiled<T, 16>

@@ -186,7 +186,8 @@ __global__ void __launch_bounds__(kScanThreads, 2) scan_kernel(const GPUOPS_IN_P
     if (row_of(own) < bound) column.store(row_of(own), {});
   }
 
-  // Rows that overfill the list are taken in halves. One row always fits.
+  // Rows that overfill the list are taken in halves, until they thin out again. One row always
+  // fits.
   for (Collector range{scan, key_words[0].at, &count, batch, row_class, 0, own_rows};
        range.first_row < own_rows;) {
     if (threadIdx.x == 0) count = 0;
@@ -205,6 +206,7 @@ __global__ void __launch_bounds__(kScanThreads, 2) scan_kernel(const GPUOPS_IN_P
       column.store(row_of(list.row_at(start)), sum);
     });
     range.first_row += range.rows;
+    if (list.count <= kScanListLength / 2) range.rows *= 2;
   }
 }
 
