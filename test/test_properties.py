@@ -34,7 +34,7 @@ TENSOR_CORE_KERNELS = {
     ("matmul", "thin"): "hopper_dots hopper_64x64",
     ("matmul", "large"): "hopper_128x128 hopper_128x64 clustered split_k split_planes",
     ("matmul", "wide"): "hopper_128x192 hopper_64x128",
-    ("matmul", "shallow"): "hopper_64x32",
+    ("matmul", "few_tiles"): "hopper_64x32",
     ("grouped", "large"): "hopper_grouped_rows hopper_grouped_outer hopper_128x256 split_planes",
 }
 

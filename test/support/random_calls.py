@@ -129,8 +129,8 @@ def matmul(random, kind):
         m, n, k = random.randint(1, 9), _side(random, 100), _side(random, 1500)
     elif kind == "tiles":
         m, n, k = (_side(random, 200) for _ in range(3))
-    elif kind == "shallow":
-        m, n, k = random.randint(100, 128), random.randint(5, 8) * 8, random.randint(8, 16) * 8
+    elif kind == "few_tiles":
+        m, n, k = random.randint(60, 256), random.randint(8, 32) * 8, random.randint(8, 10) * 64
         dtype = random.choice(FLOATS[:2])
     elif kind == "wide":
         m, n, k = _side(random, 4000), _side(random, 4000), _side(random, 300)

@@ -12,7 +12,7 @@ from .case import Case, Data, Function
 
 _ops = torch.ops.gpuops
 # torch.compile takes minutes over more pieces than this.
-_MOST_COMPILED_PIECES = 400
+_MOST_COMPILED_PIECES = 101
 
 
 def _stored_bytes(tensor: Tensor) -> int:

@@ -102,7 +102,7 @@ class Epilogue {
     }
   }
 
-  // Four neighbouring lanes write one sector.
+  // Four neighbouring lanes write one sector. Rows of partial sums are padded to whole pairs.
   GPUOPS_DEVICE void store_floats(const TileSums& sums, const Destination& to) const {
     const int64_t step = to.c.column_stride;
     const int columns = to.end_column - column_of(to, 0);
@@ -111,7 +111,7 @@ class Epilogue {
       if (row_of(to, half) >= to.end_row) continue;
       float* first = to.c.at<float>(row_of(to, half), column_of(to, 0));
       if (step == 1 && address_of(first) % sizeof(float2) == 0 &&
-          (!Tile::kIsFloat || columns % 2 == 0)) {
+          (!Tile::kIsFloat || to.is_partial || columns % 2 == 0)) {
 #pragma unroll
         for (int c = 0; c < Tile::kColumns; c += 8) {
           if (c >= columns) break;
