@@ -1,3 +1,5 @@
+from collections import Counter
+
 import pytest
 import torch
 from musa import plugin as musa_plugin
@@ -30,6 +32,12 @@ def _sets_parameter(metafunc, name):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("large") and not item.config.getoption("--long"):
         pytest.skip("needs many gigabytes or minutes; run with --long")
+
+
+def pytest_terminal_summary(terminalreporter):
+    reasons = Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", []))
+    for reason, count in reasons.most_common():
+        terminalreporter.line(f"{count} {reason}")
 
 
 @pytest.fixture

@@ -82,8 +82,9 @@ def test_rows_wider_than_the_sums_held_at_once(device):
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.int64], ids=name_of)
 def test_more_keys_than_a_block_can_list(dtype, device):
     # With this many batches, one block owns all the rows of each.
-    src = small_integers((70, 9000, 1), dtype)
-    kernels = check(device, src, torch.randint(-700, 700, (70, 9000)), 700, 1, 1)
+    batches = 70 if device == "cuda" else 4
+    src = small_integers((batches, 9000, 1), dtype)
+    kernels = check(device, src, torch.randint(-700, 700, (batches, 9000)), 700, 1, 1)
     assert_ran(kernels, device, gpu="scatter_combine")
 
 

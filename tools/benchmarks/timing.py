@@ -19,6 +19,8 @@ _ROTATED_BYTES, _MOST_SETS = 256e6, 16
 _TURN_MICROSECONDS = {"cuda": 3e3, "cpu": 15e3}
 _MOST_CALLS_PER_TURN = 200
 _TURNS = 7
+# Large products make a card throttle by fits and starts, which takes more turns to even out.
+_THROTTLED_TURNS, _THROTTLING_PRODUCTS = 25, 1e10
 # A peer that starts this many times slower than the best one is left out.
 _HOPELESS = 4
 
@@ -68,19 +70,21 @@ class Timer:
             key: min(self._call(run, sets, 1) for _ in range(3)) for key, run in rivals.items()
         }
         repeats = {key: self._repeats(time, count) for key, time in first.items()}
+        turns = _THROTTLED_TURNS if case.products > _THROTTLING_PRODUCTS else _TURNS
         graphs = {}
         if self.device == "cuda" and not case.is_model:
             pool = torch.cuda.graph_pool_handle()
             graphs = _medians(
-                {key: _capture(run, sets, repeats[key], pool) for key, run in rivals.items()}
+                turns, {key: _capture(run, sets, repeats[key], pool) for key, run in rivals.items()}
             )
         best = min(time for key, time in first.items() if not key.startswith(OURS))
         calls = _medians(
+            turns,
             {
                 key: lambda run=run, key=key: self._call(run, sets, repeats[key])  # type: ignore[misc]
                 for key, run in rivals.items()
                 if key in (OURS, "compiled") or case.is_model or first[key] < _HOPELESS * best
-            }
+            },
         )
         memory = {
             key: machine.peak_bytes(lambda run=run: run(*sets[0]), self.device)[not case.is_model]  # type: ignore[misc]
@@ -143,9 +147,9 @@ def _capture(function: Function, sets: list[Any], repeats: int, pool: Any) -> Tu
     return turn
 
 
-def _medians(turns: dict[str, Turn]) -> dict[str, float]:
+def _medians(count: int, turns: dict[str, Turn]) -> dict[str, float]:
     times: dict[str, list[float]] = {key: [] for key in turns}
-    for number in range(_TURNS):
+    for number in range(count):
         for key in list(turns)[:: -1 if number % 2 else 1]:
             times[key].append(turns[key]())
     return {key: statistics.median(each) for key, each in times.items()}
