@@ -13,22 +13,26 @@ constexpr int64_t kMostScratchBytes = 1 << 20;
 constexpr int64_t kCachedSlabBytes = 256 << 10;
 
 // Where each position goes, and where it lies in the source.
-std::vector<Placement> place(const ScatterJob& job) {
-  std::vector<Placement> placements;
-  placements.reserve(count_points(job.positions));
+std::unique_ptr<Placement[]> place(const ScatterJob& job) {
+  const int64_t positions = count_points(job.positions);
+  std::unique_ptr<Placement[]> placements(new Placement[positions]);
   const Offsets<2> step = innermost_stride(job.positions);
-  for_each_line(job.positions, 0, count_points(job.positions), [&](auto at, int64_t count) {
-    for (int64_t i = 0; i < count; ++i) {
-      placements.push_back({checked_row(job.indices, at[kScatterIndex] + i * step[kScatterIndex]),
-                            at[kScatterSource] + i * step[kScatterSource]});
-    }
+  parallel_for(positions, kBytesPerThread / sizeof(Placement), [&](int64_t begin, int64_t end) {
+    const Indices indices = job.indices;
+    Placement* next = &placements[begin];
+    for_each_line(job.positions, begin, end, [&](Offsets<2> at, int64_t count) {
+      for (int64_t i = 0; i < count; ++i) {
+        *next++ = {checked_row(indices, at[kScatterIndex] + i * step[kScatterIndex]),
+                   at[kScatterSource] + i * step[kScatterSource]};
+      }
+    });
   });
   return placements;
 }
 
 // Streams the source once, adding each row where it belongs. One thread takes a whole slab: the
 // [bound, inner] part of the result for one batch and one outer point.
-void add_in_place(const ScatterJob& job, const std::vector<Placement>& placements) {
+void add_in_place(const ScatterJob& job, const Placement* placements) {
   note_kernel("scatter_in_place");
   const int64_t outer = count_points(job.outer), per_batch = job.per_batch();
   const int64_t row_bytes = count_points(job.inner) * bytes_of(job.number);
@@ -45,7 +49,7 @@ void add_in_place(const ScatterJob& job, const std::vector<Placement>& placement
 }
 
 // Sorts the positions by destination, so that each result row is summed once and written once.
-void sum_by_row(const ScatterJob& job, const std::vector<Placement>& placements) {
+void sum_by_row(const ScatterJob& job, const Placement* placements) {
   note_kernel("scatter_by_row");
   const int64_t bound = job.indices.bound, per_batch = job.per_batch(), rows = job.result_rows();
   const auto for_each_named = [&](auto visit) {
@@ -60,7 +64,7 @@ void sum_by_row(const ScatterJob& job, const std::vector<Placement>& placements)
   std::vector<int64_t> starts(rows + 2);
   for_each_named([&](int64_t row, int64_t) { ++starts[row + 2]; });
   for (int64_t row = 2; row < rows + 2; ++row) starts[row] += starts[row - 1];
-  std::vector<int64_t> offsets(starts.back());
+  const std::unique_ptr<int64_t[]> offsets(new int64_t[starts.back()]);
   for_each_named([&](int64_t row, int64_t offset) { offsets[starts[row + 1]++] = offset; });
 
   // Work is counted in rows read plus rows written, so skewed indices still share out evenly.
@@ -78,8 +82,8 @@ void sum_by_row(const ScatterJob& job, const std::vector<Placement>& placements)
       for (int64_t row = first_row_from(begin - point * work); row < last;) {
         const int64_t batch = row / bound, count = std::min(last, (batch + 1) * bound) - row;
         char* result = job.result + ((batch * outer + point) * bound + row % bound) * row_bytes;
-        simd().sum_rows(job, {job.source + locate(job.outer, point)[0], offsets.data(),
-                              &starts[row], count, result});
+        simd().sum_rows(job, {job.source + locate(job.outer, point)[0], offsets.get(), &starts[row],
+                              count, result});
         row += count;
       }
     }
@@ -98,8 +102,9 @@ bool suits_adding_in_place(const ScatterJob& job) {
 }  // namespace
 
 void scatter_sum(const ScatterJob& job) {
-  const std::vector<Placement> placements = place(job);
-  suits_adding_in_place(job) ? add_in_place(job, placements) : sum_by_row(job, placements);
+  const auto placements = place(job);
+  suits_adding_in_place(job) ? add_in_place(job, placements.get())
+                             : sum_by_row(job, placements.get());
 }
 
 }  // namespace gpuops::cpu
