@@ -21,7 +21,7 @@ _MOST_CALLS_PER_TURN = 200
 _TURNS = 7
 # Large products make a card throttle by fits and starts, which takes more turns to even out.
 _THROTTLED_TURNS, _THROTTLING_PRODUCTS = 25, 1e10
-# A peer that starts this many times slower than the best one is left out.
+# A peer that starts this many times slower than the best eager one is left out.
 _HOPELESS = 4
 
 Turn = Callable[[], float]
@@ -77,7 +77,7 @@ class Timer:
             graphs = _medians(
                 turns, {key: _capture(run, sets, repeats[key], pool) for key, run in rivals.items()}
             )
-        best = min(time for key, time in first.items() if not key.startswith(OURS))
+        best = min(first[key] for key in case.peers)
         calls = _medians(
             turns,
             {
