@@ -15,7 +15,7 @@ print(*(name for name in sys.argv[1:] if not has(name)))' "${@:2}"
 make_environment() {
   if [[ ! -f $root/.venv/ready ]]; then
     echo "Making an environment in $root/.venv"
-    "$python" -m venv --clear "$root/.venv"
+    "$python" -m venv "$root/.venv"
     touch "$root/.venv/ready"
   fi
   local site
