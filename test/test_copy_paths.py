@@ -3,10 +3,9 @@
 import pytest
 import torch
 from support.kernels import assert_ran, instruction_sets, traced
-from support.tensors import WORDS, assert_same_bits, moved, name_of, offset, random_bits
+from support.tensors import WORDS, assert_same_bits, each_word, moved, name_of, offset, random_bits
 
 ops = torch.ops.gpuops
-each_word = pytest.mark.parametrize("dtype", WORDS, ids=name_of)
 
 
 def check_concat(pieces, dim, device):

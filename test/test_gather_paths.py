@@ -4,9 +4,7 @@ import pytest
 import torch
 from support import reference
 from support.kernels import assert_ran, traced
-from support.tensors import WORDS, assert_same_bits, moved, name_of, offset, random_bits
-
-each_word = pytest.mark.parametrize("dtype", WORDS, ids=name_of)
+from support.tensors import WORDS, assert_same_bits, each_word, moved, name_of, offset, random_bits
 
 
 def check(device, *arguments):

@@ -10,6 +10,7 @@ from support.tensors import (
     FLOATS,
     assert_equal,
     assert_same_bits,
+    each_float,
     moved,
     name_of,
     normal,
@@ -18,7 +19,6 @@ from support.tensors import (
 )
 
 ops = torch.ops.gpuops
-each_float = pytest.mark.parametrize("dtype", FLOATS, ids=name_of)
 
 
 def make(lengths, k, n, dtype, transposed=False, stored=None, spare=0, fill=small_integers):

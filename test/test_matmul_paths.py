@@ -11,6 +11,7 @@ from support.tensors import (
     FLOATS,
     assert_equal,
     assert_same_bits,
+    each_float,
     moved,
     name_of,
     normal,
@@ -19,7 +20,6 @@ from support.tensors import (
 )
 
 matmul = torch.ops.gpuops.matmul
-each_float = pytest.mark.parametrize("dtype", FLOATS, ids=name_of)
 
 
 @each_float

@@ -2,6 +2,7 @@
 
 import math
 
+import pytest
 import torch
 from torch.utils._pytree import tree_map_only
 
@@ -14,6 +15,10 @@ COPIED = [*SUMMED, torch.bool, torch.uint8, torch.int16, torch.uint32, torch.flo
 
 def name_of(value):
     return str(value).removeprefix("torch.")
+
+
+each_float = pytest.mark.parametrize("dtype", FLOATS, ids=name_of)
+each_word = pytest.mark.parametrize("dtype", WORDS, ids=name_of)
 
 
 def random_bits(shape, dtype):
