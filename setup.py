@@ -1,4 +1,4 @@
-"""Builds the main library (operators, CPU, CUDA) and, where torch_musa is present, the MUSA one."""
+"""Builds the main library (operators, CPU, CUDA), its entry from Python, and the MUSA library."""
 
 import importlib.util
 import json
@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from setuptools import Extension, setup
 
 ROOT = Path(__file__).resolve().parent
 MAIN_LIBRARY = "_C"
+ENTRY_LIBRARY = "_C_entry"
 MUSA_LIBRARY = "_C_musa"
 
 # Never -march=native: csrc/cpu/simd picks the instruction set at run time. Kernels reinterpret
@@ -159,6 +161,24 @@ def main_extension(info: dict[str, Any]) -> Extension:
     return CUDAExtension(name, common + cuda, **options)
 
 
+def entry_extension() -> Extension | None:
+    from torch.utils.cpp_extension import CppExtension
+
+    has_headers = Path(sysconfig.get_path("include"), "Python.h").exists()
+    if not has_headers or sysconfig.get_config_var("Py_GIL_DISABLED"):
+        reason = "this Python is free-threaded" if has_headers else "Python.h is not installed"
+        print(f"gpuops: building without the short entry, because {reason}", file=sys.stderr)
+        return None
+    return CppExtension(
+        f"torch_gpuops.{ENTRY_LIBRARY}",
+        sources("python/*.cpp"),
+        include_dirs=[str(ROOT / "csrc")],
+        extra_compile_args={"cxx": list(CXX_FLAGS)},
+        libraries=["torch_python"],
+        py_limited_api=True,
+    )
+
+
 def musa_home() -> Path:
     named = os.environ.get("MUSA_HOME") or os.environ.get("MUSA_PATH")
     mcc = shutil.which("mcc")
@@ -209,6 +229,7 @@ def build_command(base: Any, info: dict[str, Any]) -> Any:
             folder = Path(self.get_ext_fullpath(extension.name)).parent
             if extension.name.endswith(MUSA_LIBRARY):
                 extension.library_dirs.append(str(folder))
+            if not extension.name.endswith(MAIN_LIBRARY):
                 return super().build_extension(extension)
             extension.sources = merge_sources(extension.sources, Path(self.build_temp).parent)
             if includes_hopper(info["cuda"]):
@@ -235,14 +256,13 @@ def configuration() -> dict[str, Any]:
     import torch
 
     info: dict[str, Any] = {"torch": torch.__version__, "cuda": [], "musa": []}
-    extensions = [main_extension(info)]
-    if musa := musa_extension(info):
-        extensions.append(musa)
+    main, entry, musa = main_extension(info), entry_extension(), musa_extension(info)
+    if musa:
         from torch_musa.utils.musa_extension import BuildExtension
     else:
         from torch.utils.cpp_extension import BuildExtension
     return {
-        "ext_modules": extensions,
+        "ext_modules": [each for each in (main, entry, musa) if each],
         "cmdclass": {"build_ext": build_command(BuildExtension, info)},
         # Objects built against one torch must never be linked into a build for another.
         "options": {"build": {"build_base": f"build/torch-{torch.__version__}"}},

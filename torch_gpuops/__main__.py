@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
-from . import _loader, decomposition_table
+from . import _entry, _loader, decomposition_table
 
 # The flags in /proc/cpuinfo that decide which CPU kernels run.
 _FEATURES = [
@@ -84,6 +84,7 @@ def _main() -> int:
         "torch": f"{torch.__version__}, built against {built['torch']}",
         "python": platform.python_version(),
         "processor": f"{platform.machine()}: {_processor_features()}",
+        "short entry": "in use" if _entry.is_installed() else "not in use; small calls take longer",
         "cpu kernels": "built",
         "cuda kernels": "built for " + ", ".join(built["cuda"]) if built["cuda"] else "not built",
         "musa kernels": "built for " + ", ".join(built["musa"]) if built["musa"] else "not built",

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 import torch
 from torch import Tensor
 
-from . import _loader
+from . import _entry, _loader
 
 if TYPE_CHECKING:
     import numpy
 
 _loader.load()
+_entry.install()
 _ops = torch.ops.gpuops
 
 _Index: TypeAlias = "Tensor | numpy.ndarray[Any, Any] | Sequence[Any] | int"

@@ -8,6 +8,8 @@ namespace gpuops::dispatch {
 
 template <const char* Name, class Result, class... Arguments>
 struct Operator {
+  static constexpr size_t kArgumentCount = sizeof...(Arguments);
+
   Result operator()(Arguments... arguments) const {
     static const auto handle =
         c10::Dispatcher::singleton().findSchemaOrThrow(Name, "").typed<Result(Arguments...)>();

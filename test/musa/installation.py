@@ -30,7 +30,7 @@ _TORCH = Path(torch.__file__).parent
 _BUILD_MUSA_LIBRARY = """
 import setup
 configuration = setup.configuration()
-configuration["ext_modules"] = configuration["ext_modules"][1:]
+configuration["ext_modules"] = configuration["ext_modules"][-1:]
 setup.setup(**configuration)
 """
 

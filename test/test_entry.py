@@ -1,0 +1,161 @@
+"""The short entry from Python must be no different from PyTorch's own, which it stands before."""
+
+import gc
+import sys
+import warnings
+import weakref
+from pathlib import Path
+
+import numpy
+import pytest
+import torch
+from support.processes import run_python
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from torch_gpuops import _entry
+
+ops = torch.ops.gpuops
+X, INDEX = torch.arange(12.0).view(3, 4), torch.tensor([2, 0])
+pytestmark = pytest.mark.skipif(
+    not Path(_entry.__file__).with_name("_C_entry.so").exists(),
+    reason="built without the short entry",
+)
+
+
+def outcome(function, arguments, options):
+    try:
+        result = function(*arguments, **options)
+    except Exception as error:
+        return type(error), str(error)
+    return type(result), [each.tolist() for each in result]
+
+
+class Subclass(torch.Tensor):
+    pass
+
+
+CALLS = [
+    ("split", (X, [1, 3], 1), {}),
+    ("split", (X, X.shape[:1]), {}),
+    ("split", (), {"dim": -1, "sizes": (1, -1), "x": X}),
+    ("split", (X, [numpy.int64(1), 2]), {}),
+    ("split", (X, [1.0, 2]), {}),
+    ("split", (X, [-(2**63), 3]), {}),
+    ("split", (X, 3), {}),
+    ("split_equal", (X, True), {}),
+    ("split_equal", (X, 2**64), {}),
+    ("split_equal", (X, torch.tensor(3)), {}),
+    ("concat", ([X, torch.nn.Parameter(X)],), {"dim": 1}),
+    ("concat", ((X, X.as_subclass(Subclass)),), {}),
+    ("concat", ([X] * 40 + [None],), {}),
+    ("concat", ([],), {}),
+    ("concat", (X,), {}),
+    ("concat", ([X], 0, 0), {}),
+    ("concat", ([X], 0), {"dim": 0}),
+    ("concat", ([X],), {"axis": 0}),
+    ("concat", ([X], 7), {}),
+    ("vstack", (), {}),
+    ("gather", (X, INDEX + 1), {"mode": "zero"}),
+    ("gather", (X, INDEX + 1), {}),
+    ("gather", (X, INDEX), {"mode": "\ud800"}),
+    ("gather", (X, INDEX), {"mode": b"pad"}),
+    ("gather", (X, None), {}),
+    ("gather", (X.to_sparse(), INDEX), {}),
+    ("scatter_sum", (X[:2], INDEX), {"size": 5}),
+    ("matmul", (X, X, None, True), {}),
+    ("matmul", (X, X, None, 0, 1), {}),
+    ("matmul", (X, X), {"transpose_b": True, "bias": X[0, :3]}),
+    ("matmul", (X, X, 1.0, True), {}),
+    ("grouped_matmul", (X, X.T[None], INDEX[:1]), {"index": INDEX}),
+]
+
+
+@pytest.mark.parametrize(("name", "arguments", "options"), CALLS)
+def test_the_same_result_or_error(name, arguments, options):
+    general, _ = torch._C._jit_get_operation(f"gpuops::{name}")
+    packet = getattr(ops, name)
+    assert _entry.is_installed()
+    assert outcome(packet, arguments, options) == outcome(general, arguments, options)
+    overload, *_ = torch._C._get_operation_overload(f"gpuops::{name}", "")
+    assert outcome(packet.default, arguments, options) == outcome(overload, arguments, options)
+
+
+def test_modes_see_every_call():
+    seen = []
+
+    class Functions(TorchFunctionMode):
+        def __torch_function__(self, function, types, arguments=(), options=None):
+            seen.append(function)
+            return function(*arguments, **(options or {}))
+
+    class Dispatches(TorchDispatchMode):
+        __torch_dispatch__ = Functions.__torch_function__
+
+    with Functions(), Dispatches():
+        ops.concat([X, X])
+    with Dispatches():
+        ops.concat([X, X])
+    assert seen == [ops.concat, ops.concat.default, ops.concat.default]
+
+
+def test_an_error_in_a_mode_reaches_the_caller():
+    class Refusing(TorchDispatchMode):
+        def __torch_dispatch__(self, *arguments, **options):
+            raise KeyError("from the mode")
+
+    with Refusing(), pytest.raises(KeyError, match="from the mode"):
+        ops.vstack([X])
+
+
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+def test_a_warning_from_aten_is_a_python_warning():
+    pieces, was_on = [X.half(), X.to(torch.complex32)], torch.is_warn_always_enabled()
+    torch.set_warn_always(True)
+    try:
+        with pytest.warns(UserWarning, match="ComplexHalf"):
+            ops.concat(pieces)
+        with warnings.catch_warnings(), pytest.raises(UserWarning, match="ComplexHalf"):
+            warnings.simplefilter("error")
+            ops.concat(pieces)
+    finally:
+        torch.set_warn_always(was_on)
+
+
+def test_no_reference_is_kept_or_lost():
+    piece = torch.ones(2, requires_grad=True)
+    pieces, gone = [piece] * 20, weakref.ref(piece)
+    counts = sys.getrefcount(piece), sys.getrefcount(pieces), piece._use_count()
+    for tail in ([], [None], [X]):
+        outcome(ops.concat, (pieces + tail,), {})
+    gc.collect()
+    assert (sys.getrefcount(piece), sys.getrefcount(pieces), piece._use_count()) == counts
+    whole = ops.concat(pieces)
+    del piece, pieces
+    whole.sum().backward()
+    assert gone().grad.tolist() == [20, 20]
+    del whole
+    assert gone() is None
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit")
+def test_torchscript_and_fx_know_the_operators():
+    def twice(x: torch.Tensor):
+        return torch.ops.gpuops.concat([x, x], 1)
+
+    for function in (
+        torch.jit.script(twice),
+        torch.jit.trace(twice, X),
+        torch.fx.symbolic_trace(twice),
+    ):
+        assert torch.equal(function(-X), torch.cat([-X, -X], 1))
+
+
+def test_the_package_works_without_it():
+    program = """
+import sys, torch
+sys.modules["torch_gpuops._C_entry"] = None
+import torch_gpuops
+print(torch_gpuops._entry.is_installed(), torch_gpuops.vstack([torch.ones(1)]).tolist())
+"""
+    assert run_python("-c", program).strip() == "False [[1.0]]"
