@@ -100,9 +100,16 @@ Gemm describe(const Factor& a, const Factor& b, const at::Tensor& bias, const at
   return gemm;
 }
 
+at::Tensor transposed_view(const at::Tensor& matrices) {
+  at::DimVector sizes(matrices.sizes()), strides(matrices.strides());
+  std::swap(sizes.back(), sizes.end()[-2]);
+  std::swap(strides.back(), strides.end()[-2]);
+  return bare_view(matrices, sizes, strides);
+}
+
 void hand_to_aten(const Factor& a, const Factor& b, at::Tensor bias, at::Tensor result) {
-  at::Tensor left = a.kept > a.summed ? a.tensor.mT() : a.tensor;
-  at::Tensor right = !b.is_vector() && b.kept < b.summed ? b.tensor.mT() : b.tensor;
+  at::Tensor left = a.kept > a.summed ? transposed_view(a.tensor) : a.tensor;
+  at::Tensor right = !b.is_vector() && b.kept < b.summed ? transposed_view(b.tensor) : b.tensor;
   if (b.is_vector()) {
     right = right.unsqueeze(1);
     result = result.unsqueeze(-1);

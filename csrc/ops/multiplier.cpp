@@ -14,9 +14,10 @@
 namespace gpuops {
 namespace {
 
-// Even a view that changes nothing takes a microsecond, which counts beside a small product.
 at::Tensor reshaped(const at::Tensor& tensor, at::IntArrayRef shape) {
-  return tensor.sizes().equals(shape) ? tensor : tensor.reshape(shape);
+  if (tensor.sizes().equals(shape)) return tensor;
+  return tensor.is_contiguous() ? bare_view(tensor, shape, c10::contiguous_strides(shape))
+                                : tensor.reshape(shape);
 }
 
 // `matrices` broadcast to the result's batch, as [batch, rows, columns].
@@ -34,13 +35,15 @@ void multiply_matrices(const at::Tensor& a, const at::Tensor& b, const at::Tenso
   bias.defined() ? at::addmm_out(result, bias, a, b) : at::mm_out(result, a, b);
 }
 
-// Calls write(folded), with the result's batch folded into `shape`. cuBLAS refuses some strides
-// that an out= tensor may have, so any but the usual ones go through a copy.
+// cuBLAS refuses some strides that an out= tensor may have, even on a side of length 1.
+bool has_usual_strides(const at::Tensor& result) {
+  return result.strides().equals(c10::contiguous_strides(result.sizes()));
+}
+
+// Calls write(folded), with the result's batch folded into `shape`, through a copy if need be.
 template <class Write>
 void write_folded(const at::Tensor& result, at::IntArrayRef shape, const Write& write) {
-  if (result.strides().equals(c10::contiguous_strides(result.sizes()))) {
-    return write(result.sizes().equals(shape) ? result : result.view(shape));
-  }
+  if (has_usual_strides(result)) return write(reshaped(result, shape));
   const at::Tensor folded = result.new_empty(shape);
   write(folded);
   result.copy_(folded.view(result.sizes()));
@@ -68,9 +71,17 @@ void check_factor(const Call& call, const char* name, const at::Tensor& operand,
               " must be float16, bfloat16, float32 or float64, not ", name_of(dtype));
 }
 
+at::Tensor bare_view(const at::Tensor& tensor, at::IntArrayRef sizes, at::IntArrayRef strides) {
+  at::Tensor view = at::detail::make_tensor<c10::TensorImpl>(
+      c10::TensorImpl::VIEW, c10::Storage(tensor.storage()), tensor.key_set(), tensor.dtype());
+  view.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, tensor.storage_offset());
+  return view;
+}
+
 void multiply_with_aten(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias,
                         const at::Tensor& result) {
   note_kernel("aten");
+  if (result.dim() == 2 && has_usual_strides(result)) return multiply_matrices(a, b, bias, result);
   const int64_t m = result.size(-2), n = result.size(-1), k = a.size(-1);
   const int64_t rows = result.numel() / n;
   if (b.dim() == 2) {

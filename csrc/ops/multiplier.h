@@ -14,6 +14,10 @@ Multiplier chosen_multiplier(const Call& call);
 void check_factor(const Call& call, const char* name, const at::Tensor& operand,
                   const at::Tensor& first);
 
+// A view for ATen to read or write. Made through the dispatcher, it would take as long as all the
+// checks of a small product.
+at::Tensor bare_view(const at::Tensor& tensor, at::IntArrayRef sizes, at::IntArrayRef strides);
+
 // result = a @ b + bias through ATen, for operands of two or more dimensions.
 void multiply_with_aten(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias,
                         const at::Tensor& result);
