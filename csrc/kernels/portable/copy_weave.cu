@@ -30,10 +30,15 @@ struct StrandVector {
     uint32_t row = word / width;
     column = word - row * width;
     at = row * tile.pitch + (strand.start + column) * sizeof(Word);
+    const bool is_whole = word + kWords <= tile.rows * width;
     if (strand.pitch == width * sizeof(Word) && address_of(strand.data) % sizeof(Value) == 0 &&
-        word + kWords <= tile.rows * width) {
+        is_whole) {
       global = strand.data + first_row * strand.pitch + word * sizeof(Word);
       return;
+    }
+    if (ToShared && is_whole) {
+      Value value = load_words(strand.data + (first_row + row) * strand.pitch, strand.pitch);
+      return move_words<true>(value, tile);
     }
 #pragma unroll 1
     for (int w = 0; w < kWords && row < tile.rows; ++w) {
@@ -42,6 +47,20 @@ struct StrandVector {
           strand.data + (first_row + row) * strand.pitch + column * sizeof(Word));
       if (++column == width) column = 0, ++row;
     }
+  }
+
+  // All loads are in flight before the first word is stored.
+  GPUOPS_DEVICE Value load_words(const char* row, uint32_t pitch) const {
+    Value value;
+    const char* from = row + column * sizeof(Word);
+    const int32_t gap = pitch - width * sizeof(Word);
+    uint32_t row_end = width - column;
+#pragma unroll
+    for (int w = 0; w < kWords; ++w) {
+      if (w == row_end) row_end += width, from += gap;
+      value.at[w] = reinterpret_cast<const Word*>(from)[w];
+    }
+    return value;
   }
 
   template <bool ToShared>
