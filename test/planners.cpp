@@ -7,6 +7,7 @@
 #include "core/grouped_launch.h"
 #include "core/hopper_timing.h"
 #include "core/scatter_launch.h"
+#include "core/tiled_plan.h"
 
 using namespace gpuops;
 
@@ -70,8 +71,12 @@ void plan_scatter() {
                                         {},
                                         {{width, {2}}}});
   const ScanPlan scan = plan_scan(layout, kH100);
-  show("scans", scan.blocks > 0), show("combines", scan.combines);
-  show("workspace", scan.blocks ? scan.workspace_bytes : plan_sorted(layout).workspace_bytes);
+  const FixedPlan fixed = plan_fixed_point(layout, kH100);
+  show("scans", scan.blocks > 0), show("combines", scan.combines), show("fixed", fixed.slots > 0);
+  // Sorting itself takes 16 bytes an index.
+  show("workspace", fixed.slots   ? fixed.workspace_bytes
+                    : scan.blocks ? scan.workspace_bytes
+                                  : plan_sorted(layout).workspace_bytes + 16 * count);
 }
 
 // element bytes, m, n, k; with b transposed
@@ -86,11 +91,15 @@ GemmLaunch read_product() {
 void plan_matmul() {
   const GemmLaunch gemm = read_product();
   show("dots", suits_dot_kernel(gemm)), show("tensor_cores", suits_tensor_cores(gemm));
+  const Routing routing = choose_route(gemm, false, kH100);
+  show("ordinary_cores", routing.route == Route::kOrdinaryCores),
+      show("beats_cublas", routing.beats_cublas);
+  const TiledPlan tiled = plan_tiles(gemm, kH100);
+  show("tiled_splits", tiled.splits), show("tiled_depth", tiled.split_depth);
   if (!suits_tensor_cores(gemm)) return;
   const TensorPlan plan = plan_tensor_cores(gemm, true, kH100);
   show("rows", kTileShapes[plan.shape].rows), show("columns", kTileShapes[plan.shape].columns);
   show("cluster", plan.cluster), show("splits", plan.splits), show("blocks", plan.blocks);
-  show("beats_cublas", beats_cublas(gemm, false, kH100));
 }
 
 // a product whose K is cut, and the number of groups

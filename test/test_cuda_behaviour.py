@@ -30,7 +30,8 @@ def calls(dtype=torch.bfloat16):
         "vstack": lambda: ("vstack", [t(256, 512).T, t(256)]),
         "gather": lambda: ("gather", t(500, 512), index(3000, 500)),
         "scatter_sum": lambda: ("scatter_sum", t(3000, 64), index(3000, 50), 50),
-        "sorted_scatter_sum": lambda: ("scatter_sum", t(140_000, 8), index(140_000, 50), 50),
+        "sorted_scatter_sum": lambda: ("scatter_sum", t(140_000, 32), index(140_000, 50), 50),
+        "narrow_scatter_sum": lambda: ("scatter_sum", t(140_000), index(140_000, 50), 50),
         "matmul": lambda: ("matmul", t(700, 256), t(256, 512), t(512)),
         "deep_matmul": lambda: ("matmul", t(63, 9001), t(9001, 65)),
         "grouped_matmul": lambda: (
@@ -50,7 +51,9 @@ def calls(dtype=torch.bfloat16):
     }
 
 
-each_call = pytest.mark.parametrize("name", [*OPS, "sorted_scatter_sum", "deep_matmul"])
+each_call = pytest.mark.parametrize(
+    "name", [*OPS, "sorted_scatter_sum", "narrow_scatter_sum", "deep_matmul"]
+)
 each_route = pytest.mark.parametrize(
     ("dtype", "multiplier"),
     [(torch.bfloat16, "native"), (torch.float32, "native"), (torch.float32, "torch")],
@@ -112,7 +115,13 @@ def test_copies_allocate_only_their_results(name, cuda):
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64], ids=str)
 @pytest.mark.parametrize(
     ("count", "width", "size"),
-    [(3_000_000, 1, 5), (200_000, 512, 10**5), (30_000, 64, 60_000), (100_000, 270, 9)],
+    [
+        (3_000_000, 1, 5),
+        (40_000, 2, 500_000),
+        (200_000, 512, 10**5),
+        (30_000, 64, 60_000),
+        (100_000, 270, 9),
+    ],
 )
 def test_the_workspace_of_scatter_sum(count, width, size, dtype, cuda):
     src = torch.ones(count, width, dtype=dtype, device=cuda)
@@ -165,6 +174,10 @@ OUTSIDE = "index {} is out of range for a dimension of length 8"
             "scatter_sum: " + OUTSIDE.format(9),
         ),
         (
+            "ops.scatter_sum(x[:1].expand(140_000, 64), ints([9] * 140_000), 8)",
+            "scatter_sum: " + OUTSIDE.format(9),
+        ),
+        (
             "ops.grouped_matmul(x, x.T[None], ints([1]), ints([0, 8]))",
             "grouped_matmul: " + OUTSIDE.format(8),
         ),
@@ -174,7 +187,7 @@ OUTSIDE = "index {} is out of range for a dimension of length 8"
             "but offset 1 is 4 after 5",
         ),
     ],
-    ids=["gather", "empty_gather", "scan", "sorted", "spare_row", "offsets"],
+    ids=["gather", "empty_gather", "scan", "fixed_point", "sorted", "spare_row", "offsets"],
 )
 def test_a_bad_index_is_printed_once_and_fails_the_stream(call, message, cuda):
     script = FAILING.format(call=call)

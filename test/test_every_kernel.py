@@ -46,10 +46,25 @@ def scatters():
             ("scan", 200),
             ("scan", 1100),
             ("combine", 4200),
-            ("sorted", 132_000),
+            ("fixed_point", 8500),
         ):
             arguments = t((count, width), dtype), index(count, 3), 3, 0, 0, "pad"
             yield f"scatter_{kernel}", "scatter_sum", *arguments
+        # Only sorting takes indices that are not evenly spaced.
+        picks = index(70_000, 3).view(2, -1).T
+        yield (
+            "scatter_sorted",
+            "scatter_sum",
+            t((*picks.shape, width), dtype),
+            picks,
+            3,
+            0,
+            0,
+            "pad",
+        )
+    for dtype in (FLOAT, torch.int32):
+        arguments = t((2, 8500), dtype), index(8500, 3000), 3000, 1, 0, "pad"
+        yield "scatter_fixed_point", "scatter_sum", *arguments
 
 
 def grouped(rows, k, n, dtype):
@@ -66,6 +81,8 @@ def portable_products():
     for sizes in ((17, 15, 131), (300, 270, 67), (700, 760, 9)):
         for dtype in (FLOAT, DOUBLE):
             yield "matmul_tiled", "matmul", *operands(*sizes, dtype, LAYOUTS[1], bias=sizes[1:2])
+    for dtype in (HALF, DOUBLE):
+        yield "split_k", "matmul", *operands(17, 15, 2501, dtype, LAYOUTS[2], bias=(15,))
     for call in grouped(700, 9, 70, DOUBLE):
         yield "grouped_tiled" if call[0] == "grouped_matmul" else "group_partials", *call
 
@@ -74,8 +91,12 @@ def tensor_core_products():
     for kernel, sizes in TILE_SIZES.items():
         yield kernel, "matmul", *operands(*sizes, HALF, LAYOUTS[1], bias=sizes[1:2])
     for layout in LAYOUTS:
-        yield "copy_runs", "matmul", *operands(131, 77, 1411, HALF, layout, bias=(131, 1))
-        yield "split_planes", "matmul", *operands(131, 77, 1411, FLOAT, layout)
+        yield (
+            "copy_runs",
+            "matmul",
+            *operands(*COPIED_SIZES, HALF, layout, bias=(COPIED_SIZES[0], 1)),
+        )
+        yield "split_planes", "matmul", *operands(*COPIED_SIZES, FLOAT, layout)
     yield "hopper_dots", "matmul", *operands(3, 33, 520, HALF, LAYOUTS[1], bias=())
     for sizes in ((700, 136, 72, HALF), (700, 131, 67, FLOAT), (2300, 72, 1016, HALF)):
         for call in grouped(*sizes):
@@ -94,6 +115,8 @@ TILE_SIZES = {
     "clustered": (65, 2040, 1288),
     "split_k": (17, 16, 1288),
 }
+# Odd ones, large enough that copying the operands for tensor cores pays.
+COPIED_SIZES = 523, 461, 1411
 
 
 def check(calls, device):

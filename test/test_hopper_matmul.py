@@ -8,7 +8,7 @@ from support import reference
 from support.kernels import traced
 from support.products import LAYOUTS, check_exact, operands
 from support.tensors import FLOATS, assert_equal, assert_same_bits, moved, name_of, normal, offset
-from test_every_kernel import TILE_SIZES
+from test_every_kernel import COPIED_SIZES, TILE_SIZES
 
 matmul = torch.ops.gpuops.matmul
 each_type = pytest.mark.parametrize("dtype", FLOATS[:3], ids=name_of)
@@ -26,7 +26,7 @@ SIZES = [
     (1160, 2504, 1096),
     (2056, 4104, 1032),
     (4096, 4096, 1024),
-    (129, 257, 1411),
+    COPIED_SIZES,
     (1031, 2053, 259),
 ]
 
@@ -48,7 +48,7 @@ def test_every_shape_of_bias_in_a_batch(bias, depth, dtype, hopper):
 @each_type
 @each_layout
 def test_batches_that_share_an_operand(layout, dtype, hopper):
-    a, b, _, *flags = operands(72, 136, 200, dtype, layout, batch=(3, 4))
+    a, b, _, *flags = operands(328, 392, 520, dtype, layout, batch=(3, 4))
     check_exact(hopper, a[:, :1], b[0], None, *flags)
     check_exact(hopper, offset(a[0, 0], 1), b.transpose(0, 1), None, *flags)
 
@@ -111,9 +111,11 @@ def test_float32_errs_no_more_than_cublas(data, depth, hopper):
 )
 @pytest.mark.parametrize("depth", [1500, 20_000])
 def test_float32_extremes_come_out_as_in_plain_arithmetic(value, depth, hopper):
-    a, b = torch.zeros(200, depth, device=hopper), torch.eye(depth, 200, device=hopper)
+    a, b = torch.zeros(600, depth, device=hopper), torch.eye(depth, 600, device=hopper)
     a[7, 3], a[9, 5] = value, 1.2345678
-    assert_equal(matmul(a, b), reference.matmul(a, b))
+    result, kernels = traced(matmul, a, b)
+    assert "split_planes" in kernels
+    assert_equal(result, reference.matmul(a, b))
 
 
 def test_tf32_goes_to_pytorch(hopper, monkeypatch):

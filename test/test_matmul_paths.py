@@ -56,6 +56,16 @@ def test_blocks_wider_than_the_cache(dtype, device):
         check_exact(device, *operands(14, 1100, 9, dtype, layout, bias=(14, 1100)))
 
 
+@each_float
+@pytest.mark.parametrize("sizes", [(5, 7, 2500), (15, 9, 40_001), (19, 31, 3001)], ids=str)
+def test_a_deep_product_with_few_tiles(sizes, dtype, device):
+    for layout in LAYOUTS[1:3]:
+        kernels = check_exact(
+            device, *operands(*sizes, dtype, layout, (2, 1, sizes[1]), batch=(2,))
+        )
+        assert_ran(kernels, device, gpu="split_k")
+
+
 def test_enough_tiles_to_fill_a_gpu(device):
     check_exact(device, *operands(120, 126, 9, torch.float16, LAYOUTS[1], bias=(), batch=(140,)))
 
@@ -112,5 +122,5 @@ def test_float32_is_as_exact_as_a_plain_sum(device):
     exact = reference.matmul(a.double(), b.double())
     result, kernels = traced(matmul, *moved([a, b], device))
     assert "aten" not in kernels
-    # The portable GPU kernel is that plain sum, but for fusing each product into its addition.
+    # A large tile of the portable GPU kernel is that plain sum, but for its fused additions.
     assert (result.cpu() - exact).norm() <= 1.1 * (plain - exact).norm()

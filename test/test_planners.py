@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from test_every_kernel import TILE_SIZES
+from test_every_kernel import COPIED_SIZES, TILE_SIZES
 
 ROOT = Path(__file__).parents[1]
 PORTABLE_TABLE, LARGE_TABLE = 2816, 32640
@@ -75,12 +75,16 @@ def test_small_scatters_take_one_launch_or_two(plan):
     assert [(each["scans"], each["combines"]) for each in found] == [(1, 0), (1, 1), (0, 0)]
 
 
+def test_only_many_narrow_rows_are_summed_in_fixed_point(plan):
+    shapes = [(400_000, 1), (20_000, 16), (4000, 1), (400_000, 64), (20_000_000, 1)]
+    assert [plan("scatter", *shape, 5000)["fixed"] for shape in shapes] == [1, 1, 0, 0, 0]
+
+
 def test_the_workspace_of_any_scatter(plan):
     generator = random.Random(0)
     for _ in range(2000):
         count, width, size = (spread(generator, most) for most in (10**8, 10**5, 10**8))
-        # Sorting takes 16 of the 48 bytes that an index is allowed.
-        allowed = 32 * count + 8 * size + 2 * count * width / 8 + 15e6
+        allowed = 48 * count + 8 * size + 2 * count * width / 8 + 15e6
         assert plan("scatter", count, width, size)["workspace"] <= allowed
 
 
@@ -89,6 +93,9 @@ def test_any_product_gets_a_plan_that_can_run(plan):
     for _ in range(2000):
         m, n, k = (spread(generator, 10**6) for _ in range(3))
         found = plan("matmul", generator.choice([2, 4]), m, n, k)
+        splits, depth = found["tiled_splits"], found["tiled_depth"]
+        assert (splits - 1) * depth < k <= splits * depth
+        assert splits == 1 or 4 * splits * m * n <= 32e6
         if not found["tensor_cores"]:
             continue
         steps, splits = -(-k // 64), found["splits"]
@@ -108,6 +115,11 @@ def test_each_kernel_is_chosen_for_some_size(kernel, plan):
     }
 
 
+@pytest.mark.parametrize("element_bytes", [2, 4])
+def test_the_tests_of_copied_operands_reach_tensor_cores(element_bytes, plan):
+    assert not plan("matmul", element_bytes, *COPIED_SIZES)["ordinary_cores"]
+
+
 def test_classes_of_product(plan):
     large = plan("matmul", 2, 8192, 8192, 8192)
     assert (large["rows"], large["columns"], large["cluster"], large["splits"]) == (128, 256, 2, 1)
@@ -115,6 +127,8 @@ def test_classes_of_product(plan):
     assert plan("matmul", 2, 1, 4096, 4096)["dots"]
     assert plan("matmul", 2, 8192, 50_257, 768)["beats_cublas"]
     assert plan("matmul", 4, 4096, 4096, 4096)["beats_cublas"]
+    deep = plan("matmul", 4, 64, 64, 4096)
+    assert deep["ordinary_cores"] and deep["tiled_splits"] > 1 and deep["beats_cublas"]
     assert not plan("matmul", 4, 4096, 4096, 64)["tensor_cores"]
     assert not plan("matmul", 8, 4096, 4096, 4096)["tensor_cores"]
 

@@ -15,8 +15,10 @@ from support.tensors import (
 )
 
 scatter_sum = torch.ops.gpuops.scatter_sum
-# A GPU scans up to this many indices in each block, and sorts any more.
+# A GPU scans up to this many indices in each block, and sorts any more...
 MOST_SCANNED = 128 << 10
+# ...but adds narrow rows in fixed point from here on.
+FEWEST_FIXED = 8193
 
 
 def check(device, *arguments):
@@ -36,28 +38,48 @@ def indices(pattern, count, size):
     }[pattern]
 
 
+def unevenly_spaced(src, index):
+    """The same sums from a transposed index, which on a GPU only sorting takes."""
+    return src.unflatten(0, (-1, 2)), index.view(-1, 2).T.contiguous().T
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=name_of)
 @pytest.mark.parametrize("pattern", ["uniform", "skewed", "hot", "one_row", "outside"])
 @pytest.mark.parametrize(
-    "count", [1, 33, 257, 1500, 4096, 4097, 9000, MOST_SCANNED, MOST_SCANNED + 1]
+    "count", [1, 33, 257, 1500, 4096, 4097, FEWEST_FIXED - 1, FEWEST_FIXED, 140_000]
 )
 def test_counts_and_patterns(count, pattern, dtype, device):
-    src = small_integers((count, 8), dtype)
-    kernels = check(device, src, indices(pattern, count, 37), 37, 0, 0, "zero")
+    src, index = small_integers((count, 8), dtype), indices(pattern, count, 37)
+    kernels = check(device, src, index, 37, 0, 0, "zero")
+    assert_ran(
+        kernels, device, gpu="scatter_scan" if count < FEWEST_FIXED else "scatter_fixed_point"
+    )
+    if count % 2 == 0:
+        kernels = check(device, *unevenly_spaced(src, index), 37, 0, 0, "zero")
+        assert_ran(kernels, device, gpu="scatter_sorted")
+
+
+@pytest.mark.parametrize("pattern", ["skewed", "one_row"])
+@pytest.mark.parametrize("count", [MOST_SCANNED, MOST_SCANNED + 1])
+def test_the_most_that_are_scanned(count, pattern, device):
+    kernels = check(
+        device, small_integers((count, 24), torch.float32), indices(pattern, count, 37), 37
+    )
     assert_ran(kernels, device, gpu="scatter_scan" if count <= MOST_SCANNED else "scatter_sorted")
 
 
 @pytest.mark.parametrize("dtype", SUMMED, ids=name_of)
-@pytest.mark.parametrize("count", [150, 4100, MOST_SCANNED + 5])
+@pytest.mark.parametrize("count", [150, 4100, 8200])
 def test_widths_and_alignments(count, dtype, device):
     index = indices("skewed", count, 11)
+    sources = [small_integers((count, width), dtype) for width in (1, 2, 3, 8, 17, 40, 131)]
     for _ in instruction_sets(device):
-        for width in (1, 2, 3, 8, 17, 40, 131) if count < MOST_SCANNED else (1, 6, 8):
-            check(device, small_integers((count, width), dtype), index, 11)
-        check(device, offset(small_integers((count, 8), dtype), 1), index, 11)
+        for src in (*sources, offset(sources[3], 1)):
+            check(device, src, index, 11)
+            check(device, *unevenly_spaced(src, index), 11)
 
 
-@pytest.mark.parametrize("count", [60, 5000, 50_000])
+@pytest.mark.parametrize("count", [60, 2700, 5000, 50_000])
 def test_batches_outer_axes_and_strides(count, device):
     src = small_integers((3, 2, count, 4), torch.float16)
     index = torch.randint(-9, 9, (3, count))
@@ -66,6 +88,7 @@ def test_batches_outer_axes_and_strides(count, device):
     check(device, src.mT, index, 9, 3, 1, "pad")
     check(device, src[..., ::2].transpose(0, 1), index.T.contiguous().T, 9, 1)
     check(device, src.permute(2, 3, 1, 0), index[1], 9)
+    check(device, src.transpose(0, 1).contiguous().transpose(0, 1), index, 9, 2, 1)
 
 
 def test_more_axes_than_a_kernel_takes(device):
@@ -83,14 +106,15 @@ def test_rows_wider_than_the_sums_held_at_once(device):
 def test_more_keys_than_a_block_can_list(dtype, device):
     # With this many batches, one block owns all the rows of each.
     batches = 70 if device == "cuda" else 4
-    src = small_integers((batches, 9000, 1), dtype)
+    src = small_integers((batches, 9000, 32), dtype)
     kernels = check(device, src, torch.randint(-700, 700, (batches, 9000)), 700, 1, 1)
     assert_ran(kernels, device, gpu="scatter_combine")
 
 
 def test_indices_crowded_into_a_few_of_many_rows(device):
-    src = small_integers((4, 40_000), torch.float32)
-    check(device, src, torch.randint(64, (4, 40_000)), 40_000, 1, 1)
+    src = small_integers((4, 40_000, 20), torch.float32)
+    kernels = check(device, src, torch.randint(64, (4, 40_000)), 40_000, 1, 1)
+    assert device != "cuda" or "scatter_combine" in kernels
 
 
 def test_far_more_rows_than_indices(device):
@@ -111,7 +135,7 @@ def test_integers_wrap(device):
 
 @pytest.mark.parametrize("count", [3000, 100_000, 140_000])
 def test_the_same_bits_on_every_run_and_thread_count(count, device):
-    arguments = moved([torch.randn(count, 16), torch.randint(4, (count,))], device)
+    arguments = moved([torch.randn(count, 28), torch.randint(4, (count,))], device)
     first, threads = scatter_sum(*arguments, 4), torch.get_num_threads()
     try:
         for run in range(20 if device != "musa" else 2):

@@ -43,6 +43,26 @@ struct GemmLaunch {
 // The row length of partial sums, which are written in pairs.
 GPUOPS_HOST_DEVICE int64_t partial_pitch(int64_t n) { return round_up(n, 2); }
 
+// A product whose K is split leaves its sums as [splits, batch, m, partial_pitch(n)].
+template <class Sum>
+GPUOPS_HOST_DEVICE Matrix partial_sums(const GemmLaunch& gemm, char* partials, int64_t split,
+                                       int64_t entry) {
+  const int64_t pitch = partial_pitch(gemm.n);
+  return {partials + (split * gemm.batch() + entry) * gemm.m * pitch * sizeof(Sum), pitch, 1};
+}
+
+inline int64_t partial_bytes(const GemmLaunch& gemm, int splits) {
+  return splits * gemm.batch() * gemm.m * partial_pitch(gemm.n) *
+         std::max(bytes_of(gemm.number), 4);
+}
+
+// From 1 to `wanted`, and few enough that the partial sums stay in the second-level cache.
+inline int64_t most_splits(const GemmLaunch& gemm, int64_t wanted) {
+  constexpr int64_t kMostPartialBytes = 24 << 20;
+  return wanted < 2 ? 1
+                    : std::clamp<int64_t>(kMostPartialBytes / partial_bytes(gemm, 1), 1, wanted);
+}
+
 template <class Visit>
 void for_each_gemm_launch(const Gemm& gemm, Visit&& visit) {
   Axes<4> axes = gemm.batch;

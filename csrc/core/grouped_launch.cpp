@@ -1,5 +1,7 @@
 #include "core/grouped_launch.h"
 
+#include "core/tiled_plan.h"
+
 namespace gpuops {
 namespace {
 
@@ -28,9 +30,9 @@ GroupPlan plan_groups(const GroupedGemm& job, TileShape tile, const Chip& chip) 
 }
 
 int portable_tile_side(const GroupedGemm& job) {
-  // Large tiles halve the loads per product, but their sums would not fit the registers in float64.
+  // Large tiles halve the loads per product.
   const int64_t down = job.cuts_depth ? job.gemm.m : job.gemm.m / larger(job.groups.count, 1) / 4;
-  return job.gemm.number != Number::kFloat64 && std::min(down, job.gemm.n) > 64 ? 128 : 64;
+  return std::min(down, job.gemm.n) > 64 ? largest_tile_side(bytes_of(job.gemm.number)) : 64;
 }
 
 }  // namespace gpuops

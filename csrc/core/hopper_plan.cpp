@@ -5,8 +5,6 @@
 namespace gpuops {
 namespace {
 
-// Partial sums stay within this, and so in the second-level cache.
-constexpr int64_t kMostPartialBytes = 24 << 20;
 constexpr int64_t kFewestStepsPerSplit = 2;
 // A cluster takes longer to start and to end than sharing saves in fewer steps.
 constexpr int64_t kFewestClusterSteps = 20;
@@ -19,14 +17,12 @@ constexpr int64_t kShallowestFloatDepth = 128;
 // As many splits as `blocks` blocks have room for.
 int count_splits(const GemmLaunch& gemm, int64_t tiles, int64_t blocks) {
   const int64_t steps = ceil_div(gemm.k, kStageDepth);
-  const int64_t splits =
-      std::min({blocks / tiles, steps / kFewestStepsPerSplit,
-                kMostPartialBytes / 4 / gemm.batch() / gemm.m / partial_pitch(gemm.n)});
+  const int64_t splits = most_splits(gemm, std::min(blocks / tiles, steps / kFewestStepsPerSplit));
   // No split may be left without work.
   return splits < 2 ? 1 : static_cast<int>(ceil_div(steps, ceil_div(steps, splits)));
 }
 
-// Rows are copied in multiples of 8 values, which is several times a narrow row.
+// Padding can make a narrow row several times as long.
 bool padding_fits_workspace(const GroupedGemm& job) {
   const GemmLaunch& gemm = job.gemm;
   const int bytes = bytes_of(gemm.number),
@@ -35,8 +31,8 @@ bool padding_fits_workspace(const GroupedGemm& job) {
   for (const GemmOperand which : {kA, kB}) {
     if (which == kB && !job.cuts_depth) continue;
     const int64_t width = job.width_of(which);
-    spare +=
-        double(job.stored_rows(which)) * (2 * bytes * width - copied_bytes * round_up(width, 8));
+    spare += double(job.stored_rows(which)) *
+             (2 * bytes * width - copied_bytes * round_up(width, kPaddedRowUnit));
   }
   return spare >= 0;
 }

@@ -10,6 +10,10 @@ namespace gpuops {
 // One stage of the pipeline covers this much of K: 128 bytes, the span of the swizzle.
 constexpr int kStageDepth = 64;
 
+// An operand that is copied gets rows of a multiple of this many values, which the copy engine
+// reads.
+constexpr int kPaddedRowUnit = 8;
+
 // float32 is multiplied as three bfloat16 parts that add up to it.
 constexpr int kFloatPlanes = 3;
 
@@ -56,6 +60,11 @@ inline Matrix lines_of(const GemmLaunch& gemm, GemmOperand which) {
 bool has_aligned_rows(const GemmLaunch& gemm, GemmOperand which, const Matrix& matrix);
 
 constexpr int kMostDotRows = 8;
+
+// A product with few columns is a product with few rows, seen from the other side.
+inline GemmLaunch for_dots(const GemmLaunch& gemm) {
+  return gemm.n < gemm.m ? gemm.transposed() : gemm;
+}
 
 // Whether to take dot products on ordinary cores: a few rows, with both operands deep and aligned.
 bool suits_dot_kernel(const GemmLaunch& gemm);

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "core/tiled_plan.h"
+
 namespace gpuops {
 namespace {
 
@@ -62,9 +64,14 @@ double products_in(const GemmLaunch& gemm) {
 }
 
 // float32 takes five launches, and first reads 4 bytes and writes 6 for every value.
+double with_planes(const GemmLaunch& gemm, double multiplying) {
+  constexpr double kExtraLaunches = 12;
+  return multiplying + kExtraLaunches +
+         10 * kPerMemoryByte * (values_in(gemm, kA) + values_in(gemm, kB));
+}
+
 bool beats_cublas_in_float32(const GemmLaunch& gemm, double ours) {
-  constexpr double kExtraLaunches = 12, kHostTime = 40, kCublasProductsPerMicrosecond = 26e6;
-  ours += kExtraLaunches + 10 * kPerMemoryByte * (values_in(gemm, kA) + values_in(gemm, kB));
+  constexpr double kHostTime = 40, kCublasProductsPerMicrosecond = 26e6;
   return std::max(ours, kHostTime) < products_in(gemm) / kCublasProductsPerMicrosecond;
 }
 
@@ -91,6 +98,20 @@ bool beats_cublas_when_aligned(const GemmLaunch& gemm, uint64_t alignment, doubl
   if (ours < kShortCall) return true;
   return alignment >= 128 && (ours < kHostBoundCall || gemm.m <= 64 ||
                               products_in(gemm) > kWellFittedProductsPerMicrosecond * ours);
+}
+
+// On small products, cuBLAS is quick while K is short, but spreads a longer K over too few blocks.
+// The constants bound its time from below, on the shapes that the tiles' costs are fitted to.
+bool beats_cublas_on_ordinary_cores(const GemmLaunch& gemm, bool allows_tf32, double ours) {
+  constexpr double kLaunchOfCublas = 2.5, kPerDepth = 0.017, kLongestFitted = 40;
+  constexpr double kPerFloatProduct = 3.5e-8, kPerFloatValue = 1.2e-6;
+  constexpr int64_t kLongDepth = 256;
+  double cublas = kLaunchOfCublas + kPerDepth * std::min(gemm.k, kLongDepth);
+  if (gemm.number == Number::kFloat32 && !allows_tf32) {
+    cublas += kPerFloatProduct * products_in(gemm) +
+              kPerFloatValue * (values_in(gemm, kA) + values_in(gemm, kB) + values_in(gemm, kC));
+  }
+  return ours < std::min(cublas, kLongestFitted);
 }
 
 }  // namespace
@@ -130,25 +151,30 @@ double estimate_time(const GemmLaunch& gemm, const TensorPlan& plan, const Chip&
          (plan.splits > 1 ? kSplitLaunch + 4 * plan.splits * results * kPerPartialByte : 0);
 }
 
-bool is_quickest_on_ordinary_cores(const GemmLaunch& gemm, const Chip& chip) {
-  // With more tiles than about fill the chip, or a longer K, cuBLAS is well ahead on the device.
-  const double tiles = double(ceil_div(gemm.m, 16)) * ceil_div(gemm.n, 16) * gemm.batch();
-  if (tiles > 1.5 * chip.multiprocessors) return false;
-  constexpr int64_t kDeepestFloat = 640, kDeepestHalf = 256;
-  if (gemm.number == Number::kFloat32) return gemm.k <= kDeepestFloat;
-  return is_half(gemm.number) && gemm.k <= kDeepestHalf &&
-         std::min(alignment_of(gemm, kA), alignment_of(gemm, kB)) < kWidestWord;
-}
+Routing choose_route(const GemmLaunch& gemm, bool allows_tf32, const Chip& chip) {
+  if (gemm.number == Number::kFloat64) return {Route::kOrdinaryCores, false};
+  if (suits_dot_kernel(for_dots(gemm))) return {Route::kDots, true};
+  const bool is_float = gemm.number == Number::kFloat32;
+  const uint64_t of_factors = std::min(alignment_of(gemm, kA), alignment_of(gemm, kB));
+  const double ordinary = plan_tiles(gemm, chip).time;
+  // Tensor cores are quicker for any operands that they can read in place.
+  if ((is_float || of_factors < kWidestWord) &&
+      beats_cublas_on_ordinary_cores(gemm, allows_tf32, ordinary)) {
+    return {Route::kOrdinaryCores, true};
+  }
+  if (!suits_tensor_cores(gemm)) return {Route::kOrdinaryCores, false};
 
-bool beats_cublas(const GemmLaunch& gemm, bool allows_tf32, const Chip& chip) {
-  if (gemm.number == Number::kFloat32 && allows_tf32) return false;
   const TensorPlan plan = plan_tensor_cores(gemm, gemm.matrix[kB].row_stride == 1, chip);
   const double ours = estimate_time(gemm, plan, chip);
-  if (gemm.number == Number::kFloat32) return beats_cublas_in_float32(gemm, ours);
-  const uint64_t of_factors = std::min(alignment_of(gemm, kA), alignment_of(gemm, kB));
+  if (is_float) {
+    const double whole = with_planes(gemm, ours);
+    if (ordinary < whole) return {Route::kOrdinaryCores, false};
+    return {Route::kTensorCores, !allows_tf32 && beats_cublas_in_float32(gemm, whole)};
+  }
   const uint64_t of_all = std::min(of_factors, alignment_of(gemm, kC));
-  return of_all < kWidestWord ? beats_cublas_when_misaligned(gemm, of_all, ours)
-                              : beats_cublas_when_aligned(gemm, of_factors, ours);
+  return {Route::kTensorCores, of_all < kWidestWord
+                                   ? beats_cublas_when_misaligned(gemm, of_all, ours)
+                                   : beats_cublas_when_aligned(gemm, of_factors, ours)};
 }
 
 }  // namespace gpuops

@@ -10,11 +10,14 @@ namespace gpuops {
 // The tensor-core kernel and the sum of its splits, without any preparing of operands.
 double estimate_time(const GemmLaunch& gemm, const TensorPlan& plan, const Chip& chip);
 
-// Whether a product is so small that the portable kernel ends before operands could be prepared for
-// tensor cores, or before the host could hand them to cuBLAS.
-bool is_quickest_on_ordinary_cores(const GemmLaunch& gemm, const Chip& chip);
+enum class Route : uint8_t { kDots, kTensorCores, kOrdinaryCores };
 
-// Whether our kernels are at least level with cuBLAS on products of this class.
-bool beats_cublas(const GemmLaunch& gemm, bool allows_tf32, const Chip& chip);
+struct Routing {
+  Route route;
+  // Whether that kernel is at least level with cuBLAS on products of this class.
+  bool beats_cublas;
+};
+
+Routing choose_route(const GemmLaunch& gemm, bool allows_tf32, const Chip& chip);
 
 }  // namespace gpuops

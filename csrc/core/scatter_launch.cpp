@@ -19,6 +19,24 @@ constexpr int64_t kShortList = 192;
 // ...and from this length on, combining is quicker than sorting.
 constexpr int64_t kLongList = 512;
 
+// With more indices, the room for their sum would leave a term under 38 bits.
+constexpr int64_t kMostFixedIndices = 16 << 20;
+// Atomics are quick only while their slots stay in the second-level cache.
+constexpr int64_t kMostFixedBytes = 32 << 20;
+
+// A block sends one atomic for a frequent slot however many terms it takes, so blocks are few.
+constexpr int kFixedBlocksPerMultiprocessor = 4;
+
+// Fixed point takes four launches, and a time for each term and slot. Scanning takes one for each
+// index, and sorting a long start and a shorter one.
+bool is_quickest_in_fixed_point(int64_t indices, int64_t terms, int64_t slots) {
+  constexpr int64_t kFewestIndices = 8192, kTermsPerScanned = 24, kTermsPerSorted = 2;
+  constexpr int64_t kTermsPerScan = 200'000, kTermsPerSort = 2'800'000;
+  return indices > kFewestIndices &&
+         terms + slots / 2 <= std::min(kTermsPerScan + kTermsPerScanned * indices,
+                                       kTermsPerSort + kTermsPerSorted * indices);
+}
+
 // log2 of the columns in a slab, so that there are at most `most_slabs` if a block is wide enough.
 int choose_lane_bits(int64_t columns, int64_t most_slabs, int64_t threads) {
   const int64_t lanes = std::max(kFewestLanes, ceil_div(columns, std::max<int64_t>(most_slabs, 1)));
@@ -110,6 +128,35 @@ SortedPlan plan_sorted(const ScatterLayout& layout) {
     plan.workspace_bytes += round_up(partials * layout.columns() * layout.sum_bytes(), kAlignment);
   }
   return plan;
+}
+
+FixedPlan plan_fixed_point(const ScatterLayout& layout, const Chip& chip) {
+  const int64_t width = layout.inner_columns * layout.vector, positions = layout.positions();
+  const int64_t row_values = layout.outer_points * width;
+  const int64_t terms = positions * row_values, slots = layout.rows() * row_values;
+  if (layout.source_positions.rank > 1 || layout.inner.rank > 1 || layout.outer.rank > 1 ||
+      layout.per_batch > kMostFixedIndices || terms >= kInt32Bound / 2 ||
+      !is_quickest_in_fixed_point(positions, terms, slots)) {
+    return {};
+  }
+  const bool is_integer = layout.number == Number::kInt32 || layout.number == Number::kInt64;
+  const int64_t largest_at = slots * limbs_of(bytes_of(layout.number), is_integer) * 8;
+  const int64_t bytes = round_up(largest_at + (is_integer ? 0 : slots * 4), kWidestWord);
+  const int64_t allowed = kMostWorkspaceBytes + 48 * positions + 8 * layout.rows();
+  if (bytes > std::min(kMostFixedBytes, allowed)) return {};
+  // A double holds a term and one bit more, to round it by.
+  const int limb_bits = std::min(62 - ceil_log2(layout.per_batch), 52);
+  const int64_t shares = ceil_div(terms, kFixedThreads * kTermsPerThread);
+  const int64_t rounds = ceil_div(shares, kFixedBlocksPerMultiprocessor * chip.multiprocessors);
+  return {static_cast<uint32_t>(slots),
+          static_cast<uint32_t>(terms),
+          static_cast<uint32_t>(ceil_div(shares, rounds)),
+          FastDivider::of(width),
+          FastDivider::of(positions),
+          FastDivider::of(layout.per_batch),
+          limb_bits,
+          largest_at,
+          bytes};
 }
 
 }  // namespace gpuops

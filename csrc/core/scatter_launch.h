@@ -1,6 +1,6 @@
-// A scatter_sum as kernel arguments. Every result row has one owner, which sums its source rows in
-// an order that depends only on the indices, and writes once. So there are no atomics on values and
-// no zero-fill, and the bits are the same on every run.
+// A scatter_sum as kernel arguments, in three designs that each give the same bits on every run. In
+// the first two, every result row has one owner, which sums its source rows in an order that
+// depends only on the indices, and writes once.
 #pragma once
 
 #include "core/chip.h"
@@ -96,5 +96,25 @@ struct SortedPlan {
 };
 
 SortedPlan plan_sorted(const ScatterLayout& layout);
+
+// Fixed point. Ordering the positions of narrow rows takes far longer than adding them. Integers
+// need no order, so one pass finds the largest term of each slot (a value of the result), and a
+// second scales the terms by it and adds them with atomics, in 64-bit limbs.
+
+GPUOPS_HOST_DEVICE constexpr int limbs_of(int bytes, bool is_integer) {
+  return bytes == 8 && !is_integer ? 2 : 1;
+}
+
+constexpr int kFixedThreads = 256, kTermsPerThread = 4;
+
+struct FixedPlan {
+  uint32_t slots;  // 0 if fixed point does not suit the job
+  uint32_t terms, blocks;
+  FastDivider width, positions, per_batch;  // terms are numbered as [outer, positions, width]
+  int limb_bits;                            // of a term; the rest is room for the sum
+  int64_t largest_at, workspace_bytes;
+};
+
+FixedPlan plan_fixed_point(const ScatterLayout& layout, const Chip& chip);
 
 }  // namespace gpuops

@@ -15,6 +15,14 @@ Chip chip_within_cap(at::Device device) {
   return chip;
 }
 
+void scatter_by_scanning(const ScatterLayout& layout, const ScanPlan& plan, const Queue& queue) {
+  note_kernel("scatter_scan");
+  if (plan.combines) note_kernel("scatter_combine");
+  kernels::scatter_by_scan(
+      layout, plan, plan.combines ? writable(queue.workspace(plan.workspace_bytes)) : nullptr,
+      queue.stream);
+}
+
 void scatter_by_sorting(const ScatterLayout& layout, const Queue& queue) {
   note_kernel("scatter_sorted");
   const SortedPlan plan = plan_sorted(layout);
@@ -23,6 +31,17 @@ void scatter_by_sorting(const ScatterLayout& layout, const Queue& queue) {
   const at::Tensor sorted = vendor::sort_pairs(pairs, plan.key_bits);
   kernels::scatter_sorted(layout, plan, reinterpret_cast<uint32_t*>(readable(sorted)),
                           writable(queue.workspace(plan.workspace_bytes)), queue.stream);
+}
+
+void multiply_on_ordinary_cores(const GemmLaunch& gemm, const Queue& queue) {
+  note_kernel("matmul_tiled");
+  const TiledPlan plan = plan_tiles(gemm, queue.chip);
+  if (plan.splits == 1)
+    return kernels::multiply_tiled(gemm, plan, nullptr, nullptr, queue.chip, queue.stream);
+  note_kernel("split_k");
+  const at::Tensor partials = queue.workspace(partial_bytes(gemm, plan.splits));
+  kernels::multiply_tiled(gemm, plan, writable(partials), nullptr, queue.chip, queue.stream);
+  kernels::sum_partials(gemm, readable(partials), plan.splits, queue.stream);
 }
 
 class GpuKernels final : public Kernels {
@@ -53,24 +72,20 @@ class GpuKernels final : public Kernels {
                 positions, " and ", job.result_rows());
     const Queue queue(device);
     const ScatterLayout layout = lay_out(job);
+    if (const FixedPlan plan = plan_fixed_point(layout, queue.chip); plan.slots > 0) {
+      note_kernel("scatter_fixed_point");
+      return kernels::scatter_in_fixed_point(
+          layout, plan, writable(queue.workspace(plan.workspace_bytes)), queue.stream);
+    }
     const ScanPlan plan = plan_scan(layout, queue.chip);
-    if (plan.blocks == 0) return scatter_by_sorting(layout, queue);
-    note_kernel("scatter_scan");
-    if (plan.combines) note_kernel("scatter_combine");
-    const at::Tensor workspace =
-        plan.combines ? queue.workspace(plan.workspace_bytes) : at::Tensor();
-    kernels::scatter_by_scan(layout, plan, plan.combines ? writable(workspace) : job.result,
-                             queue.stream);
+    plan.blocks > 0 ? scatter_by_scanning(layout, plan, queue) : scatter_by_sorting(layout, queue);
   }
 
   void multiply(const Gemm& gemm, at::Device device) const override {
     const Queue queue(device);
     for_each_gemm_launch(gemm, [&](const GemmLaunch& launch) {
-      if (tuned_matmul && tuned_matmul->takes(launch, queue.chip)) {
-        return tuned_matmul->multiply(launch, queue);
-      }
-      note_kernel("matmul_tiled");
-      kernels::multiply_tiled(launch, queue.chip, nullptr, queue.stream);
+      if (!tuned_matmul || !tuned_matmul->multiply(launch, queue))
+        multiply_on_ordinary_cores(launch, queue);
     });
   }
 

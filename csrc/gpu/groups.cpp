@@ -31,9 +31,7 @@ void multiply_groups(const GroupedGemm& job, const Queue& queue) {
               "gpuops::", name_of(job.groups.ends.user),
               ": a GPU takes under 2^30 rows and groups together, but this call has ",
               job.groups.rows(), " and ", job.groups.count);
-  if (job.has_products() && tuned_matmul && tuned_matmul->takes(job, queue.chip)) {
-    return tuned_matmul->multiply(job, queue);
-  }
+  if (job.has_products() && tuned_matmul && tuned_matmul->multiply(job, queue)) return;
   const int side = portable_tile_side(job);
   const GroupSchedule schedule(job, {side, side}, queue);
   if (!job.has_products()) return;

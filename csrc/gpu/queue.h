@@ -31,12 +31,11 @@ void gather(const GatherJob& job, const Queue& queue);
 class TunedMatmul {
  public:
   virtual ~TunedMatmul() = default;
-  virtual bool takes(const GemmLaunch& gemm, const Chip& chip) const = 0;
-  // Whether or not these kernels take the product.
+  // Whether these kernels or the portable one do.
   virtual bool beats_library(const GemmLaunch& gemm, const Chip& chip) const = 0;
-  virtual void multiply(const GemmLaunch& gemm, const Queue& queue) const = 0;
-  virtual bool takes(const GroupedGemm& job, const Chip& chip) const = 0;
-  virtual void multiply(const GroupedGemm& job, const Queue& queue) const = 0;
+  // These return false, having queued nothing, if the work is for the portable kernel.
+  virtual bool multiply(const GemmLaunch& gemm, const Queue& queue) const = 0;
+  virtual bool multiply(const GroupedGemm& job, const Queue& queue) const = 0;
 };
 
 inline const TunedMatmul* tuned_matmul = nullptr;

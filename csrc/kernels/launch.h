@@ -5,6 +5,7 @@
 #include "core/gather_launch.h"
 #include "core/grouped_launch.h"
 #include "core/scatter_launch.h"
+#include "core/tiled_plan.h"
 
 namespace gpuops::kernels {
 
@@ -20,6 +21,10 @@ void copy_weave(const CopyLaunch& launch, Stream stream);
 void gather(const GatherLaunch& launch, Stream stream);
 void check_indices(const Indices& indices, int64_t count, int64_t stride, Stream stream);
 
+void scatter_in_fixed_point(const ScatterLayout& layout, const FixedPlan& plan, char* workspace,
+                            Stream stream);
+
+// The workspace is null unless the plan combines.
 void scatter_by_scan(const ScatterLayout& layout, const ScanPlan& plan, char* workspace,
                      Stream stream);
 
@@ -29,9 +34,12 @@ void make_scatter_pairs(const ScatterLayout& layout, uint32_t* pairs, Stream str
 void scatter_sorted(const ScatterLayout& layout, const SortedPlan& plan, const uint32_t* pairs,
                     char* workspace, Stream stream);
 
-// With `only_if`, the kernel does nothing unless that word of device memory is not zero.
-void multiply_tiled(const GemmLaunch& gemm, const Chip& chip, const uint32_t* only_if,
-                    Stream stream);
+// `partials` is null without splits. With `only_if`, the kernel does nothing unless that word of
+// device memory is not zero.
+void multiply_tiled(const GemmLaunch& gemm, const TiledPlan& plan, char* partials,
+                    const uint32_t* only_if, const Chip& chip, Stream stream);
+// Sums the splits in a fixed order, adds the bias and rounds.
+void sum_partials(const GemmLaunch& gemm, const char* partials, int splits, Stream stream);
 
 // Also checks the offsets and the index, and clears the result's rows past the last offset.
 void make_group_table(const GroupedGemm& job, const GroupTable& table, const Chip& chip,

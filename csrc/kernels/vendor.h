@@ -65,6 +65,18 @@ GPUOPS_DEVICE void fail_stream() {
 #endif
 }
 
+GPUOPS_DEVICE void add_atomically(uint64_t* sum, uint64_t term) {
+  auto* const word = reinterpret_cast<unsigned long long*>(sum);
+#if defined(__MUSACC__)
+  // MUSA has no atomic addition of 64-bit integers.
+  for (unsigned long long guess = 0, found;
+       (found = atomicCAS(word, guess, guess + term)) != guess;)
+    guess = found;
+#else
+  atomicAdd(word, term);
+#endif
+}
+
 template <class T>
 GPUOPS_DEVICE SumOf<T> widen(T value) {
   if constexpr (std::is_same_v<T, Float16>) {

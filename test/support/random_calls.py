@@ -94,7 +94,7 @@ def _indexing(random, kind):
         picks, bound = [random.randint(300, 5000)], random.randint(512, 2000)
     else:
         before, after = [2] * random.randint(0, 1), [random.randint(1, 9)]
-        picks = [random.randint(2100, 4000), 2][: random.randint(1, 2)]
+        picks = [random.randint(2100, 9000), 2][: random.randint(1, 2)]
         bound = random.choice([3, 100, 20_000])
     mode = random.choice(MODES if bound else MODES[1:])
     batch_dims = random.randint(0, 0 if kind == "lines" else len(before))

@@ -15,8 +15,11 @@ bool allows_tf32() {
          at::Float32Precision::TF32;
 }
 
-// A product with few columns is a product with few rows, seen from the other side.
-GemmLaunch for_dots(const GemmLaunch& gemm) { return gemm.n < gemm.m ? gemm.transposed() : gemm; }
+Routing routing_of(const GemmLaunch& gemm, const Chip& chip) {
+  if (!chip.is_hopper) return {Route::kOrdinaryCores, false};
+  const bool tf32 = gemm.number == Number::kFloat32 && allows_tf32();
+  return remembered(gemm, tf32, chip, [&] { return choose_route(gemm, tf32, chip); });
+}
 
 void multiply_tiles(const GemmLaunch& gemm, const Queue& queue) {
   Preparation preparation(gemm.number, queue);
@@ -29,41 +32,34 @@ void multiply_tiles(const GemmLaunch& gemm, const Queue& queue) {
   kernels::hopper::multiply_on_tensor_cores(gemm, a, b, plan, scratch, queue.chip, queue.stream);
   if (plan.splits > 1) {
     note_kernel("split_k");
-    kernels::hopper::sum_partials(gemm, scratch.partials, plan.splits, queue.stream);
+    kernels::sum_partials(gemm, scratch.partials, plan.splits, queue.stream);
   }
   // The host cannot wait to learn whether the planes were enough, so the device decides.
-  if (scratch.out_of_range)
-    kernels::multiply_tiled(gemm, queue.chip, scratch.out_of_range, queue.stream);
+  if (scratch.out_of_range) {
+    kernels::multiply_tiled(gemm, plan_tiles(gemm, queue.chip, /*may_split=*/false), nullptr,
+                            scratch.out_of_range, queue.chip, queue.stream);
+  }
 }
 
 class HopperMatmul final : public TunedMatmul {
-  bool takes(const GemmLaunch& gemm, const Chip& chip) const override {
-    return chip.is_hopper &&
-           (suits_dot_kernel(for_dots(gemm)) ||
-            (suits_tensor_cores(gemm) && !is_quickest_on_ordinary_cores(gemm, chip)));
-  }
-
   bool beats_library(const GemmLaunch& gemm, const Chip& chip) const override {
-    const bool tf32 = gemm.number == Number::kFloat32 && allows_tf32();
-    return chip.is_hopper && remembered(gemm, tf32, chip, [&] {
-             return suits_dot_kernel(for_dots(gemm)) || is_quickest_on_ordinary_cores(gemm, chip) ||
-                    (suits_tensor_cores(gemm) && beats_cublas(gemm, tf32, chip));
-           });
+    return routing_of(gemm, chip).beats_cublas;
   }
 
-  void multiply(const GemmLaunch& gemm, const Queue& queue) const override {
-    const GemmLaunch few_rows = for_dots(gemm);
-    if (!suits_dot_kernel(few_rows)) return multiply_tiles(gemm, queue);
-    note_kernel("hopper_dots");
-    kernels::hopper::multiply_by_dots(few_rows, queue.stream);
+  bool multiply(const GemmLaunch& gemm, const Queue& queue) const override {
+    const Route route = routing_of(gemm, queue.chip).route;
+    if (route == Route::kTensorCores) multiply_tiles(gemm, queue);
+    if (route == Route::kDots) {
+      note_kernel("hopper_dots");
+      kernels::hopper::multiply_by_dots(for_dots(gemm), queue.stream);
+    }
+    return route != Route::kOrdinaryCores;
   }
 
-  bool takes(const GroupedGemm& job, const Chip& chip) const override {
-    return chip.is_hopper && suits_tensor_cores(job);
-  }
-
-  void multiply(const GroupedGemm& job, const Queue& queue) const override {
+  bool multiply(const GroupedGemm& job, const Queue& queue) const override {
+    if (!queue.chip.is_hopper || !suits_tensor_cores(job)) return false;
     multiply_groups_on_tensor_cores(job, queue);
+    return true;
   }
 };
 

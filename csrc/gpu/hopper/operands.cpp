@@ -12,7 +12,7 @@ using kernels::hopper::Operand;
 int64_t lay_out_padded(Operand& operand) {
   // Long rows start on cache lines, so that a box touches as few as possible.
   const int64_t length = operand.is_deep ? operand.depth : operand.lines;
-  operand.pitch = round_up(length, length >= 512 ? 64 : 8);
+  operand.pitch = round_up(length, length >= 512 ? 64 : kPaddedRowUnit);
   int64_t values = operand.pitch * (operand.is_deep ? operand.lines : operand.depth);
   for (size_t axis = 0; axis < kBatchAxes; ++axis) {
     if (operand.batch_stride[axis] == 0) continue;
@@ -95,7 +95,7 @@ void Preparation::gather_if_quicker(GroupedGemm& job) {
       !is_readable(job, job.picked) && job.stored_rows(job.picked) > 2 * count;
   if (!saves_copying && !gains_from_gathering_first(job)) return;
   const int64_t bytes = bytes_of(number_), width = job.width_of(job.picked),
-                pitch = round_up(width, 8);
+                pitch = round_up(width, kPaddedRowUnit);
   const Matrix from = job.rows_of(job.picked), to{allocate(count * pitch * bytes), pitch, 1};
   GatherJob picking{from.data,
                     to.data,
@@ -126,9 +126,7 @@ Operand Preparation::copy_of(Operand operand, const Matrix& lines) {
 }
 
 kernels::hopper::Scratch Preparation::scratch(const GemmLaunch& gemm, int splits) {
-  const int64_t values = splits * gemm.batch() * gemm.m * partial_pitch(gemm.n);
-  return {splits > 1 ? reinterpret_cast<float*>(allocate(values * sizeof(float))) : nullptr,
-          out_of_range_};
+  return {splits > 1 ? allocate(partial_bytes(gemm, splits)) : nullptr, out_of_range_};
 }
 
 char* Preparation::allocate(int64_t bytes) {

@@ -6,14 +6,6 @@
 
 namespace gpuops::kernels::hopper {
 
-// Where split `split` of product `entry` keeps its partial sums.
-GPUOPS_DEVICE Matrix partial_sums(const GemmLaunch& gemm, float* partials, int64_t split,
-                                  int64_t entry) {
-  const int64_t pitch = partial_pitch(gemm.n);
-  return {reinterpret_cast<char*>(partials + (split * gemm.batch() + entry) * gemm.m * pitch),
-          pitch, 1};
-}
-
 template <class Tile>
 struct DenseJob {
   static constexpr int kProducerRegisters = 40;
@@ -105,7 +97,7 @@ struct DenseJob {
                    plan.splits > 1,
                    scratch.out_of_range};
     if (to.is_partial) {
-      to.c = partial_sums(gemm, scratch.partials, work.split, work.entry);
+      to.c = partial_sums<float>(gemm, scratch.partials, work.split, work.entry);
       to.bias.data = nullptr;
     }
     return to;

@@ -19,8 +19,8 @@ struct Operand {
 
 // Device memory that a product needs beside its operands.
 struct Scratch {
-  // With splits: float32 [splits, batch, m, partial_pitch(n)].
-  float* partials;
+  // Null without splits.
+  char* partials;
   // float32: set if some value was too large or too small for the planes.
   uint32_t* out_of_range;
 };
@@ -28,9 +28,6 @@ struct Scratch {
 void multiply_on_tensor_cores(const GemmLaunch& gemm, const Operand& a, const Operand& b,
                               const TensorPlan& plan, const Scratch& scratch, const Chip& chip,
                               Stream stream);
-
-// Sums the splits in order, adds the bias and rounds.
-void sum_partials(const GemmLaunch& gemm, const float* partials, int splits, Stream stream);
 
 // In both, an operand that is cut into groups has contiguous rows.
 void multiply_group_rows(const GroupedGemm& job, const Operand& a, const Operand& b, int shape,

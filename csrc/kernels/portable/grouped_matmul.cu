@@ -14,8 +14,18 @@ struct PickedLines {
 
   GPUOPS_DEVICE bool is_contiguous_in_depth() const { return stored.is_contiguous_in_depth(); }
 
-  GPUOPS_DEVICE T load(int64_t line, int64_t k) const {
-    if (line >= stored.lines) return {};
+  // As StridedLines::load.
+  template <int Gap, int Count>
+  GPUOPS_DEVICE void load(T (&values)[Count], int64_t line, int64_t k, int64_t end) const {
+    if (!picker.has_index()) return stored.template load<Gap>(values, line, k, end);
+#pragma unroll
+    for (T& value : values) {
+      value = line < stored.lines && k < end ? picked(line, k) : T{};
+      is_contiguous_in_depth() ? ++line : k += Gap;
+    }
+  }
+
+  GPUOPS_DEVICE T picked(int64_t line, int64_t k) const {
     const int64_t row = picker.row_at(picks_depth ? k : line);
     return row < 0 ? T{}
                    : *stored.matrix.template at<T>(picks_depth ? line : row, picks_depth ? row : k);
@@ -23,7 +33,7 @@ struct PickedLines {
 };
 
 template <class T, int Side>
-__global__ void __launch_bounds__(kTileThreads)
+__global__ void __launch_bounds__(kTileThreads, 2)
     grouped_kernel(const GPUOPS_IN_PLACE GroupedGemm job, const GroupTable table, int64_t down,
                    const uint32_t* only_if) {
   take_turn();
@@ -43,12 +53,12 @@ __global__ void __launch_bounds__(kTileThreads)
     TileProduct<T, Side> product;
     product.multiply(a, row, b, column, job.cuts_depth ? part.first_row : 0,
                      job.cuts_depth ? part.end_row : gemm.k);
+    const TilePlace place{row, end_row, column, gemm.n};
     if (job.cuts_depth && part.parts > 1) {
-      product.template store<SumOf<T>>(table.partial_sums<SumOf<T>>(gemm, part, number), {}, row,
-                                       end_row, column, gemm.n);
+      product.template store<SumOf<T>>(table.partial_sums<SumOf<T>>(gemm, part, number), {}, place);
     } else {
-      product.store(gemm.operand<T>(kC, part.group, 0), gemm.operand<T>(kBias, part.group, 0), row,
-                    end_row, column, gemm.n);
+      product.store(gemm.operand<T>(kC, part.group, 0), gemm.operand<T>(kBias, part.group, 0),
+                    place);
     }
   }
 }
@@ -63,7 +73,7 @@ void multiply_groups_tiled(const GroupedGemm& job, const GroupTable& table, cons
                                  kTileBlocksPerMultiprocessor * chip.multiprocessors);
   with_float_type(job.gemm.number, [&](auto value) {
     using T = decltype(value);
-    constexpr int kLargest = sizeof(T) < 8 ? 128 : 64;
+    constexpr int kLargest = largest_tile_side(sizeof(T));
     launch_overlapping(side == 64 ? grouped_kernel<T, 64> : grouped_kernel<T, kLargest>, blocks,
                        kTileThreads, stream, job, table, down, only_if);
   });

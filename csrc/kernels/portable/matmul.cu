@@ -1,55 +1,64 @@
-#include "core/tiled_plan.h"
 #include "kernels/launch.h"
 #include "kernels/portable/tile_product.cuh"
 
 namespace gpuops::kernels {
 namespace {
 
-template <class T, int Side>
-GPUOPS_HOST_DEVICE int64_t count_tiles(const GemmLaunch& gemm) {
-  return ceil_div(gemm.m, Side) * ceil_div(gemm.n, Side) * gemm.batch();
-}
+// Work is numbered as [splits, batch, down, across].
+struct Tiling {
+  int64_t across, down, count, split_depth;
+  char* partials;
+  const uint32_t* only_if;
+};
 
 template <class T, int Side>
-__global__ void __launch_bounds__(kTileThreads)
-    tiled_kernel(const GPUOPS_IN_PLACE GemmLaunch gemm, const uint32_t* only_if) {
-  take_turn();
-  if (only_if && *only_if == 0) return;
-  const int64_t across = ceil_div(gemm.n, Side), down = ceil_div(gemm.m, Side);
-  for (int64_t tile = blockIdx.x; tile < count_tiles<T, Side>(gemm); tile += gridDim.x) {
-    const Division in_row = divide(tile, across), in_entry = divide(in_row.quotient, down);
+__global__ void __launch_bounds__(kTileThreads, 2)
+    tiled_kernel(const GPUOPS_IN_PLACE GemmLaunch gemm, const Tiling tiles) {
+  for (int64_t tile = blockIdx.x; tile < tiles.count; tile += gridDim.x) {
+    const Division in_row = divide(tile, tiles.across),
+                   in_entry = divide(in_row.quotient, tiles.down);
     const int64_t column = in_row.remainder * Side, row = in_entry.remainder * Side;
-    const auto [outer, inner] = divide(in_entry.quotient, gemm.batch_size[0]);
+    const auto [split, entry] = divide(in_entry.quotient, gemm.batch());
+    const auto [outer, inner] = divide(entry, gemm.batch_size[0]);
+    const int64_t begin = split * tiles.split_depth,
+                  end = smaller(begin + tiles.split_depth, gemm.k);
     const StridedLines<T> a{gemm.operand<T>(kA, inner, outer), gemm.m};
     const StridedLines<T> b{gemm.operand<T>(kB, inner, outer).transposed(), gemm.n};
+    const Matrix c = tiles.partials ? partial_sums<SumOf<T>>(gemm, tiles.partials, split, entry)
+                                    : gemm.operand<T>(kC, inner, outer);
+    const Matrix bias = tiles.partials ? Matrix{} : gemm.operand<T>(kBias, inner, outer);
+    // Partial sums are read in pairs, so the padding of a row gets its zero too.
+    const TilePlace place{row, gemm.m, column, tiles.partials ? c.row_stride : gemm.n};
+    // Only now, so that the divisions overlap the kernel ahead.
+    take_turn();
+    if (tiles.only_if && *tiles.only_if == 0) return;
     TileProduct<T, Side> product;
-    product.multiply(a, row, b, column, 0, gemm.k);
-    product.store(gemm.operand<T>(kC, inner, outer), gemm.operand<T>(kBias, inner, outer), row,
-                  gemm.m, column, gemm.n);
+    product.fetch_bias(bias, place);
+    product.multiply(a, row, b, column, begin, end);
+    if (sizeof(T) < sizeof(SumOf<T>) && tiles.partials) {
+      product.template store<SumOf<T>>(c, {}, place);
+    } else {
+      product.store(c, bias, place);
+    }
   }
-}
-
-template <class T, int Side>
-void launch_tiled(const GemmLaunch& gemm, const Chip& chip, const uint32_t* only_if,
-                  Stream stream) {
-  launch_overlapping(
-      tiled_kernel<T, Side>,
-      smaller(count_tiles<T, Side>(gemm), kTileBlocksPerMultiprocessor * chip.multiprocessors),
-      kTileThreads, stream, gemm, only_if);
 }
 
 }  // namespace
 
-void multiply_tiled(const GemmLaunch& gemm, const Chip& chip, const uint32_t* only_if,
-                    Stream stream) {
-  const int side = choose_tile_side(gemm, chip);
+void multiply_tiled(const GemmLaunch& gemm, const TiledPlan& plan, char* partials,
+                    const uint32_t* only_if, const Chip& chip, Stream stream) {
+  const int64_t across = ceil_div(gemm.n, plan.side), down = ceil_div(gemm.m, plan.side);
+  const Tiling tiles{across,           down,     across * down * gemm.batch() * plan.splits,
+                     plan.split_depth, partials, only_if};
   with_float_type(gemm.number, [&](auto value) {
     using T = decltype(value);
-    (side == 16   ? launch_tiled<T, 16>
-     : side == 32 ? launch_tiled<T, 32>
-     : side == 64 ? launch_tiled<T, 64>
-                  : launch_tiled < T,
-     sizeof(T) < 8 ? 128 : 64 >)(gemm, chip, only_if, stream);
+    constexpr int kLargest = largest_tile_side(sizeof(T));
+    launch_overlapping(plan.side == 16   ? tiled_kernel<T, 16>
+                       : plan.side == 32 ? tiled_kernel<T, 32>
+                       : plan.side == 64 ? tiled_kernel<T, 64>
+                                         : tiled_kernel<T, kLargest>,
+                       smaller(tiles.count, kTileBlocksPerMultiprocessor * chip.multiprocessors),
+                       kTileThreads, stream, gemm, tiles);
   });
 }
 

@@ -175,8 +175,9 @@ __global__ void __launch_bounds__(kScanThreads, 2) scan_kernel(const GPUOPS_IN_P
   const uint32_t row_class = owner - (batch << plan.class_bits), bound = scan.layout.indices.bound;
   const uint32_t own_rows = ((bound - 1) >> plan.class_bits) + 1;
   const Column column(scan, batch, blockIdx.x - owner * plan.slabs.divisor, plan.lane_bits);
-  const OwnerReader<Column> reader{column, scan.partials<typename Sum::Sums>(batch, column.number),
-                                   plan.columns, (1u << plan.chunk_bits) - 1};
+  const OwnerReader<Column> reader{
+      column, plan.combines ? scan.partials<typename Sum::Sums>(batch, column.number) : nullptr,
+      plan.columns, (1u << plan.chunk_bits) - 1};
   const auto row_of = [&](uint32_t own) { return plan.mix(own << plan.class_bits | row_class); };
   take_turn();
 

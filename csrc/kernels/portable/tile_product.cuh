@@ -21,9 +21,39 @@ struct StridedLines {
 
   GPUOPS_DEVICE bool is_contiguous_in_depth() const { return matrix.column_stride == 1; }
 
-  GPUOPS_DEVICE T load(int64_t line, int64_t k) const {
-    return line < lines ? *matrix.at<T>(line, k) : T{};
+  // Loads neighbouring lines at one depth, if they are contiguous in depth. Otherwise it loads
+  // one line at every Gap-th depth.
+  template <int Gap, int Count>
+  GPUOPS_DEVICE void load(T (&values)[Count], int64_t line, int64_t k, int64_t end) const {
+    const bool by_line = is_contiguous_in_depth();
+    const int64_t step = by_line ? matrix.row_stride : Gap * matrix.column_stride;
+    const int64_t room = by_line ? lines - line : ceil_div(end - k, Gap);
+    const int count = line < lines && k < end ? smaller(room, Count) : 0;
+    const T* from = matrix.at<T>(line, k);
+#pragma unroll
+    for (int i = 0; i < Count; ++i, from += step) values[i] = i < count ? *from : T{};
   }
+};
+
+// Where a tile starts in the result, and where the result ends.
+class TilePlace {
+ public:
+  GPUOPS_DEVICE TilePlace(int64_t row, int64_t rows, int64_t column, int64_t columns)
+      : row_(row),
+        column_(column),
+        rows_(smaller(rows - row, kTileThreads)),
+        columns_(smaller(columns - column, kTileThreads)) {}
+
+  GPUOPS_DEVICE bool holds(int i, int j) const { return i < rows_ && j < columns_; }
+
+  template <class T>
+  GPUOPS_DEVICE T* in(const Matrix& matrix, int i, int j) const {
+    return matrix.at<T>(row_, column_) + i * matrix.row_stride + j * matrix.column_stride;
+  }
+
+ private:
+  int64_t row_, column_;
+  int rows_, columns_;  // no more than any tile could use
 };
 
 // Threads form a square grid, and each holds kSpan x kSpan sums, in groups of four neighbouring
@@ -45,31 +75,51 @@ class TileProduct {
       stage(a_slice, next_a, a.is_contiguous_in_depth());
       stage(b_slice, next_b, b.is_contiguous_in_depth());
       __syncthreads();
-      fetch(next_a, a, row, k + kDepth, end);
-      fetch(next_b, b, column, k + kDepth, end);
+      if (k + kDepth < end) {
+        fetch(next_a, a, row, k + kDepth, end);
+        fetch(next_b, b, column, k + kDepth, end);
+      }
       accumulate(a_slice, b_slice);
       __syncthreads();
     }
   }
 
-  // Adds the bias, if it has data, and writes the part of the tile inside rows x columns. The whole
-  // block must call it.
+  // A small tile is soon summed, so it asks for its bias first. It must do so before store().
+  GPUOPS_DEVICE void fetch_bias(const Matrix& bias, const TilePlace& tile) {
+#pragma unroll
+    for (int i = 0; i < kFinished; ++i) {
+      const Spot s = finished_spot(i);
+      if (kCopies > 1 && bias.data && tile.holds(s.line, s.along))
+        addends_[i] = *tile.in<T>(bias, s.line, s.along);
+    }
+  }
+
+  // Adds the bias, if it has data, and writes the tile. The whole block must call it.
   template <class Stored = T>
-  GPUOPS_DEVICE void store(const Matrix& c, const Matrix& bias, int64_t row, int64_t rows,
-                           int64_t column, int64_t columns) const {
-    const auto write = [&](int i, int j, Sum sum) {
-      const int64_t r = row + i, s = column + j;
-      if (r >= rows || s >= columns) return;
-      *c.at<Stored>(r, s) = narrow<Stored>(sum + (bias.data ? widen(*bias.at<T>(r, s)) : Sum{0}));
-    };
+  GPUOPS_DEVICE void store(const Matrix& c, const Matrix& bias, const TilePlace& tile) const {
     if constexpr (kCopies > 1) {
-      add_copies(write);
+      add_copies([&](int i, Sum sum) {
+        const Spot s = finished_spot(i);
+        if (!tile.holds(s.line, s.along)) return;
+        *tile.in<Stored>(c, s.line, s.along) = narrow<Stored>(sum + widen(addends_[i]));
+      });
     } else {
 #pragma unroll
       for (int i = 0; i < kSpan; ++i) {
+        // Loads cannot pass a store that might alias them, so those of a row come first.
+        const int r = place(grid_row(), i);
+        T addends[kSpan] = {};
 #pragma unroll
-        for (int j = 0; j < kSpan; ++j)
-          write(place(grid_row(), i), place(grid_column(), j), sums_[i][j]);
+        for (int j = 0; j < kSpan; ++j) {
+          const int s = place(grid_column(), j);
+          if (bias.data && tile.holds(r, s)) addends[j] = *tile.in<T>(bias, r, s);
+        }
+#pragma unroll
+        for (int j = 0; j < kSpan; ++j) {
+          const int s = place(grid_column(), j);
+          if (tile.holds(r, s))
+            *tile.in<Stored>(c, r, s) = narrow<Stored>(sums_[i][j] + widen(addends[j]));
+        }
       }
     }
   }
@@ -78,11 +128,14 @@ class TileProduct {
   static constexpr int kSpan = Side > 64 ? 8 : 4, kGrid = Side / kSpan;
   static constexpr int kCopies = kTileThreads / (kGrid * kGrid);
   // Small tiles wait on memory, so they load as much at once as shared memory holds.
-  static constexpr int kLoads = kCopies > 1 && sizeof(Sum) == 4 ? 8 : 4, kDepth = kLoads *
-                                                                                  kTileThreads
-                                                                                  / Side;
+  static constexpr int kLoads = kCopies > 1 && sizeof(Sum) == 4 ? 8 : 4;
+  static constexpr int kGap = kTileThreads / Side, kDepth = kLoads * kGap;
   // Rows of each thread's sums that the copies exchange at once.
   static constexpr int kExchanged = kWidestWord / sizeof(Sum);
+  static constexpr int kExchangedSums = kCopies > 1 ? kExchanged * kGrid * Side : 1;
+  static constexpr int kFinishedAtOnce = ceil_div(kExchangedSums, kTileThreads);
+  static constexpr int kFinished = kSpan / kExchanged * kFinishedAtOnce;
+  static constexpr uint32_t kNowhere = 1 << 30;
 
   // Padded, so that stores along K fall in different banks.
   struct alignas(kWidestWord) Slice {
@@ -91,7 +144,7 @@ class TileProduct {
 
   union Memory {
     Slice slices[2];
-    Sum exchange[kCopies][kCopies > 1 ? kExchanged * kGrid * Side : 1];
+    Sum exchange[kCopies][kExchangedSums];
   };
 
   static GPUOPS_DEVICE Memory& memory() {
@@ -103,7 +156,19 @@ class TileProduct {
   static GPUOPS_DEVICE int grid_row() { return threadIdx.x / kGrid % kGrid; }
   static GPUOPS_DEVICE int copy() { return kCopies > 1 ? threadIdx.x / (kGrid * kGrid) : 0; }
 
-  // Calls write(row, column, sum) with the copies' sums, added in order.
+  struct Spot {
+    uint32_t line, along;
+  };
+
+  // The row and the column of the i-th sum that this thread finishes for all the copies.
+  static GPUOPS_DEVICE Spot finished_spot(int i) {
+    const uint32_t at = i % kFinishedAtOnce * kTileThreads + threadIdx.x;
+    if (at >= kExchangedSums) return {kNowhere, 0};
+    const int first = i / kFinishedAtOnce * kExchanged;
+    return {static_cast<uint32_t>(place(at / Side % kGrid, first + at / Side / kGrid)), at % Side};
+  }
+
+  // Calls write(i, sum) for each finished_spot(i), with the copies' sums added in order.
   template <class Write>
   GPUOPS_DEVICE void add_copies(Write write) const {
     auto& exchange = memory().exchange;
@@ -115,24 +180,23 @@ class TileProduct {
                          place(grid_column(), s % kSpan)] = sums_[first + s / kSpan][s % kSpan];
       }
       __syncthreads();
-      for (int at = threadIdx.x; at < kExchanged * kGrid * Side; at += kTileThreads) {
+#pragma unroll
+      for (int i = 0; i < kFinishedAtOnce; ++i) {
         Sum sum = 0;
 #pragma unroll
-        for (int other = 0; other < kCopies; ++other) sum += exchange[other][at];
-        write(place(at / Side % kGrid, first + at / Side / kGrid), at % Side, sum);
+        for (int other = 0; other < kCopies; ++other) {
+          sum += exchange[other][(i * kTileThreads + threadIdx.x) % kExchangedSums];
+        }
+        write(first / kExchanged * kFinishedAtOnce + i, sum);
       }
       __syncthreads();
     }
   }
 
-  struct Spot {
-    int line, k;
-  };
-
-  // Neighbouring threads load along whichever side is contiguous.
-  static GPUOPS_DEVICE Spot spot(int load, bool along_depth) {
-    const int i = load * kTileThreads + threadIdx.x;
-    return along_depth ? Spot{i / kDepth, i % kDepth} : Spot{i % Side, i / Side};
+  // Where a thread's loads start. Neighbouring threads load along whichever side is contiguous.
+  static GPUOPS_DEVICE Spot spot(bool along_depth) {
+    const uint32_t i = threadIdx.x;
+    return along_depth ? Spot{i / kDepth * kLoads, i % kDepth} : Spot{i % Side, i / Side};
   }
 
   static GPUOPS_DEVICE int place(int thread, int i) { return (i / 4 * kGrid + thread) * 4 + i % 4; }
@@ -140,18 +204,19 @@ class TileProduct {
   template <class Lines>
   static GPUOPS_DEVICE void fetch(T (&values)[kLoads], const Lines& lines, int64_t first, int64_t k,
                                   int64_t end) {
-#pragma unroll
-    for (int load = 0; load < kLoads; ++load) {
-      const Spot s = spot(load, lines.is_contiguous_in_depth());
-      values[load] = k + s.k < end ? lines.load(first + s.line, k + s.k) : T{};
-    }
+    const Spot s = spot(lines.is_contiguous_in_depth());
+    lines.template load<kGap>(values, first + s.line, k + s.along, end);
   }
 
   static GPUOPS_DEVICE void stage(Slice& slice, const T (&values)[kLoads], bool along_depth) {
+    if (along_depth) {
+      const Spot s = spot(true);
 #pragma unroll
-    for (int load = 0; load < kLoads; ++load) {
-      const Spot s = spot(load, along_depth);
-      slice.at[s.k][s.line] = widen(values[load]);
+      for (int i = 0; i < kLoads; ++i) slice.at[s.along][s.line + i] = widen(values[i]);
+    } else {
+      const Spot s = spot(false);
+#pragma unroll
+      for (int i = 0; i < kLoads; ++i) slice.at[s.along + i * kGap][s.line] = widen(values[i]);
     }
   }
 
@@ -174,6 +239,7 @@ class TileProduct {
   }
 
   Sum sums_[kSpan][kSpan] = {};
+  T addends_[kFinished] = {};
 };
 
 }  // namespace gpuops::kernels

@@ -32,3 +32,7 @@ __device__ void __trap();
 __device__ int atomicExch(int* address, int value);
 __device__ unsigned atomicAdd(unsigned* address, unsigned value);
 __device__ unsigned atomicMin(unsigned* address, unsigned value);
+__device__ unsigned atomicMax(unsigned* address, unsigned value);
+__device__ unsigned atomicCAS(unsigned* address, unsigned expected, unsigned value);
+__device__ unsigned long long atomicCAS(unsigned long long* address, unsigned long long expected,
+                                        unsigned long long value);

@@ -33,6 +33,15 @@ inline unsigned atomicMin(unsigned* address, unsigned value) {
   return std::exchange(*address, value < *address ? value : *address);
 }
 
+inline unsigned atomicMax(unsigned* address, unsigned value) {
+  return std::exchange(*address, value > *address ? value : *address);
+}
+
+template <class Word>
+Word atomicCAS(Word* address, Word expected, Word value) {
+  return std::exchange(*address, *address == expected ? value : *address);
+}
+
 // The ends of the table that mcc writes into each library, as the linker names them.
 extern "C" __attribute__((visibility("hidden")))
 const emulator::KernelVariable __start_kernel_variables[],
