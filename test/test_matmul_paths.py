@@ -42,11 +42,12 @@ def test_ragged_edges_in_every_layout(sizes, dtype, device):
 
 
 @each_float
-@pytest.mark.parametrize("rows", [1, 2, 3, 4])
+@pytest.mark.parametrize("rows", [1, 2, 3, 4, 5, 6, 7, 13, 24])
 def test_few_rows(rows, dtype, device):
     for _, layout in itertools.product(instruction_sets(device), LAYOUTS):
-        for n, k in ((37, 70), (5, 4200), (4200, 5)):
+        for n, k in ((4200, 5), (37, 70), (27, 4203)):
             kernels = check_exact(device, *operands(rows, n, k, dtype, layout, bias=(rows, 1)))
+        if rows < 8 or (layout[1] and dtype != torch.bfloat16):
             assert_ran(kernels, device, cpu="matmul_skinny")
 
 

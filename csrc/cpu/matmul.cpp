@@ -18,17 +18,29 @@ bool has_contiguous_side(const Matrix& matrix, const Picks& picks) {
   return (matrix.row_stride == 1 && !picks.rows) || (matrix.column_stride == 1 && !picks.columns);
 }
 
+bool multiplies_pairs(const Product& gemm) {
+  return gemm.number == Number::kBFloat16 && bfloat16_routine() &&
+         has_contiguous_side(gemm.a, gemm.a_picks) && has_contiguous_side(gemm.b, gemm.b_picks);
+}
+
+// Whether there are so few rows that packing b would cost more than it saves.
 bool is_skinny(const Product& gemm) {
-  return gemm.m <= kMostSkinnyRows && !gemm.b_picks.any() && has_contiguous_side(gemm.b, {});
+  if (gemm.b_picks.any() || !has_contiguous_side(gemm.b, {})) return false;
+  // Packed pairs multiply twice as fast.
+  constexpr int64_t kMostRowsBesidePairs = 8, kMostScaledRows = 12, kMostDottedRows = 24;
+  const bool takes_dots = gemm.b.row_stride == 1;
+  // A dot product ends by adding up its lanes, which a short K does not repay.
+  const int64_t repaid =
+      takes_dots ? std::max<int64_t>(gemm.k * bytes_of(gemm.number) / kCacheLine, 1) : gemm.m;
+  return gemm.m <= std::min(repaid, multiplies_pairs(gemm) ? kMostRowsBesidePairs
+                                    : takes_dots           ? kMostDottedRows
+                                                           : kMostScaledRows);
 }
 
 Multiply choose_routine(const Product& gemm) {
   const SimdTable& table = simd();
   if (is_skinny(gemm)) return note_kernel("matmul_skinny"), table.multiply_skinny;
-  if (gemm.number == Number::kBFloat16 && bfloat16_routine() &&
-      has_contiguous_side(gemm.a, gemm.a_picks) && has_contiguous_side(gemm.b, gemm.b_picks)) {
-    return note_kernel("matmul_avx512_bf16"), bfloat16_routine();
-  }
+  if (multiplies_pairs(gemm)) return note_kernel("matmul_avx512_bf16"), bfloat16_routine();
   return note_kernel(table.matmul_name), table.multiply;
 }
 
@@ -90,8 +102,10 @@ void multiply(const Product& gemm) {
 
 bool prefers_aten(const Gemm& gemm) {
   if (!is_half(gemm.number)) return !simd().is_tuned;
+  // So few rows are bound by reading b, whatever multiplies them.
+  constexpr int64_t kMostMemoryBoundRows = 4;
   return gemm.number == Number::kBFloat16 && has_tile_units() &&
-         std::min(gemm.m, gemm.n) > kMostSkinnyRows;
+         std::min(gemm.m, gemm.n) > kMostMemoryBoundRows;
 }
 
 }  // namespace gpuops::cpu

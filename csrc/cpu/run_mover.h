@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/word.h"
+#include "cpu/simd/table.h"
 
 namespace gpuops::cpu {
 
@@ -36,11 +37,21 @@ struct LoopingMover {
   }
 };
 
+struct VectorMover {
+  int64_t bytes;
+  decltype(SimdTable::copy_vectors) copy;
+
+  void operator()(char* to, const char* from) const { copy(to, from, bytes); }
+};
+
 struct LongMover {
   int64_t bytes;
 
   void operator()(char* to, const char* from) const { std::memcpy(to, from, bytes); }
 };
+
+// Up to here, memcpy spends too long on choosing its method, or on starting it.
+constexpr int64_t kLongestVectorRun = 16 << 10;
 
 // Calls visit(move), where move(to, from) copies `bytes` bytes.
 template <class Visit>
@@ -54,6 +65,7 @@ void with_run_mover(int64_t bytes, Visit&& visit) {
   if (bytes <= 32) return visit(TwoEndedMover<16>{bytes - 16});
   if (bytes <= 64) return visit(TwoEndedMover<32>{bytes - 32});
   if (bytes <= 128) return visit(LoopingMover{bytes - kWidestWord});
+  if (bytes <= kLongestVectorRun) return visit(VectorMover{bytes, simd().copy_vectors});
   visit(LongMover{bytes});
 }
 

@@ -2,6 +2,7 @@
 // subnormal numbers as zero, as PyTorch's own kernels do on these processors.
 #ifdef __x86_64__
 #define GPUOPS_VECTOR_BYTES 64
+#define GPUOPS_CONVERTS_BFLOAT16
 #define GPUOPS_TARGET "avx2,fma,f16c,avx512f,avx512bw,avx512vl,avx512dq,avx512bf16"
 // clang-format off
 #include "cpu/simd/target_begin.h"
@@ -59,7 +60,15 @@ struct Pairs {
 
   static GPUOPS_INLINE void zip_pairs(float* to, const BFloat16* even, const BFloat16* odd,
                                       int64_t first, int64_t count) {
-    for (int64_t i = 0; i < count; i += 16) {
+    int64_t i = 0;
+    for (; even && odd && i + 32 <= count; i += 32) {
+      using Values = Vector<uint16_t>;
+      const auto low = load_bits<Values>(even + first + i),
+                 high = load_bits<Values>(odd + first + i);
+      store_bits(to + i, interleave<0>(low, high, std::make_index_sequence<32>()));
+      store_bits(to + i + 16, interleave<16>(low, high, std::make_index_sequence<32>()));
+    }
+    for (; i < count; i += 16) {
       const auto lanes = static_cast<__mmask16>(first_lanes(count - i));
       Vector<uint32_t> halves[2] = {};
       for (int h = 0; h < 2; ++h) {

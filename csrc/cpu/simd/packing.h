@@ -64,13 +64,19 @@ void pack(SumOf<T>* to, int64_t pitch, const Source& source, const Window& windo
   const Source from = transposes ? source.transposed() : source;
   const Window part = transposes ? window.transposed() : window;
   const int64_t step = from.matrix.column_stride;
+  if (std::is_same_v<T, SumOf<T>> && transposes && step == 1 && !from.picks.any()) {
+    return transpose<sizeof(SumOf<T>)>(
+        reinterpret_cast<char*>(to), pitch * sizeof(T),
+        reinterpret_cast<const char*>(from.row<T>(part.row, part.column)),
+        from.matrix.row_stride * sizeof(T), part.rows, part.columns);
+  }
   pack_lines(to, pitch, transposes, part.rows, part.columns,
              [&](SumOf<T>* words, int64_t r, int64_t first, int64_t count) {
                const T* values = from.row<T>(part.row + r, part.column + first);
                if (!values) {
                  std::memset(words, 0, count * sizeof(*words));
                } else if (step == 1) {
-                 widen_row(words, values, count);
+                 convert_row(words, values, count);
                } else {
                  for (int64_t i = 0; i < count; ++i) words[i] = widen(values[i * step]);
                }

@@ -77,26 +77,18 @@ GPUOPS_INLINE void multiply_tile(const TileRow<Sum>& row, int64_t first, const c
 
   const int64_t columns = row.columns - first;
   const bool accumulates = row.accumulates;
-  if (columns >= Vectors * kStep) {
+  const int64_t last = smaller(columns - (Vectors - 1) * kStep, kStep);
 #pragma GCC unroll 16
-    for (int r = 0; r < Rows; ++r) {
+  for (int r = 0; r < Rows; ++r) {
 #pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v) {
-        Sum* to = c + r * c_pitch + v * kStep;
+    for (int v = 0; v < Vectors; ++v) {
+      Sum* to = c + r * c_pitch + v * kStep;
+      if (v < Vectors - 1 || last == kStep) {
         store(to, accumulates ? load(to) + sums[r][v] : sums[r][v]);
+      } else {
+        store_first(to, last, accumulates ? load_first(to, last) + sums[r][v] : sums[r][v]);
       }
     }
-    return;
-  }
-  Sum edge[Rows][Vectors * kStep];
-#pragma GCC unroll 16
-  for (int r = 0; r < Rows; ++r) {
-#pragma GCC unroll 4
-    for (int v = 0; v < Vectors; ++v) store(edge[r] + v * kStep, sums[r][v]);
-  }
-  for (int r = 0; r < Rows; ++r) {
-    Sum* to = c + r * c_pitch;
-    for (int64_t i = 0; i < columns; ++i) to[i] = accumulates ? to[i] + edge[r][i] : edge[r][i];
   }
 }
 

@@ -22,31 +22,70 @@ GPUOPS_INLINE V interleave(V a, V b, std::index_sequence<Lane...>) {
 #endif
 }
 
-// Transposes a square whose rows are 16 bytes: log2(side) perfect shuffles of its rows.
+// Transposes a square in registers: log2(side) perfect shuffles of its rows.
+template <class Row, int Side>
+GPUOPS_INLINE void transpose_rows(Row (&rows)[Side]) {
+  constexpr std::make_index_sequence<Side> lanes;
+  constexpr int kRounds = ceil_log2(Side);
+#pragma GCC unroll 4
+  for (int round = 0; round < kRounds; ++round) {
+    Row next[Side];
+#pragma GCC unroll 8
+    for (int r = 0; r < Side / 2; ++r) {
+      next[2 * r] = interleave<0>(rows[r], rows[r + Side / 2], lanes);
+      next[2 * r + 1] = interleave<Side / 2>(rows[r], rows[r + Side / 2], lanes);
+    }
+#pragma GCC unroll 16
+    for (int r = 0; r < Side; ++r) rows[r] = next[r];
+  }
+}
+
+// AVX-512 interleaves whole vectors of these words in one instruction. Otherwise rows are 16 bytes.
+template <int Word>
+constexpr bool kTransposesVectors = kVectorBytes == 64 && (Word == 4 || Word == 8);
+
 template <int Word>
 GPUOPS_INLINE void transpose_square(char* to, int64_t to_pitch, const char* from,
                                     int64_t from_pitch) {
   using Row = Vector<Unsigned<Word>, 16>;
-  constexpr int kSide = 16 / Word;
-  constexpr int kRounds = ceil_log2(kSide);
-  constexpr std::make_index_sequence<kSide> lanes;
-  Row rows[kSide], next[kSide];
-  for (int r = 0; r < kSide; ++r) rows[r] = load_bits<Row>(from + r * from_pitch);
-#pragma GCC unroll 4
-  for (int round = 0; round < kRounds; ++round) {
-    for (int r = 0; r < kSide / 2; ++r) {
-      next[2 * r] = interleave<0>(rows[r], rows[r + kSide / 2], lanes);
-      next[2 * r + 1] = interleave<kSide / 2>(rows[r], rows[r + kSide / 2], lanes);
-    }
-    for (int r = 0; r < kSide; ++r) rows[r] = next[r];
+  Row rows[16 / Word];
+  for (int r = 0; r < 16 / Word; ++r) rows[r] = load_bits<Row>(from + r * from_pitch);
+  transpose_rows(rows);
+  for (int r = 0; r < 16 / Word; ++r) store_bits(to + r * to_pitch, rows[r]);
+}
+
+// Up to a square of whole vectors.
+template <class Word>
+GPUOPS_INLINE void transpose_vectors(char* to, int64_t to_pitch, const char* from,
+                                     int64_t from_pitch, int64_t rows, int64_t columns) {
+  Vector<Word> square[kLanes<Word>];
+#pragma GCC unroll 16
+  for (int r = 0; r < kLanes<Word>; ++r) {
+    square[r] = load_first(reinterpret_cast<const Word*>(from + smaller(r, rows - 1) * from_pitch),
+                           columns);
   }
-  for (int r = 0; r < kSide; ++r) store_bits(to + r * to_pitch, rows[r]);
+  transpose_rows(square);
+#pragma GCC unroll 16
+  for (int c = 0; c < kLanes<Word>; ++c) {
+    if (c < columns) store_first(reinterpret_cast<Word*>(to + c * to_pitch), rows, square[c]);
+  }
 }
 
 // Reads a few source rows at a time from end to end, so `to` should lie in the first-level cache.
 template <int Word>
 GPUOPS_INLINE void transpose(char* to, int64_t to_pitch, const char* from, int64_t from_pitch,
                              int64_t rows, int64_t columns) {
+  if constexpr (kTransposesVectors<Word>) {
+    constexpr int kSide = kVectorBytes / Word;
+    for (int64_t r = 0; r < rows; r += kSide) {
+      for (int64_t c = 0; c < columns; c += kSide) {
+        transpose_vectors<Unsigned<Word>>(to + c * to_pitch + r * Word, to_pitch,
+                                          from + r * from_pitch + c * Word, from_pitch,
+                                          smaller(kSide, rows - r), smaller(kSide, columns - c));
+      }
+    }
+    return;
+  }
   constexpr int kSide = 16 / Word;
   const int64_t square_rows = Word < 16 ? rows / kSide * kSide : 0;
   const int64_t square_columns = columns / kSide * kSide;
@@ -85,6 +124,20 @@ void transpose_buffered(const TransposeTile& tile) {
 
 inline void transpose_tile(const TransposeTile& tile) {
   with_word_type(tile.word, [&](auto word) { transpose_buffered<sizeof(word)>(tile); });
+}
+
+// At least one vector. The stores are aligned, but for the first and the last, which overlap
+// others.
+inline void copy_vectors(char* to, const char* from, int64_t bytes) {
+  const auto move = [=](int64_t at) { store_bits(to + at, load_bits<Vector<char>>(from + at)); };
+  const int64_t last = bytes - kVectorBytes;
+  move(0);
+#pragma GCC unroll 2
+  for (int64_t at = kVectorBytes - address_of(to) % kVectorBytes; at < last; at += kVectorBytes) {
+    move(at);
+    asm("");  // keeps the compiler from calling memcpy after all
+  }
+  move(last);
 }
 
 template <int Bytes, int Step>

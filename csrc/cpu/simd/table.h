@@ -52,15 +52,13 @@ struct SortedRows {
   char* result;
 };
 
-// With this few rows, packing b costs more than it saves.
-constexpr int kMostSkinnyRows = 4;
-
 // One product, on the calling thread.
 using Multiply = void (*)(const Product&);
 
 struct SimdTable {
   const char* matmul_name;
   bool is_tuned;
+  void (*copy_vectors)(char* to, const char* from, int64_t bytes);
   void (*transpose)(const TransposeTile&);
   void (*copy_stepped)(const SteppedLine&);
   void (*copy_planes)(const Weave&, CopyDirection, int64_t begin, int64_t end);

@@ -94,10 +94,14 @@ GPUOPS_INLINE void store(T* to, Vector<SumOf<T>> values) {
 }
 
 GPUOPS_INLINE void store(BFloat16* to, Vector<float> values) {
+#ifdef GPUOPS_CONVERTS_BFLOAT16
+  store_bits(to, _mm512_cvtneps_pbh(values));
+#else
   const auto bits = (Vector<uint32_t>)values;
   const auto is_nan = (Vector<uint32_t>)(values != values);
   const auto nearest_even = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
   store_bits(to, __builtin_convertvector((nearest_even & ~is_nan) | (is_nan & 0x7fc0), HalfBits));
+#endif
 }
 
 GPUOPS_INLINE void store(Float16* to, Vector<float> values) {
@@ -110,25 +114,56 @@ GPUOPS_INLINE void store(Float16* to, Vector<float> values) {
 #endif
 }
 
-// Any number of values.
+// The first `count` lanes, from 0 to kLanes. The others load as zeros, and touch no memory.
 
 template <class T>
-GPUOPS_INLINE void widen_row(SumOf<T>* to, const T* from, int64_t count) {
-  constexpr int kStep = kLanes<T>;
-  if (count < kStep) {
-    for (int64_t i = 0; i < count; ++i) to[i] = widen(from[i]);
-    return;
+GPUOPS_INLINE Vector<SumOf<T>> load_first(const T* from, int64_t count) {
+  T values[kLanes<T>] = {};
+#if GPUOPS_VECTOR_BYTES == 64
+  const uint64_t lanes = (uint64_t{1} << count) - 1;
+  if constexpr (sizeof(T) == 2) store_bits(values, _mm256_maskz_loadu_epi16(lanes, from));
+  if constexpr (sizeof(T) == 4) store_bits(values, _mm512_maskz_loadu_epi32(lanes, from));
+  if constexpr (sizeof(T) == 8) store_bits(values, _mm512_maskz_loadu_epi64(lanes, from));
+#else
+  for (int i = 0; i < kLanes<T>; ++i) {
+    if (i < count) values[i] = from[i];
   }
-  // The last vector overlaps the one before it.
-  for (int64_t i = 0; i + kStep < count; i += kStep) store(to + i, load(from + i));
-  store(to + count - kStep, load(from + count - kStep));
+#endif
+  return load(values);
+}
+
+template <class T>
+GPUOPS_INLINE void store_first(T* to, int64_t count, Vector<SumOf<T>> sums) {
+  T values[kLanes<T>];
+  store(values, sums);
+#if GPUOPS_VECTOR_BYTES == 64
+  const uint64_t lanes = (uint64_t{1} << count) - 1;
+  if constexpr (sizeof(T) == 2) _mm256_mask_storeu_epi16(to, lanes, load_bits<__m256i>(values));
+  if constexpr (sizeof(T) == 4) _mm512_mask_storeu_epi32(to, lanes, load_bits<__m512i>(values));
+  if constexpr (sizeof(T) == 8) _mm512_mask_storeu_epi64(to, lanes, load_bits<__m512i>(values));
+#else
+  for (int i = 0; i < kLanes<T>; ++i) {
+    if (i < count) to[i] = values[i];
+  }
+#endif
+}
+
+// Any number of values.
+
+template <class To, class From>
+GPUOPS_INLINE void convert_row(To* to, const From* from, int64_t count) {
+  int64_t i = 0;
+  for (; i + kLanes<From> <= count; i += kLanes<From>) {
+    store(to + i, load(from + i));
+    asm("");  // keeps the compiler from calling memcpy for a few vectors
+  }
+  if (i < count) store_first(to + i, count - i, load_first(from + i, count - i));
 }
 
 template <class T>
 GPUOPS_INLINE void narrow_row(T* to, int64_t to_step, const SumOf<T>* from, int64_t count) {
-  int64_t i = 0;
-  for (; to_step == 1 && i + kLanes<T> <= count; i += kLanes<T>) store(to + i, load(from + i));
-  for (; i < count; ++i) to[i * to_step] = narrow<T>(from[i]);
+  if (to_step == 1) return convert_row(to, from, count);
+  for (int64_t i = 0; i < count; ++i) to[i * to_step] = narrow<T>(from[i]);
 }
 
 }  // namespace
