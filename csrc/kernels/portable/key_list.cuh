@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/portable/column_sums.cuh"
+#include "kernels/portable/key_sort.cuh"
 
 namespace gpuops::kernels {
 
@@ -10,24 +11,19 @@ namespace gpuops::kernels {
 constexpr int kListBatch = 8;
 
 // Threads form slices. The lanes of a slice take neighbouring columns.
-template <int Threads>
+template <int Threads, int Capacity>
 struct KeyList {
-  uint32_t* keys;  // aligned to 16 bytes, with room up to a power of two
+  uint32_t* keys;  // aligned to 16 bytes
   uint32_t count;
   int row_shift, lane_bits;
 
   GPUOPS_DEVICE uint32_t row_at(uint32_t i) const { return keys[i] >> row_shift; }
 
-  // The whole block must call this, after a barrier.
-  GPUOPS_DEVICE void sort() const {
-    // Up to here, counting the smaller keys is quicker than the barriers of a sorting network.
-    constexpr uint32_t kMostRanked = 256;
-    static_assert(kMostRanked <= Threads);
-    uint32_t length = 4;
-    while (length < count) length *= 2;
-    for (uint32_t i = count + threadIdx.x; i < length; i += Threads) keys[i] = ~0u;
-    __syncthreads();
-    count <= kMostRanked ? sort_by_rank() : sort_by_network(length);
+  // The whole block must call this, after a barrier. It borrows the memory of sum_rows' heads.
+  template <class Sums>
+  GPUOPS_DEVICE void sort(Sums (&heads)[Threads]) const {
+    static_assert(sizeof(heads) >= Capacity * sizeof(uint16_t));
+    KeySort<Threads, Capacity>(keys, count).sort(reinterpret_cast<uint16_t*>(heads));
   }
 
   // Calls emit(first, sum) for each row of the sorted list, where `first` is the place of its first
@@ -76,33 +72,6 @@ struct KeyList {
       sum.add(heads[threadIdx.x + (later << lane_bits)]);
     }
     emit(start, sum);
-  }
-
- private:
-  GPUOPS_DEVICE void sort_by_rank() const {
-    const uint32_t own = threadIdx.x < count ? keys[threadIdx.x] : 0;
-    uint32_t rank = 0;
-#pragma unroll 4
-    for (uint32_t i = 0; i < (threadIdx.x < count ? count : 0); i += 4) {
-      const Word16 others = *reinterpret_cast<const Word16*>(keys + i);
-#pragma unroll
-      for (const uint32_t other : others.at) rank += other < own;
-    }
-    __syncthreads();
-    if (threadIdx.x < count) keys[rank] = own;
-    __syncthreads();
-  }
-
-  GPUOPS_DEVICE void sort_by_network(uint32_t length) const {
-    for (uint32_t merged = 2; merged <= length; merged *= 2) {
-      for (uint32_t gap = merged / 2; gap > 0; gap /= 2) {
-        for (uint32_t pair = threadIdx.x; pair < length / 2; pair += Threads) {
-          const uint32_t i = 2 * pair - (pair & (gap - 1)), low = keys[i], high = keys[i + gap];
-          if ((low > high) == ((i & merged) == 0)) keys[i] = high, keys[i + gap] = low;
-        }
-        __syncthreads();
-      }
-    }
   }
 };
 

@@ -35,8 +35,8 @@ __global__ void __launch_bounds__(kChunkLength) combine_kernel(const GPUOPS_IN_P
   const uint32_t batch = owner / plan.chunks, chunk = owner - batch * plan.chunks;
   const uint32_t first = chunk * kChunkLength, i = threadIdx.x;
   const Column column(scan, batch, slab, plan.chunk_lane_bits);
-  const KeyList<kChunkLength> list{key_words[0].at, kChunkLength, kEntryRowShift,
-                                   plan.chunk_lane_bits};
+  const KeyList<kChunkLength, kChunkLength> list{key_words[0].at, kChunkLength, kEntryRowShift,
+                                                 plan.chunk_lane_bits};
   take_turn();
 
   RowFinder finder(scan.layout.indices);
@@ -47,7 +47,7 @@ __global__ void __launch_bounds__(kChunkLength) combine_kernel(const GPUOPS_IN_P
   finder.finish();
   list.keys[i] = scan.entry_of(found, i);
   if (i == 0) combined_count = 0;
-  list.sort();
+  list.sort(heads);
 
   const uint32_t key = list.keys[i], row = key >> kEntryRowShift;
   uint32_t alike = 0;
@@ -195,14 +195,14 @@ __global__ void __launch_bounds__(kScanThreads, 2) scan_kernel(const GPUOPS_IN_P
     __syncthreads();
     range.collect();
     __syncthreads();
-    const KeyList<kScanThreads> list{range.keys, count, plan.chunk_bits + kEntryRowShift,
-                                     plan.lane_bits};
+    const KeyList<kScanThreads, kScanListLength> list{
+        range.keys, count, plan.chunk_bits + kEntryRowShift, plan.lane_bits};
     if (list.count > kScanListLength) {
       range.rows = ceil_div(range.rows, 2);
       __syncthreads();
       continue;
     }
-    list.sort();
+    list.sort(heads);
     list.template sum_rows<Sum>(column.exists, heads, reader, [&](uint32_t start, const Sum& sum) {
       column.store(row_of(list.row_at(start)), sum);
     });
