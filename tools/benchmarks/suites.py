@@ -1,15 +1,18 @@
 """The lists of cases that the command line can ask for."""
 
+from .growth import growth_rows
 from .models import model_rows
 from .rows import cpu_rows, gpu_rows
 from .sweeps import Entry, Sweep
 
-NAMES = ["rows", "copy-sweep", "matmul-sweep", "models"]
+NAMES = ["rows", "copy-sweep", "matmul-sweep", "growth", "models"]
 
 
 def cases(suite: str, device: str, seed: int, count: int) -> list[Entry]:
     if suite == "rows":
         return list((cpu_rows if device == "cpu" else gpu_rows)(device).items())
+    if suite == "growth":
+        return list(growth_rows(device).items())
     if suite == "models":
         return list(model_rows(device).items())
     sweep = Sweep(seed)
