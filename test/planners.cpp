@@ -71,7 +71,7 @@ void plan_scatter() {
                                         {},
                                         {{width, {2}}}});
   const ScanPlan scan = plan_scan(layout, kH100);
-  const FixedPlan fixed = plan_fixed_point(layout, kH100);
+  const FixedPlan fixed = plan_fixed_point(layout, scan, kH100);
   show("scans", scan.blocks > 0), show("combines", scan.combines), show("fixed", fixed.slots > 0);
   // Sorting itself takes 16 bytes an index.
   show("workspace", fixed.slots   ? fixed.workspace_bytes

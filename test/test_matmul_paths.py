@@ -58,7 +58,7 @@ def test_blocks_wider_than_the_cache(dtype, device):
 
 
 @each_float
-@pytest.mark.parametrize("sizes", [(5, 7, 2500), (15, 9, 40_001), (19, 31, 3001)], ids=str)
+@pytest.mark.parametrize("sizes", [(9, 11, 2500), (15, 9, 40_001), (19, 31, 3001)], ids=str)
 def test_a_deep_product_with_few_tiles(sizes, dtype, device):
     for layout in LAYOUTS[1:3]:
         kernels = check_exact(

@@ -63,7 +63,7 @@ def test_counts_and_patterns(count, pattern, dtype, device):
 @pytest.mark.parametrize("count", [MOST_SCANNED, MOST_SCANNED + 1])
 def test_the_most_that_are_scanned(count, pattern, device):
     kernels = check(
-        device, small_integers((count, 24), torch.float32), indices(pattern, count, 37), 37
+        device, small_integers((count, 26), torch.float32), indices(pattern, count, 37), 37
     )
     assert_ran(kernels, device, gpu="scatter_scan" if count <= MOST_SCANNED else "scatter_sorted")
 
@@ -106,7 +106,7 @@ def test_rows_wider_than_the_sums_held_at_once(device):
 def test_more_keys_than_a_block_can_list(dtype, device):
     # With this many batches, one block owns all the rows of each.
     batches = 70 if device == "cuda" else 4
-    src = small_integers((batches, 9000, 32), dtype)
+    src = small_integers((batches, 9000, 1 if device == "cuda" else 12), dtype)
     kernels = check(device, src, torch.randint(-700, 700, (batches, 9000)), 700, 1, 1)
     assert_ran(kernels, device, gpu="scatter_combine")
 

@@ -28,13 +28,13 @@ constexpr int64_t kMostFixedBytes = 32 << 20;
 constexpr int kFixedBlocksPerMultiprocessor = 4;
 
 // Fixed point takes four launches, and a time for each term and slot. Scanning takes one for each
-// index, and sorting a long start and a shorter one.
-bool is_quickest_in_fixed_point(int64_t indices, int64_t terms, int64_t slots) {
-  constexpr int64_t kFewestIndices = 8192, kTermsPerScanned = 24, kTermsPerSorted = 2;
-  constexpr int64_t kTermsPerScan = 200'000, kTermsPerSort = 2'800'000;
-  return indices > kFewestIndices &&
-         terms + slots / 2 <= std::min(kTermsPerScan + kTermsPerScanned * indices,
-                                       kTermsPerSort + kTermsPerSorted * indices);
+// index of a batch, and sorting a long start and a shorter one for every index.
+bool is_quickest_in_fixed_point(const ScatterLayout& layout, bool can_scan, int64_t work) {
+  constexpr int64_t kMostOrdered = 8192, kWorkPerScanned = 24, kWorkPerSorted = 2;
+  constexpr int64_t kWorkPerScan = 200'000, kWorkPerSort = 2'800'000;
+  const int64_t indices = can_scan ? layout.per_batch : layout.positions();
+  return indices > kMostOrdered && work <= (can_scan ? kWorkPerScan + kWorkPerScanned * indices
+                                                     : kWorkPerSort + kWorkPerSorted * indices);
 }
 
 // log2 of the columns in a slab, so that there are at most `most_slabs` if a block is wide enough.
@@ -130,13 +130,13 @@ SortedPlan plan_sorted(const ScatterLayout& layout) {
   return plan;
 }
 
-FixedPlan plan_fixed_point(const ScatterLayout& layout, const Chip& chip) {
+FixedPlan plan_fixed_point(const ScatterLayout& layout, const ScanPlan& scan, const Chip& chip) {
   const int64_t width = layout.inner_columns * layout.vector, positions = layout.positions();
   const int64_t row_values = layout.outer_points * width;
   const int64_t terms = positions * row_values, slots = layout.rows() * row_values;
   if (layout.source_positions.rank > 1 || layout.inner.rank > 1 || layout.outer.rank > 1 ||
       layout.per_batch > kMostFixedIndices || terms >= kInt32Bound / 2 ||
-      !is_quickest_in_fixed_point(positions, terms, slots)) {
+      !is_quickest_in_fixed_point(layout, scan.blocks > 0, terms + slots / 2)) {
     return {};
   }
   const bool is_integer = layout.number == Number::kInt32 || layout.number == Number::kInt64;

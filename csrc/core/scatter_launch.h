@@ -115,6 +115,6 @@ struct FixedPlan {
   int64_t largest_at, workspace_bytes;
 };
 
-FixedPlan plan_fixed_point(const ScatterLayout& layout, const Chip& chip);
+FixedPlan plan_fixed_point(const ScatterLayout& layout, const ScanPlan& scan, const Chip& chip);
 
 }  // namespace gpuops

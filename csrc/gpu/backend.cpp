@@ -72,13 +72,13 @@ class GpuKernels final : public Kernels {
                 positions, " and ", job.result_rows());
     const Queue queue(device);
     const ScatterLayout layout = lay_out(job);
-    if (const FixedPlan plan = plan_fixed_point(layout, queue.chip); plan.slots > 0) {
+    const ScanPlan scan = plan_scan(layout, queue.chip);
+    if (const FixedPlan plan = plan_fixed_point(layout, scan, queue.chip); plan.slots > 0) {
       note_kernel("scatter_fixed_point");
       return kernels::scatter_in_fixed_point(
           layout, plan, writable(queue.workspace(plan.workspace_bytes)), queue.stream);
     }
-    const ScanPlan plan = plan_scan(layout, queue.chip);
-    plan.blocks > 0 ? scatter_by_scanning(layout, plan, queue) : scatter_by_sorting(layout, queue);
+    scan.blocks > 0 ? scatter_by_scanning(layout, scan, queue) : scatter_by_sorting(layout, queue);
   }
 
   void multiply(const Gemm& gemm, at::Device device) const override {
