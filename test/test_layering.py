@@ -14,9 +14,10 @@ FORBIDDEN = {
     "core": f"{TORCH}|{VENDOR}|(?!core/|sys/)\\w+/",
     "kernels": f"{TORCH}|(?!core/|kernels/)\\w+/",
     "kernels/portable": f"{VENDOR}|kernels/hopper/",
-    "ops": f"{VENDOR}|(cpu|gpu|cuda|musa|kernels)/|(ATen|c10)/cuda/",
+    "ops": f"{VENDOR}|Python|(cpu|gpu|cuda|musa|kernels)/|(ATen|c10)/cuda/",
     "cpu": f"{VENDOR}|(gpu|cuda|musa|kernels)/",
     "cpu/simd": TORCH,
+    "python": f"{VENDOR}|pybind|torch/csrc/|(cpu|gpu|cuda|musa|kernels)/|ops/(?!dispatch)",
     "gpu": f"{VENDOR}|{DEVICE_CODE}|(cpu|cuda|musa)/|(ATen|c10)/cuda/",
 }
 
