@@ -1,6 +1,7 @@
 """The short entry from Python must be no different from PyTorch's own, which it stands before."""
 
 import gc
+import inspect
 import sys
 import warnings
 import weakref
@@ -149,6 +150,21 @@ def test_torchscript_and_fx_know_the_operators():
         torch.fx.symbolic_trace(twice),
     ):
         assert torch.equal(function(-X), torch.cat([-X, -X], 1))
+
+
+def test_an_operator_has_a_signature():
+    assert list(inspect.signature(ops.matmul).parameters) == ["args", "kwargs"]
+
+
+def test_an_overload_that_is_added_later_is_found():
+    program = """
+import torch, torch_gpuops
+library = torch.library.Library("gpuops", "FRAGMENT")
+library.define("vstack.two(Tensor a, Tensor b) -> Tensor")
+library.impl("vstack.two", torch.add, "CPU")
+print(torch.ops.gpuops.vstack(torch.ones(1), torch.ones(1)).tolist())
+"""
+    assert run_python("-c", program).strip() == "[2.0]"
 
 
 def test_the_package_works_without_it():

@@ -67,6 +67,15 @@ def test_a_deep_product_with_few_tiles(sizes, dtype, device):
         assert_ran(kernels, device, gpu="split_k")
 
 
+@each_float
+def test_no_depth_gives_even_a_subnormal_bias(dtype, device):
+    bias, empty = (
+        torch.full((40, 40), torch.finfo(dtype).tiny / 4, dtype=dtype),
+        torch.ones(40, 0, dtype=dtype),
+    )
+    assert_same_bits(matmul(*moved([empty, empty.T, bias], device)).cpu(), bias)
+
+
 def test_enough_tiles_to_fill_a_gpu(device):
     check_exact(device, *operands(120, 126, 9, torch.float16, LAYOUTS[1], bias=(), batch=(140,)))
 

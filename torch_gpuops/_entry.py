@@ -4,7 +4,9 @@ It stands behind the same objects, so torch.compile, export and every mode see n
 """
 
 import importlib
+import inspect
 import sys
+from functools import partial
 from types import ModuleType
 
 import torch
@@ -39,6 +41,10 @@ def install() -> None:
             each.default_value if each.has_default_value() else ... for each in arguments
         )
         # A class of its own spares a Python frame. PyTorch tests the exact class of an overload.
-        call = module.bind(name, (packet.op, keywords, defaults))
-        packet.__class__ = type("OpOverloadPacket", (OpOverloadPacket,), {"__call__": call})
+        general = partial(OpOverloadPacket.__call__, packet)
+        members = {
+            "__call__": module.bind(name, (general, keywords, defaults)),
+            "__signature__": inspect.signature(general),
+        }
+        packet.__class__ = type("OpOverloadPacket", (OpOverloadPacket,), members)
         overload._op = module.bind(name, (overload._op, keywords, defaults))

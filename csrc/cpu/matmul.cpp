@@ -18,8 +18,9 @@ bool has_contiguous_side(const Matrix& matrix, const Picks& picks) {
   return (matrix.row_stride == 1 && !picks.rows) || (matrix.column_stride == 1 && !picks.columns);
 }
 
+// That routine flushes subnormal numbers, and without products the bias must come out whole.
 bool multiplies_pairs(const Product& gemm) {
-  return gemm.number == Number::kBFloat16 && bfloat16_routine() &&
+  return gemm.number == Number::kBFloat16 && gemm.k > 0 && bfloat16_routine() &&
          has_contiguous_side(gemm.a, gemm.a_picks) && has_contiguous_side(gemm.b, gemm.b_picks);
 }
 
