@@ -89,13 +89,18 @@ void sum_window(const Product& gemm, const Window& window, Sum* sums, int64_t pi
       Sum* const row_sums = is_buffered && depth == gemm.k ? sums : sums + r * pitch;
       const Window strip{row, window.column, rows, window.columns};
       if (k == 0 && gemm.bias.data) start_sums<T>(row_sums, pitch, gemm, strip);
-      TileRow<Sum> tiles{packed_a + r % band * kPackedPitch<Sum>,
-                         packed_b,
-                         row_sums,
-                         pitch,
-                         ceil_div(depth, Format::kValuesPerWord),
-                         window.columns,
-                         k > 0 || gemm.bias.data};
+      const bool finishes = is_buffered && k + depth == gemm.k;
+      // Rounded straight from the registers, the stores drain while the next tile is multiplied.
+      const bool tiles_round = finishes && gemm.c.column_stride == 1;
+      TileRow<T> tiles{packed_a + r % band * kPackedPitch<Sum>,
+                       packed_b,
+                       row_sums,
+                       pitch,
+                       ceil_div(depth, Format::kValuesPerWord),
+                       window.columns,
+                       k > 0 || gemm.bias.data,
+                       tiles_round ? gemm.c.at<T>(row, window.column) : nullptr,
+                       gemm.c.row_stride};
       for (int64_t i = 0; i < kTileRows; ++i) {
         const T* coming =
             along_rows && row + rows + i < gemm.m ? a.row<T>(row + rows + i, k) : nullptr;
@@ -105,7 +110,7 @@ void sum_window(const Product& gemm, const Window& window, Sum* sums, int64_t pi
         if (i * kTileColumns<Sum> >= window.columns) prefetch(tiles.coming[i], depth * sizeof(T));
       }
       multiply_tile_row<Format>(tiles, rows);
-      if (is_buffered && k + depth == gemm.k) finish_sums<T>(row_sums, pitch, gemm, strip);
+      if (finishes && !tiles_round) finish_sums<T>(row_sums, pitch, gemm, strip);
     }
   }
 }

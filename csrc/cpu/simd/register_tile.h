@@ -22,8 +22,11 @@ constexpr int kDepth = 1024 / sizeof(Sum);
 template <class Sum>
 constexpr int kPackedPitch = kDepth<Sum> + kCacheLine / sizeof(Sum);
 
+// A shallow tile is done before memory answers, so rounded results are fetched this far ahead.
+constexpr int kTilesAhead = 3;
+
 // A panel of a against every panel of a packed block of b.
-template <class Sum>
+template <class T, class Sum = SumOf<T>>
 struct TileRow {
   const Sum* a;  // [rows][kPackedPitch]
   const Sum* b;  // [panels][depth][kTileColumns]
@@ -32,17 +35,21 @@ struct TileRow {
   int64_t depth;
   int64_t columns;
   bool accumulates;
+  // Unless null, the sums are finished: they are rounded into this, and c is only read.
+  T* rounded;
+  int64_t rounded_pitch;
   // Rows that will be packed next, fetched a line at a time between the multiplications.
   const char* coming[kTileRows];
 };
 
-template <class Format, int Rows, int Vectors, class Sum>
-GPUOPS_INLINE void multiply_tile(const TileRow<Sum>& row, int64_t first, const char* coming) {
+template <class Format, int Rows, int Vectors, class T, class Sum>
+GPUOPS_INLINE void multiply_tile(const TileRow<T, Sum>& row, int64_t first, const char* coming) {
   constexpr int kStep = kLanes<Sum>, kUnroll = 4;
   const Sum* a = row.a;
   const Sum* b = row.b + first * row.depth;
   Sum* const c = row.c + first;
   const int64_t c_pitch = row.c_pitch, depth = row.depth;
+  const bool rounds = !std::is_same_v<T, Sum> && row.rounded;
 
   Vector<Sum> sums[Rows][Vectors] = {};
   const auto step = [&](int k) __attribute__((always_inline)) {
@@ -57,6 +64,10 @@ GPUOPS_INLINE void multiply_tile(const TileRow<Sum>& row, int64_t first, const c
       }
     }
   };
+  if (const int64_t ahead = first + kTilesAhead * kTileColumns<Sum>;
+      rounds && ahead < row.columns) {
+    for (int r = 0; r < Rows; ++r) __builtin_prefetch(row.rounded + r * row.rounded_pitch + ahead);
+  }
   int64_t k = 0;
   for (int64_t line = 0; k + kUnroll <= depth; k += kUnroll, ++line) {
     if (line < Rows) {
@@ -78,22 +89,26 @@ GPUOPS_INLINE void multiply_tile(const TileRow<Sum>& row, int64_t first, const c
   const int64_t columns = row.columns - first;
   const bool accumulates = row.accumulates;
   const int64_t last = smaller(columns - (Vectors - 1) * kStep, kStep);
+  const auto write = [&](auto* tile, int64_t pitch) __attribute__((always_inline)) {
 #pragma GCC unroll 16
-  for (int r = 0; r < Rows; ++r) {
+    for (int r = 0; r < Rows; ++r) {
 #pragma GCC unroll 4
-    for (int v = 0; v < Vectors; ++v) {
-      Sum* to = c + r * c_pitch + v * kStep;
-      if (v < Vectors - 1 || last == kStep) {
-        store(to, accumulates ? load(to) + sums[r][v] : sums[r][v]);
-      } else {
-        store_first(to, last, accumulates ? load_first(to, last) + sums[r][v] : sums[r][v]);
+      for (int v = 0; v < Vectors; ++v) {
+        const Sum* from = c + r * c_pitch + v * kStep;
+        auto* to = tile + r * pitch + v * kStep;
+        if (v < Vectors - 1 || last == kStep) {
+          store(to, accumulates ? load(from) + sums[r][v] : sums[r][v]);
+        } else {
+          store_first(to, last, accumulates ? load_first(from, last) + sums[r][v] : sums[r][v]);
+        }
       }
     }
-  }
+  };
+  rounds ? write(row.rounded + first, row.rounded_pitch) : write(c, c_pitch);
 }
 
-template <class Format, int Rows = kTileRows, class Sum>
-void multiply_tile_row(const TileRow<Sum>& row, int64_t rows) {
+template <class Format, int Rows = kTileRows, class T, class Sum>
+void multiply_tile_row(const TileRow<T, Sum>& row, int64_t rows) {
   if constexpr (Rows > 1) {
     if (rows < Rows) return multiply_tile_row<Format, Rows - 1>(row, rows);
   }
