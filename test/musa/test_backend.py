@@ -48,8 +48,9 @@ def test_work_goes_to_the_tensors_device_and_its_current_stream(sample, emulator
 
 def test_the_sort_is_stable_and_stays_on_the_stream(emulator, side_stream):
     # In float32, 2^24 + 1 rounds back to 2^24, so each row's sum shows the order of its terms.
-    rows = 100_000
+    rows, width = 100_000, 12  # narrower rows would be summed in fixed point
     terms = torch.tensor([2.0**24, 1.0, -(2.0**24), 3.0]).repeat_interleave(rows)
+    terms = terms[:, None].repeat(1, width)
     index = torch.cat([torch.randperm(rows) for _ in range(4)])
     arguments = moved((terms, index, rows), "musa:1")
     with emulator.recording() as record:
@@ -57,7 +58,7 @@ def test_the_sort_is_stable_and_stays_on_the_stream(emulator, side_stream):
     assert kernels == {"scatter_sorted"}
     assert places_of(record) == {(1, side_stream.stream_id)}
     assert record.synchronizations == 0
-    assert_equal(result, torch.full((rows,), 3.0))
+    assert_equal(result, torch.full((rows, width), 3.0))
 
 
 def test_many_tensors_take_several_launches_with_small_arguments(emulator):
