@@ -55,7 +55,9 @@ class CpuKernels final : public Kernels {
 }  // namespace
 
 void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& work) {
-  at::parallel_for(0, count, std::max<int64_t>(grain, 1), work);
+  // ATen would halve a range that is only just over the grain.
+  const int64_t shares = std::max<int64_t>(count / std::max<int64_t>(grain, 1), 1);
+  at::parallel_for(0, count, ceil_div(count, shares), work);
 }
 
 int thread_count() { return at::in_parallel_region() ? 1 : at::get_num_threads(); }
