@@ -28,7 +28,7 @@ int thread_count();
 [[noreturn]] void raise_bad_offset(const Groups& groups, int64_t group);
 
 // Waking a thread takes about as long as moving this many bytes, or this many multiply-adds.
-constexpr int64_t kBytesPerThread = 128 << 10, kProductsPerThread = 128 << 10;
+constexpr int64_t kBytesPerThread = 128 << 10, kProductsPerThread = 384 << 10;
 constexpr int64_t kCacheLine = 64;
 
 // The row that the index at `offset` names, or -1 if it names none and the mode allows that.
