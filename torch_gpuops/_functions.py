@@ -115,7 +115,7 @@ def scatter_sum(
 ) -> Tensor:
     """Sums slices of ``src`` into a result of length ``size`` at ``dim``: the adjoint of gather.
 
-    The order of the sums is fixed, and half types are summed in float32 and rounded once.
+    Every run gives the same bits. Half types are summed in float32 or finer, and rounded once.
     """
     return _ops.scatter_sum.default(src, _index_beside(index, src), size, dim, batch_dims, mode)
 
