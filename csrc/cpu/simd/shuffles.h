@@ -54,6 +54,25 @@ GPUOPS_INLINE void transpose_square(char* to, int64_t to_pitch, const char* from
   for (int r = 0; r < 16 / Word; ++r) store_bits(to + r * to_pitch, rows[r]);
 }
 
+#if GPUOPS_VECTOR_BYTES == 32
+// Two squares of 4-byte words, one above the other. AVX2 shuffles each in its half of a vector.
+GPUOPS_INLINE void transpose_two_squares(char* to, int64_t to_pitch, const char* from,
+                                         int64_t from_pitch) {
+  __m256 rows[4];
+  for (int r = 0; r < 4; ++r) {
+    rows[r] = _mm256_set_m128(load_bits<__m128>(from + (r + 4) * from_pitch),
+                              load_bits<__m128>(from + r * from_pitch));
+  }
+  for (int round = 0; round < 2; ++round) {
+    const __m256 next[4] = {
+        _mm256_unpacklo_ps(rows[0], rows[2]), _mm256_unpackhi_ps(rows[0], rows[2]),
+        _mm256_unpacklo_ps(rows[1], rows[3]), _mm256_unpackhi_ps(rows[1], rows[3])};
+    for (int r = 0; r < 4; ++r) rows[r] = next[r];
+  }
+  for (int r = 0; r < 4; ++r) store_bits(to + r * to_pitch, rows[r]);
+}
+#endif
+
 // Up to a square of whole vectors.
 template <class Word>
 GPUOPS_INLINE void transpose_vectors(char* to, int64_t to_pitch, const char* from,
@@ -90,7 +109,16 @@ GPUOPS_INLINE void transpose(char* to, int64_t to_pitch, const char* from, int64
   const int64_t square_rows = Word < 16 ? rows / kSide * kSide : 0;
   const int64_t square_columns = columns / kSide * kSide;
   if constexpr (Word < 16) {
-    for (int64_t r = 0; r < square_rows; r += kSide) {
+    int64_t r = 0;
+#if GPUOPS_VECTOR_BYTES == 32
+    for (; Word == 4 && r + 2 * kSide <= rows; r += 2 * kSide) {
+      for (int64_t c = 0; c < square_columns; c += kSide) {
+        transpose_two_squares(to + c * to_pitch + r * Word, to_pitch,
+                              from + r * from_pitch + c * Word, from_pitch);
+      }
+    }
+#endif
+    for (; r < square_rows; r += kSide) {
       for (int64_t c = 0; c < square_columns; c += kSide) {
         transpose_square<Word>(to + c * to_pitch + r * Word, to_pitch,
                                from + r * from_pitch + c * Word, from_pitch);
