@@ -27,7 +27,18 @@ struct Widened {
   static constexpr int kValuesPerWord = 1;
 
   static GPUOPS_INLINE Vector<Sum> multiply_add(Vector<Sum> sums, Sum a, Vector<Sum> b) {
+#if GPUOPS_VECTOR_BYTES == 32
+    // Given the choice, GCC moves sums between registers, and spills some of them on every step.
+    const Vector<Sum> all_a = a - Vector<Sum>{};
+    if constexpr (std::is_same_v<Sum, float>) {
+      asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sums) : "x"(all_a), "x"(b));
+    } else {
+      asm volatile("vfmadd231pd %2, %1, %0" : "+x"(sums) : "x"(all_a), "x"(b));
+    }
+    return sums;
+#else
     return sums + a * b;
+#endif
   }
 
   static void pack(Sum* to, int64_t pitch, const Source& source, const Window& window, bool) {
