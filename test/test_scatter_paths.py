@@ -91,6 +91,16 @@ def test_batches_outer_axes_and_strides(count, device):
     check(device, src.transpose(0, 1).contiguous().transpose(0, 1), index, 9, 2, 1)
 
 
+@pytest.mark.parametrize("dtype", SUMMED, ids=name_of)
+@pytest.mark.parametrize("count", [512, 513, 1024, 30_001])
+def test_the_cpu_reads_indices_in_stretches(count, dtype):
+    src, index = small_integers((3, count, 2), dtype), torch.randint(-7, 7, (3, count))
+    assert_ran(check("cpu", src, index, 7, 1, 1), "cpu", cpu="scatter_in_place")
+    index[-1, -1] = 7
+    with pytest.raises(IndexError, match="scatter_sum.* 7"):
+        scatter_sum(src, index, 7, 1, 1)
+
+
 def test_more_axes_than_a_kernel_takes(device):
     src = small_integers((3,) * 9, torch.float32)[(slice(None, None, 2),) * 9]
     check(device, src, torch.tensor([2, 0]), 3)

@@ -38,7 +38,7 @@ void add_to_slab_as(const ScatterJob& job, const Slab& slab) {
   const Axes<1>* strided = strided_columns(job);
   const int64_t width = count_points(job.inner), values = job.indices.bound * width;
   auto* sums = static_cast<SumOf<T>*>(kIsHalf ? static_cast<void*>(slab.scratch) : slab.result);
-  std::memset(sums, 0, values * sizeof(*sums));
+  if (slab.starts) std::memset(sums, 0, values * sizeof(*sums));
   const char* const source = slab.source;
   const Placement* const end = slab.placements + slab.count;
   for (const Placement* p = slab.placements; p != end; ++p) {
@@ -49,7 +49,7 @@ void add_to_slab_as(const ScatterJob& job, const Slab& slab) {
       add_row<T>(sums + p->row * width, source + p->offset, strided, 0, width);
     }
   }
-  if constexpr (kIsHalf) narrow_row(reinterpret_cast<T*>(slab.result), 1, sums, values);
+  if (kIsHalf && slab.finishes) narrow_row(reinterpret_cast<T*>(slab.result), 1, sums, values);
 }
 
 template <class T>

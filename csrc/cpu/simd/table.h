@@ -41,6 +41,8 @@ struct Slab {
   int64_t count;
   char* result;
   float* scratch;  // as large as the result, for half types
+  // Whether these are the first placements of the slab, and the last.
+  bool starts = true, finishes = true;
 };
 
 // Result row r is the sum of the source rows at offsets[starts[r]] up to offsets[starts[r + 1]].
