@@ -97,7 +97,7 @@ def test_the_cpu_reads_indices_in_stretches(count, dtype):
     src, index = small_integers((3, count, 2), dtype), torch.randint(-7, 7, (3, count))
     assert_ran(check("cpu", src, index, 7, 1, 1), "cpu", cpu="scatter_in_place")
     index[-1, -1] = 7
-    with pytest.raises(IndexError, match="scatter_sum.* 7"):
+    with pytest.raises(IndexError, match=r"scatter_sum.* 7"):
         scatter_sum(src, index, 7, 1, 1)
 
 
