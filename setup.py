@@ -14,19 +14,20 @@ from typing import Any
 from setuptools import Extension, setup
 
 ROOT = Path(__file__).resolve().parent
+sys.path.append(str(ROOT))  # for build_support
+OLDEST_TORCH = "2.9"
 MAIN_LIBRARY = "_C"
 ENTRY_LIBRARY = "_C_entry"
 MUSA_LIBRARY = "_C_musa"
 
 # Never -march=native: csrc/cpu/simd picks the instruction set at run time. Kernels reinterpret
-# memory as words, hence no strict aliasing. at::parallel_for is serial without OpenMP.
+# memory as words, hence no strict aliasing.
 CXX_FLAGS = [
     "-O3",
     "-g0",
     "-fvisibility=hidden",
     "-fno-strict-aliasing",
     "-ffp-contract=fast",
-    "-fopenmp",
 ]
 NVCC_FLAGS = ["-O3", "-Xcompiler=-fvisibility=hidden,-fno-strict-aliasing"]
 # wgmma exists only in sm_90a code, which runs on no other chip.
@@ -37,19 +38,6 @@ MERGED_SOURCES = {
     "operators": r"csrc/ops/[^/]+\.cpp",
     "autograd": r"csrc/ops/autograd/.+\.cpp",
     "backends": r"csrc/(cpu/backend|gpu/.+|cuda/.+)\.cpp",
-}
-
-DEFAULT_ARCHITECTURES = "8.0+PTX;9.0"
-# The names that torch.utils.cpp_extension accepts in TORCH_CUDA_ARCH_LIST.
-NAMED_ARCHITECTURES = {
-    "Volta": "7.0+PTX",
-    "Turing": "7.5+PTX",
-    "Ampere+Tegra": "8.7",
-    "Ampere": "8.0;8.6+PTX",
-    "Ada": "8.9+PTX",
-    "Hopper": "9.0+PTX",
-    "Blackwell+Tegra": "11.0",
-    "Blackwell": "10.0;10.3;12.0;12.1+PTX",
 }
 
 
@@ -81,61 +69,16 @@ def merge_sources(files: list[str], folder: Path) -> list[str]:
     return merged + files
 
 
-def cuda_architectures(listed: str | None, visible: list[tuple[int, int]]) -> list[str]:
-    """Spellings such as "90", "90a" and "80+PTX", from the user's list or the visible GPUs."""
-    if not listed or listed == "native":
-        listed = ";".join(f"{major}.{minor}" for major, minor in visible) or DEFAULT_ARCHITECTURES
-    for name, numbers in NAMED_ARCHITECTURES.items():
-        listed = listed.replace(name, numbers)
-    architectures = set()
-    for entry in filter(None, re.split(r"[;,\s]+", listed)):
-        match = re.fullmatch(r"(?:sm_?)?(\d+)\.?(\d[af]?)(\+PTX)*", entry)
-        if match is None:
-            raise SystemExit(f"gpuops: TORCH_CUDA_ARCH_LIST needs entries like 9.0, not {entry!r}")
-        architectures.add("".join(match.groups("")))
-    return sorted(architectures)
-
-
-def gencode_flags(architectures: list[str]) -> list[str]:
-    flags = set()
-    for architecture in architectures:
-        number = architecture.removesuffix("+PTX")
-        flags.add(f"-gencode=arch=compute_{number},code=sm_{number}")
-        if number != architecture:
-            flags.add(f"-gencode=arch=compute_{number},code=compute_{number}")
-    return sorted(flags)
-
-
-def includes_hopper(architectures: list[str]) -> bool:
-    return any(re.match(r"90(?!\d)", architecture) for architecture in architectures)
-
-
-def toolkit_of(nvcc: Path) -> str:
-    """torch looks for headers beside nvcc, but that may be a link or a wrapper. nvcc knows."""
-    steps = subprocess.run([nvcc, "--dryrun", "-c", "any.cu"], capture_output=True, text=True)
-    here = re.search(r"_HERE_=(.+)", steps.stderr)
-    is_whole = (nvcc.parents[1] / "include" / "cuda_runtime.h").exists()
-    return str(
-        nvcc.parents[1] if is_whole or not here else Path(here[1], "nvcc").resolve().parents[1]
-    )
-
-
-def why_no_cuda() -> str | None:
-    import torch
-    from torch.utils import cpp_extension
-
-    if torch.version.cuda is None:
-        return f"torch {torch.__version__} is not a CUDA build"
-    home = cpp_extension.CUDA_HOME
-    if home is None or not (nvcc := Path(home, "bin", "nvcc")).exists():
-        return "nvcc is neither on PATH nor in CUDA_HOME"
-    cpp_extension.CUDA_HOME = toolkit_of(nvcc)
-    return None
+def note(info: dict[str, Any], part: str, line: str) -> None:
+    """pip hides a build's output, so `python -m torch_gpuops` repeats it."""
+    info.setdefault("notes", {}).setdefault(part, []).append(line)
+    print(f"gpuops: {line}", file=sys.stderr)
 
 
 def main_extension(info: dict[str, Any]) -> Extension:
-    import torch
-    from torch.utils.cpp_extension import CppExtension, CUDAExtension
+    from torch.utils import cpp_extension
+
+    from build_support import cuda
 
     name = f"torch_gpuops.{MAIN_LIBRARY}"
     common = sources("core/*.cpp", "ops/**/*.cpp", "cpu/**/*.cpp")
@@ -145,20 +88,27 @@ def main_extension(info: dict[str, Any]) -> Extension:
         "depends": sources("**/*.h", "**/*.cuh", "**/*.cu"),
         "extra_compile_args": flags,
         # The MUSA library finds this one by its name.
-        "extra_link_args": ["-fopenmp", f"-Wl,-soname,{MAIN_LIBRARY}.so"],
+        "extra_link_args": [f"-Wl,-soname,{MAIN_LIBRARY}.so"],
         "py_limited_api": True,  # no Python in the library, so it loads under any version
     }
-    if reason := why_no_cuda():
-        print(f"gpuops: building without the CUDA kernels, because {reason}", file=sys.stderr)
-        return CppExtension(name, common, **options)
+    try:
+        build = cuda.plan_build(cpp_extension.CUDA_HOME)
+    except cuda.Unavailable as reason:
+        note(info, "cuda", f"building without the CUDA kernels, because {reason}")
+        return cpp_extension.CppExtension(name, common, **options)
 
-    visible = [torch.cuda.get_device_capability(i) for i in range(torch.cuda.device_count())]
-    info["cuda"] = cuda_architectures(os.environ.get("TORCH_CUDA_ARCH_LIST"), visible)
-    flags["nvcc"] = NVCC_FLAGS + gencode_flags(info["cuda"])
-    cuda = sources("gpu/*.cpp", "cuda/*.cpp", "cuda/*.cu", "kernels/portable/*.cu")
-    if includes_hopper(info["cuda"]):
-        cuda += sources("gpu/hopper/*.cpp")
-    return CUDAExtension(name, common + cuda, **options)
+    for line in build.notes:
+        note(info, "cuda", line)
+    cpp_extension.CUDA_HOME = build.home
+    info["cuda"], info["sm90"] = build.architectures, build.includes_sm90
+    flags["cxx"].append("-DGPUOPS_CUDA")
+    flags["nvcc"] = NVCC_FLAGS + build.gencode_flags()
+    own = sources(
+        "gpu/*.cpp", "cuda/*.cpp", "cuda/*.cu", "kernels/portable/*.cu", "kernels/cuda/*.cu"
+    )
+    if build.includes_sm90:
+        own += sources("gpu/hopper/*.cpp")
+    return cpp_extension.CUDAExtension(name, common + own, **options)
 
 
 def entry_extension() -> Extension | None:
@@ -190,11 +140,8 @@ def musa_extension(info: dict[str, Any]) -> Extension | None:
         return None
     home = musa_home()
     if not (home / "bin" / "mcc").exists():
-        print(
-            "gpuops: building without the MUSA kernels, "
-            "because mcc is neither on PATH nor in MUSA_HOME",
-            file=sys.stderr,
-        )
+        reason = "mcc was not found; install the MUSA SDK, and name it in MUSA_HOME"
+        note(info, "musa", f"building without the MUSA kernels, because {reason}")
         return None
     from torch_musa.utils.musa_extension import MUSAExtension
 
@@ -232,7 +179,7 @@ def build_command(base: Any, info: dict[str, Any]) -> Any:
             if not extension.name.endswith(MAIN_LIBRARY):
                 return super().build_extension(extension)
             extension.sources = merge_sources(extension.sources, Path(self.build_temp).parent)
-            if includes_hopper(info["cuda"]):
+            if info.get("sm90"):
                 extension.extra_objects += self.compiler.compile(
                     sources("kernels/hopper/*.cu"),
                     output_dir=os.path.join(self.build_temp, "hopper"),
@@ -252,10 +199,16 @@ def build_command(base: Any, info: dict[str, Any]) -> Any:
 
 def configuration() -> dict[str, Any]:
     if not find_torch():
-        return {"setup_requires": ["torch>=2.11"]}  # pip installs it, and runs this file again
+        # pip installs it, and runs this file again.
+        return {"setup_requires": [f"torch>={OLDEST_TORCH}"]}
     import torch
 
-    info: dict[str, Any] = {"torch": torch.__version__, "cuda": [], "musa": []}
+    # Stopping here also keeps pip from putting a newer torch in its place.
+    if torch.__version__ < OLDEST_TORCH:
+        raise SystemExit(
+            f"gpuops: needs torch {OLDEST_TORCH} or newer, but this is torch {torch.__version__}"
+        )
+    info: dict[str, Any] = {"torch": torch.__version__, "cuda": [], "musa": [], "notes": {}}
     main, entry, musa = main_extension(info), entry_extension(), musa_extension(info)
     if musa:
         from torch_musa.utils.musa_extension import BuildExtension

@@ -38,13 +38,15 @@ def make_sdist(source):
 
 
 def test_the_sdist_has_every_source_and_asks_only_for_torch(source):
-    wanted = files_in(source, "csrc/**/*", "torch_gpuops/**/*", "setup.py", "pyproject.toml")
+    wanted = files_in(
+        source, "build_support/*.py", "csrc/**/*", "torch_gpuops/**/*", "setup.py", "pyproject.toml"
+    )
     assert "torch_gpuops/py.typed" in wanted
     with tarfile.open(make_sdist(source)) as archive:
         packed = {name.partition("/")[2]: name for name in archive.getnames()}
         metadata = archive.extractfile(packed["PKG-INFO"]).read().decode()
     assert wanted <= set(packed)
-    assert re.findall(r"^Requires-Dist: ([^;\n]+)$", metadata, re.MULTILINE) == ["torch>=2.11"]
+    assert re.findall(r"^Requires-Dist: ([^;\n]+)$", metadata, re.MULTILINE) == ["torch>=2.9"]
 
 
 class Environment:

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 from support.devices import only
+from support.processes import run_python
 from support.tensors import assert_equal, small_integers
 
 ops = torch.ops.gpuops
@@ -98,3 +99,18 @@ def test_memory_does_not_grow_over_100_000_calls(device):
     # The smallest leak, of one allocation in one operator, would be 400 KB.
     assert resident_bytes() - resident < 300e3
     assert device_bytes() == on_device
+
+
+COUNT_THREADS = """
+import os, torch, torch_gpuops
+x = torch.empty(1 << 24)
+for count in (1, 3):
+    torch.set_num_threads(count)
+    before = len(os.listdir("/proc/self/task"))
+    torch_gpuops.concat([x, x])
+    print(len(os.listdir("/proc/self/task")) - before)
+"""
+
+
+def test_the_kernels_start_as_many_threads_as_torch_is_set_to():
+    assert run_python("-c", COUNT_THREADS).split() == ["0", "2"]

@@ -1,19 +1,34 @@
 #!/usr/bin/env bash
-# Compiles every CUDA file without a GPU or a CUDA build of torch. Arguments go to nvcc: with
-# `-Xptxas -v`, it reports registers and spills.
+# Compiles every CUDA file without a GPU or a CUDA build of torch, with $NVCC or nvcc. Fails if wgmma
+# instructions are serialised, or if a tensor-core kernel spills. `--sm90` compiles only those
+# kernels. Other arguments go to nvcc: with `-Xptxas -v`, it reports registers and spills.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+nvcc=${NVCC:-nvcc} files='*.cu'
+if [[ ${1:-} == --sm90 ]]; then
+  files='*/hopper/*.cu'
+  shift
+fi
 objects=$(mktemp -d)
 trap 'rm -r "$objects"' EXIT
 
-for file in $(find csrc -name '*.cu'); do
-  [[ $file == */hopper/* ]] && chip=90a || chip=80
-  echo "-gencode=arch=compute_$chip,code=sm_$chip $file -o $objects/${file//\//_}.o"
-done | xargs -L 1 -P "$(nproc)" nvcc -std=c++17 -O3 -Icsrc -Werror all-warnings -c "$@"
+for file in $(find csrc -path "$files"); do
+  flags=-gencode=arch=compute_80,code=sm_80
+  [[ $file == */hopper/* ]] && flags="-gencode=arch=compute_90a,code=sm_90a -Xptxas -warn-spills"
+  echo "$flags $file -o $objects/${file//\//_}.o"
+done | xargs -L 1 -P "$(nproc)" "$nvcc" -std=c++17 -O3 -Icsrc -Werror all-warnings -c "$@" 2>&1 |
+  tee "$objects/log"
+# ptxas reports a loss of speed as information, which -Werror lets pass.
+if grep -q 'Potential Performance Loss' "$objects/log"; then
+  echo "ptxas serialised wgmma instructions, or ignored setmaxnreg." >&2
+  exit 1
+fi
 
-# The host files that only a CUDA build has, as one source, as setup.py compiles them.
-torch=$("${PYTHON:-python3}" -c 'import torch; print(torch.__path__[0])')
-printf '#include "%s"\n' csrc/gpu/hopper/*.cpp csrc/cuda/*.cpp >"$objects/host.cpp"
-nvcc -std=c++20 -I. -Icsrc -isystem "$torch/include" -DC10_CUDA_NO_CMAKE_CONFIGURE_FILE \
-  -c "$objects/host.cpp" -o "$objects/host.o"
-echo "Every CUDA file compiles."
+if [[ $files == '*.cu' ]]; then
+  # The host files that only a CUDA build has, as one source, as setup.py compiles them.
+  torch=$("${PYTHON:-python3}" -c 'import torch; print(torch.__path__[0])')
+  printf '#include "%s"\n' csrc/gpu/hopper/*.cpp csrc/cuda/*.cpp >"$objects/host.cpp"
+  "$nvcc" -std=c++20 -I. -Icsrc -isystem "$torch/include" -DC10_CUDA_NO_CMAKE_CONFIGURE_FILE \
+    -DGPUOPS_CUDA -c "$objects/host.cpp" -o "$objects/host.o"
+fi
+echo "Every file compiles with nvcc $("$nvcc" --version | grep -oP 'release \K[\d.]+')."

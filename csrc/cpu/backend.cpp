@@ -2,11 +2,11 @@
 #include "ops/backend.h"
 
 #include <ATen/EmptyTensor.h>
-#include <ATen/Parallel.h>
 #include <sys/mman.h>
 #include <torch/library.h>
 
 #include "cpu/cpu.h"
+#include "cpu/threads.h"
 
 namespace gpuops::cpu {
 namespace {
@@ -55,12 +55,10 @@ class CpuKernels final : public Kernels {
 }  // namespace
 
 void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& work) {
-  // ATen would halve a range that is only just over the grain.
-  const int64_t shares = std::max<int64_t>(count / std::max<int64_t>(grain, 1), 1);
-  at::parallel_for(0, count, ceil_div(count, shares), work);
+  share_among_threads(count, count / std::max<int64_t>(grain, 1), work);
 }
 
-int thread_count() { return at::in_parallel_region() ? 1 : at::get_num_threads(); }
+int thread_count() { return available_threads(); }
 
 void raise_bad_index(const Indices& indices, int64_t index) {
   TORCH_CHECK_INDEX(false, "gpuops::", name_of(indices.user), ": index ", index,

@@ -90,7 +90,7 @@ def test_pip_builds_and_installs_both_libraries(emulator, tmp_path, request):
     if not request.config.getoption("--long"):
         pytest.skip("builds the whole package; run with --long")
     source, site = tmp_path / "source", tmp_path / "site"
-    for folder in ("csrc", "torch_gpuops"):
+    for folder in ("build_support", "csrc", "torch_gpuops"):
         shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns("*.so"))
     for file in ("setup.py", "pyproject.toml", "README.md"):
         shutil.copy(ROOT / file, source)
