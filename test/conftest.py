@@ -66,6 +66,13 @@ def emulator(musa):
 
 
 @pytest.fixture
+def cuda_twins(cuda, request):
+    if request.config.getoption("--portable"):
+        pytest.skip("needs the kernels that only CUDA has")
+    return cuda
+
+
+@pytest.fixture
 def hopper(cuda, request):
     if torch.cuda.get_device_capability() != (9, 0) or request.config.getoption("--portable"):
         pytest.skip("needs the Hopper kernels")

@@ -14,6 +14,7 @@ using namespace gpuops;
 namespace {
 
 constexpr Chip kH100{132, kLargeTableBytes, true};
+static_assert(most_cuda_table_bytes(12000) < 4096, "R525 drivers refuse more");
 char* const kAligned = reinterpret_cast<char*>(1 << 20);
 
 int64_t next() {
@@ -94,6 +95,7 @@ void plan_matmul() {
   const Routing routing = choose_route(gemm, false, kH100);
   show("ordinary_cores", routing.route == Route::kOrdinaryCores),
       show("beats_cublas", routing.beats_cublas);
+  show("beats_cublas_on_h20", choose_route(gemm, false, {78, kLargeTableBytes, true}).beats_cublas);
   const TiledPlan tiled = plan_tiles(gemm, kH100);
   show("tiled_splits", tiled.splits), show("tiled_depth", tiled.split_depth);
   if (!suits_tensor_cores(gemm)) return;

@@ -167,6 +167,7 @@ OUTSIDE = "index {} is out of range for a dimension of length 8"
     ("call", "message"),
     [
         ("ops.gather(x, ints([0] + [2**32] * 9999))", "gather: " + OUTSIDE.format(2**32)),
+        ("ops.gather(x, ints([-1]), mode='strict')", "gather: " + OUTSIDE.format(-1)),
         ("ops.gather(x[:, :0], ints([-9]))", "gather: " + OUTSIDE.format(-9)),
         ("ops.scatter_sum(x, ints([8] * 8), 8)", "scatter_sum: " + OUTSIDE.format(8)),
         (
@@ -187,7 +188,16 @@ OUTSIDE = "index {} is out of range for a dimension of length 8"
             "but offset 1 is 4 after 5",
         ),
     ],
-    ids=["gather", "empty_gather", "scan", "fixed_point", "sorted", "spare_row", "offsets"],
+    ids=[
+        "gather",
+        "strict",
+        "empty_gather",
+        "scan",
+        "fixed_point",
+        "sorted",
+        "spare_row",
+        "offsets",
+    ],
 )
 def test_a_bad_index_is_printed_once_and_fails_the_stream(call, message, cuda):
     script = FAILING.format(call=call)

@@ -88,6 +88,9 @@ def portable_products():
 
 
 def tensor_core_products():
+    for dtype in WORDS[:3]:
+        x = t((600, 15_001), dtype)
+        yield "gather_pipelined", "gather", x, index(2000, 15_001), 1, 0, "pad"
     for kernel, sizes in TILE_SIZES.items():
         yield kernel, "matmul", *operands(*sizes, HALF, LAYOUTS[1], bias=sizes[1:2])
     for layout in LAYOUTS:

@@ -3,8 +3,10 @@
 import pytest
 import torch
 from support import reference
-from support.kernels import assert_ran, traced
+from support.kernels import assert_ran, cap_features, traced
 from support.tensors import WORDS, assert_same_bits, each_word, moved, name_of, offset, random_bits
+
+STAGING = {"gather_staged", "gather_pipelined"}
 
 
 def check(device, *arguments):
@@ -49,14 +51,25 @@ def test_lines_that_share_their_indices(dtype, line_bytes, count, device):
     x = random_bits((2, 7, length), dtype)
     index = torch.randint(-length, length, (2, count))
     kernels = check(device, x, index[0], 2)
-    assert_ran(kernels, device, "gather_columns", "gather_staged")
+    assert kernels <= ({"gather_columns"} if device == "cpu" else STAGING)
     check(device, offset(x, 1)[:, 1:], index.int() * 2, 2, 1, "pad")
 
 
 def test_a_block_stages_one_tile_after_another(gpu):
     """A tile holds one of these lines, and there are more lines than even an H100 gets blocks."""
     x = random_bits((2200, 3600), torch.float32)
+    cap_features("portable")
     assert_ran(check(gpu, x, torch.randint(3600, (500,)), 1), gpu, gpu="gather_staged")
+
+
+@pytest.mark.parametrize("dtype", WORDS[:3], ids=name_of)
+@pytest.mark.parametrize("line_bytes", [14_340, 30_004, 44_000])
+@pytest.mark.parametrize("count", [1501, 16_385])
+def test_long_lines_are_pipelined(dtype, line_bytes, count, cuda_twins):
+    length = line_bytes // dtype.itemsize - 1
+    x, index = offset(random_bits((2, 700, length), dtype), 1), torch.randint(length, (2, count))
+    assert check(cuda_twins, x, index[0], 2) == {"gather_pipelined"}
+    assert check(cuda_twins, x[:, :5], index.int() - 9, 2, 1, "pad") == {"gather_pipelined"}
 
 
 @each_word

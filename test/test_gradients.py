@@ -2,6 +2,7 @@ import pytest
 import torch
 from support.samples import COPYING_OPS, each_sample, over_values
 from support.tensors import as_list, assert_equal, moved, small_integers
+from torch.utils._python_dispatch import TorchDispatchMode
 
 ops = torch.ops.gpuops
 
@@ -74,3 +75,30 @@ def test_changing_a_saved_index_is_noticed():
     index.zero_()
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         result.sum().backward()
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        [(4096, 1, 64), (1, 64, 64)],
+        [(1, 64, 64), (4096, 64, 1)],
+        [(2, 2048, 1, 64), (2, 1, 64, 64)],
+        [(2048, 2, 1, 64), (2, 64, 64)],
+    ],
+    ids=str,
+)
+def test_a_broadcast_operand_has_no_gradient_for_each_batch_entry(shapes):
+    largest = 0
+
+    class Watcher(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, arguments=(), options=None):
+            nonlocal largest
+            result = op(*arguments, **(options or {}))
+            largest = max(largest, result.numel())
+            return result
+
+    factors = [torch.empty(shape, device="meta", requires_grad=True) for shape in shapes]
+    result = ops.matmul(*factors)
+    with Watcher():
+        torch.autograd.grad(result, factors, torch.ones_like(result))
+    assert largest == 4096 * 64

@@ -118,6 +118,46 @@ def test_float32_extremes_come_out_as_in_plain_arithmetic(value, depth, hopper):
     assert_equal(result, reference.matmul(a, b))
 
 
+@pytest.mark.parametrize(
+    "scales", [(1e-35, 1), (1e-41, 1e20), (1e-19, 1e-19), (1e15, 1e15)], ids=str
+)
+def test_float32_is_exact_near_both_ends_of_the_range(scales, hopper):
+    a, b = (torch.randn(1024, 1024, device=hopper) * scale for scale in scales)
+    exact = a.double() @ b.double()
+    # Where our scaled sums overflow, both are the same plain arithmetic.
+    assert (matmul(a, b) - exact).norm() <= (1.5 if scales[0] > 1 else 1) * (a @ b - exact).norm()
+
+
+@pytest.mark.parametrize("value", [1e-35, 1e-44, 3e38, float("inf"), float("nan")])
+@pytest.mark.parametrize("depth", [1024, 20_000])
+def test_no_value_changes_the_bits_of_another_row_or_column(value, depth, hopper):
+    a, b = torch.randn(600, depth, device=hopper), torch.randn(depth, 520, device=hopper)
+    clean = matmul(a, b)
+    a[7, 3] = b[5, 300] = value
+    changed = matmul(a, b)
+    torch.testing.assert_close(
+        changed[8:, 300].isfinite(), reference.matmul(a, b)[8:, 300].isfinite()
+    )
+    for result in (clean, changed):
+        result[7] = result[:, 300] = 0
+    assert_same_bits(changed, clean)
+
+
+@pytest.mark.parametrize("value", [1e-35, 1e33, float("inf"), float("nan")])
+def test_no_value_changes_the_bits_of_another_group(value, hopper):
+    ops, offsets = torch.ops.gpuops, torch.tensor([300, 2500, 3000], device=hopper)
+    x, weight = torch.randn(3000, 256, device=hopper), torch.randn(3, 256, 192, device=hopper)
+    y = torch.randn(3000, 192, device=hopper)
+    clean = ops.grouped_matmul(x, weight, offsets), ops._grouped_outer(x, y, offsets)
+    x[301, 5] = value
+    changed = ops.grouped_matmul(x, weight, offsets), ops._grouped_outer(x, y, offsets)
+    expected = reference.grouped_matmul(x, weight, offsets), reference._grouped_outer(x, y, offsets)
+    torch.testing.assert_close(changed, expected, rtol=1e-4, atol=1e-3, equal_nan=True)
+    for rows, outer in (clean, changed):
+        rows[301] = outer[1, 5] = 0
+    assert_same_bits(changed, clean)
+
+
 def test_tf32_goes_to_pytorch(hopper, monkeypatch):
     monkeypatch.setenv("GPUOPS_MATMUL", "auto")
     a = torch.randn(2048, 2048, device=hopper)

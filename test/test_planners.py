@@ -133,6 +133,12 @@ def test_classes_of_product(plan):
     assert not plan("matmul", 8, 4096, 4096, 4096)["tensor_cores"]
 
 
+def test_a_chip_of_another_class_keeps_only_products_that_memory_bounds(plan):
+    assert plan("matmul", 2, 1, 4096, 4096)["beats_cublas_on_h20"]
+    for element_bytes in (2, 4):
+        assert not plan("matmul", element_bytes, 4096, 4096, 4096)["beats_cublas_on_h20"]
+
+
 def test_long_groups_are_cut_only_when_tiles_are_few(plan):
     assert plan("outer", 2, 128, 128, 2_000_000, 100)["part_rows"] < 20_000
     assert plan("outer", 2, 14336, 4096, 8192, 8) == {"part_rows": 8192, "workspace": 0}

@@ -35,6 +35,7 @@ KINDS = {
 # Cases per share: 53 shares make over 100,000 long cases on a CPU, and 20,000 on a GPU.
 CASES = {"cpu": (30, 1900), "cuda": (30, 380), "musa": (20, 100)}
 TENSOR_CORE_KERNELS = {
+    ("gather", "long_lines"): "gather_pipelined",
     ("matmul", "thin"): "hopper_dots hopper_64x64",
     ("matmul", "large"): "hopper_128x128 hopper_128x64 clustered split_k split_planes",
     ("matmul", "wide"): "hopper_128x192 hopper_64x128",

@@ -153,3 +153,19 @@ def test_the_same_bits_on_every_run_and_thread_count(count, device):
             assert_same_bits(scatter_sum(*arguments, 4), first)
     finally:
         torch.set_num_threads(threads)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=name_of)
+@pytest.mark.parametrize("width", [1, 3])
+def test_the_cpu_sums_narrow_rows_of_a_long_result_in_bands(width, dtype):
+    src, size = small_integers((2, 2, 3000, width), dtype), 700_001
+    index = torch.randint(-size - 999, size, (2, 3000))
+    index[:, :4] = torch.tensor([0, 0, -1, -1])
+    assert_ran(check("cpu", src, index, size, 2, 1, "zero"), "cpu", cpu="scatter_in_place")
+
+
+@pytest.mark.parametrize("dtype", SUMMED, ids=name_of)
+@pytest.mark.parametrize("size", [7, 20_000])
+def test_the_cpu_sums_a_column_major_source_in_panels(size, dtype):
+    src, index = small_integers((70, 900), dtype).T, indices("outside", 900, size)
+    assert_ran(check("cpu", src, index, size, 0, 0, "pad"), "cpu", cpu="scatter_in_place")

@@ -12,11 +12,21 @@ constexpr int64_t kFewestStagedLines = 4, kMostStagedLines = 16;
 // Enough blocks that the last wave is a small part of the whole.
 constexpr int64_t kBlocksPerMultiprocessor = 16;
 
+// From here on, the portable kernel has room for only one line, and waits for each.
+constexpr int64_t kShortestPipelinedLine = kStagedBytes / 2;
+
+// How many lines the pipeline would hold. It needs two, and else has none.
+int64_t count_stages(int64_t line, const Chip& chip) {
+  const int64_t fitting = chip.dynamic_shared_bytes / (line + 2 * kWidestWord);
+  return line < kShortestPipelinedLine || fitting < 2 ? 0 : smaller(fitting, kMostGatherStages);
+}
+
 // Single narrow words, picked from contiguous lines that share their indices.
-bool suits_staging(const GatherLaunch& launch, const Axes<3>& axes) {
+bool suits_staging(const GatherLaunch& launch, const Axes<3>& axes, const Chip& chip) {
   const int64_t word = launch.cut.word, line = launch.indices.bound * word;
   return launch.run == word && word <= 4 && launch.row_stride == word && axes.size() >= 2 &&
-         line >= kShortestStagedLine && line <= kStagedBytes - 2 * kWidestWord &&
+         line >= kShortestStagedLine &&
+         (line <= kStagedBytes - 2 * kWidestWord || count_stages(line, chip) > 0) &&
          axes[0].size >= kCopyThreads / 2 && axes[0].size * kSectorBytes >= line &&
          axes[0].stride[kGatherSource] == 0 && axes[0].stride[kGatherResult] == word &&
          axes[1].stride[kGatherIndex] == 0 && axes[1].size >= kFewestStagedLines;
@@ -24,15 +34,21 @@ bool suits_staging(const GatherLaunch& launch, const Axes<3>& axes) {
 
 void plan_staging(GatherLaunch& launch, const Axes<3>& axes, const Chip& chip) {
   const int64_t line = launch.indices.bound * launch.cut.word;
-  const int64_t stretches = ceil_div(axes[0].size, kStagedIndices);
+  const int64_t stages = count_stages(line, chip);
+  const int64_t stretches =
+      ceil_div(axes[0].size, kStagedIndicesPerThread * (stages ? kPipelinedThreads : kCopyThreads));
   const int64_t outer = count_points(axes) / axes[0].size / axes[1].size;
-  const int64_t line_bytes = matching_pitch(line, axes[1].stride[kGatherSource]);
+  const int64_t line_bytes = stages ? round_up(line, kWidestWord) + kWidestWord
+                                    : matching_pitch(line, axes[1].stride[kGatherSource]);
   const int64_t fitting = (kStagedBytes - kWidestWord) / line_bytes;
-  const int64_t per_block = std::clamp<int64_t>(
-      ceil_div(axes[1].size * stretches * outer, kBlocksPerMultiprocessor * chip.multiprocessors),
-      1, std::max(kMostStagedLines, fitting));
+  const int64_t lines = axes[1].size * stretches * outer;
+  // A pipeline is best kept full, so its blocks are one wave where they can be.
+  const int64_t per_block =
+      stages ? ceil_div(axes[1].size, larger(chip.multiprocessors / (stretches * outer), 1))
+             : std::clamp<int64_t>(ceil_div(lines, kBlocksPerMultiprocessor * chip.multiprocessors),
+                                   1, std::max(kMostStagedLines, fitting));
   launch.staging = {static_cast<uint32_t>(line_bytes), static_cast<uint32_t>(fitting),
-                    static_cast<uint32_t>(per_block)};
+                    static_cast<uint32_t>(per_block), static_cast<uint32_t>(stages)};
   launch.blocks = static_cast<uint32_t>(stretches * ceil_div(axes[1].size, per_block) * outer);
 }
 
@@ -49,7 +65,7 @@ void for_each_gather_launch(const GatherJob& job, const Chip& chip,
     launch.indices.data += origin[kGatherIndex];
     launch.run = static_cast<uint32_t>(run);
     launch.cut = RunCut::of(run, bits);
-    launch.is_staged = suits_staging(launch, part);
+    launch.is_staged = suits_staging(launch, part, chip);
     const Axes<3> axes = launch.is_staged ? part : launch.cut.with_run_axis(part, run);
     if (launch.is_staged) {
       plan_staging(launch, axes, chip);

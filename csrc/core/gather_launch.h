@@ -14,13 +14,15 @@ constexpr int kMostGatherAxes = 32;
 
 // Staging: whole source lines go to shared memory, where picking single words is cheap.
 constexpr int kStagedIndicesPerThread = 16;
-constexpr int kStagedIndices = kCopyThreads * kStagedIndicesPerThread;
 constexpr int kStagedBytes = kPortableSharedBytes;
+// On CUDA, one large block to a multiprocessor takes long lines, and loads the next ones meanwhile.
+constexpr int kPipelinedThreads = 1024, kMostGatherStages = 4;
 
 struct Staging {
   uint32_t line_bytes;  // in shared memory; equal to the source's pitch modulo 16
   uint32_t lines_per_tile;
   uint32_t lines_per_block;
+  uint32_t stages;  // of one line each; 0 unless pipelined
 };
 
 struct GatherLaunch {

@@ -16,6 +16,9 @@ constexpr int kPaddedRowUnit = 8;
 
 // float32 is multiplied as three bfloat16 parts that add up to it.
 constexpr int kFloatPlanes = 3;
+// Values are scaled by this first. It maps float32's least subnormal to bfloat16's, so the parts of
+// even the tiniest value are exact. In exchange, sums from 2^94 on overflow, and are repaired.
+constexpr float kPlaneScale = 0x1p16f;
 
 constexpr TileShape kTileShapes[] = {{128, 256}, {128, 192}, {128, 128}, {128, 64},
                                      {64, 128},  {64, 64},   {64, 32}};

@@ -114,6 +114,12 @@ bool beats_cublas_on_ordinary_cores(const GemmLaunch& gemm, bool allows_tf32, do
   return ours < std::min(cublas, kLongestFitted);
 }
 
+// An H20 is sm_90 too, with 78 multiprocessors and a seventh of the tensor rate. Every H100, H200
+// and H800 has this many or more.
+bool is_of_the_measured_class(const Chip& chip) { return chip.multiprocessors >= 114; }
+
+Routing choose_route_on_h100(const GemmLaunch& gemm, bool allows_tf32, const Chip& chip);
+
 }  // namespace
 
 double estimate_time(const GemmLaunch& gemm, const TensorPlan& plan, const Chip& chip) {
@@ -152,6 +158,15 @@ double estimate_time(const GemmLaunch& gemm, const TensorPlan& plan, const Chip&
 }
 
 Routing choose_route(const GemmLaunch& gemm, bool allows_tf32, const Chip& chip) {
+  Routing routing = choose_route_on_h100(gemm, allows_tf32, chip);
+  // Dot products are bound by memory, whatever the tensor rate.
+  routing.beats_cublas &= is_of_the_measured_class(chip) || routing.route == Route::kDots;
+  return routing;
+}
+
+namespace {
+
+Routing choose_route_on_h100(const GemmLaunch& gemm, bool allows_tf32, const Chip& chip) {
   if (gemm.number == Number::kFloat64) return {Route::kOrdinaryCores, false};
   if (suits_dot_kernel(for_dots(gemm))) return {Route::kDots, true};
   const bool is_float = gemm.number == Number::kFloat32;
@@ -177,4 +192,5 @@ Routing choose_route(const GemmLaunch& gemm, bool allows_tf32, const Chip& chip)
                                    : beats_cublas_when_aligned(gemm, of_factors, ours)};
 }
 
+}  // namespace
 }  // namespace gpuops

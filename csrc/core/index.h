@@ -5,7 +5,16 @@
 
 namespace gpuops {
 
-enum class IndexMode : uint8_t { kRaise, kZero, kPad };
+enum class IndexMode : uint8_t { kRaise, kStrict, kZero, kPad };
+
+// Whether an index that names no row is an error. Otherwise it stands for zeros.
+GPUOPS_HOST_DEVICE bool fails_outside(IndexMode mode) {
+  return mode == IndexMode::kRaise || mode == IndexMode::kStrict;
+}
+
+GPUOPS_HOST_DEVICE bool counts_from_end(IndexMode mode) {
+  return mode == IndexMode::kRaise || mode == IndexMode::kZero;
+}
 
 // The operator to name when a kernel reports a bad index.
 enum class IndexUser : uint8_t { kGather, kScatterSum, kGroupedMatmul, kGroupedOuter };
@@ -31,7 +40,7 @@ struct Indices {
 
   // The row in [0, bound) that `index` names, or -1 for none.
   GPUOPS_HOST_DEVICE int64_t row_of(int64_t index) const {
-    if (index < 0 && mode != IndexMode::kPad) index += bound;
+    if (index < 0 && counts_from_end(mode)) index += bound;
     return static_cast<uint64_t>(index) < static_cast<uint64_t>(bound) ? index : -1;
   }
 };

@@ -36,14 +36,14 @@ TiledPlan plan_with(const GemmLaunch& gemm, const TileCost& tile, double blocks,
 
 }  // namespace
 
-TiledPlan plan_tiles(const GemmLaunch& gemm, const Chip& chip, bool may_split) {
+TiledPlan plan_tiles(const GemmLaunch& gemm, const Chip& chip) {
   const auto cost = [](const TiledPlan& plan) {
     return plan.time + (plan.splits > 1) * kLeastSaving;
   };
   TiledPlan best{};
   for (const TileCost& tile : kTileCosts) {
     if (tile.side > largest_tile_side(bytes_of(gemm.number))) continue;
-    for (int per_multiprocessor = 0; per_multiprocessor <= 2 * may_split; ++per_multiprocessor) {
+    for (int per_multiprocessor = 0; per_multiprocessor <= 2; ++per_multiprocessor) {
       const TiledPlan plan = plan_with(gemm, tile, per_multiprocessor * chip.multiprocessors, chip);
       if (best.side == 0 || cost(plan) < cost(best)) best = plan;
     }

@@ -16,6 +16,6 @@ struct TiledPlan {
   double time;  // in microseconds, on an H100
 };
 
-TiledPlan plan_tiles(const GemmLaunch& gemm, const Chip& chip, bool may_split = true);
+TiledPlan plan_tiles(const GemmLaunch& gemm, const Chip& chip);
 
 }  // namespace gpuops

@@ -34,7 +34,7 @@ constexpr int64_t kCacheLine = 64;
 // The row that the index at `offset` names, or -1 if it names none and the mode allows that.
 inline int64_t checked_row(const Indices& indices, int64_t offset) {
   const int64_t index = indices.load(offset), row = indices.row_of(index);
-  if (row < 0 && indices.mode == IndexMode::kRaise) raise_bad_index(indices, index);
+  if (row < 0 && fails_outside(indices.mode)) raise_bad_index(indices, index);
   return row;
 }
 

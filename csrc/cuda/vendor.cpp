@@ -25,9 +25,13 @@ Chip vendor::describe_chip(at::Device device) {
       C10_CUDA_CHECK(cudaDeviceGetAttribute(&value, which, device.index()));
       return value;
     };
-    chips[device.index()] = {attribute(cudaDevAttrMultiProcessorCount), kernels::most_table_bytes(),
+    int driver = 0;
+    C10_CUDA_CHECK(cudaDriverGetVersion(&driver));
+    chips[device.index()] = {attribute(cudaDevAttrMultiProcessorCount),
+                             most_cuda_table_bytes(std::min(driver, CUDART_VERSION)),
                              attribute(cudaDevAttrComputeCapabilityMajor) == 9 &&
-                                 attribute(cudaDevAttrComputeCapabilityMinor) == 0};
+                                 attribute(cudaDevAttrComputeCapabilityMinor) == 0,
+                             attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)};
   });
   return chips[device.index()];
 }
@@ -49,7 +53,7 @@ at::Tensor vendor::sort_pairs(const at::Tensor& pairs, int key_bits) {
                                                                                           : pairs;
 }
 
-bool vendor::library_is_preferred(Number) { return true; }
+bool vendor::library_is_preferred(Number, at::Device) { return true; }
 
 TORCH_LIBRARY_IMPL(gpuops, CUDA, library) { register_operators(library, backend()); }
 

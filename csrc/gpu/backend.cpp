@@ -11,6 +11,7 @@ Chip chip_within_cap(at::Device device) {
   if (feature_cap() != FeatureCap::kBest) {
     chip.table_bytes = kPortableTableBytes;
     chip.is_hopper = false;
+    chip.dynamic_shared_bytes = 0;
   }
   return chip;
 }
@@ -37,10 +38,10 @@ void multiply_on_ordinary_cores(const GemmLaunch& gemm, const Queue& queue) {
   note_kernel("matmul_tiled");
   const TiledPlan plan = plan_tiles(gemm, queue.chip);
   if (plan.splits == 1)
-    return kernels::multiply_tiled(gemm, plan, nullptr, nullptr, queue.chip, queue.stream);
+    return kernels::multiply_tiled(gemm, plan, nullptr, queue.chip, queue.stream);
   note_kernel("split_k");
   const at::Tensor partials = queue.workspace(partial_bytes(gemm, plan.splits));
-  kernels::multiply_tiled(gemm, plan, writable(partials), nullptr, queue.chip, queue.stream);
+  kernels::multiply_tiled(gemm, plan, writable(partials), queue.chip, queue.stream);
   kernels::sum_partials(gemm, readable(partials), plan.splits, queue.stream);
 }
 
@@ -90,7 +91,7 @@ class GpuKernels final : public Kernels {
   }
 
   bool prefers_aten(const Gemm& gemm, at::Device device) const override {
-    bool prefers = vendor::library_is_preferred(gemm.number);
+    bool prefers = vendor::library_is_preferred(gemm.number, device);
     if (!prefers || gemm.batch.size() > kBatchAxes) return prefers;
     const Chip chip = chip_within_cap(device);
     for_each_gemm_launch(gemm, [&](const GemmLaunch& launch) {
@@ -105,7 +106,8 @@ class GpuKernels final : public Kernels {
 
   // ATen's route pads the groups, which pays only where it brings tensor cores.
   bool prefers_aten(const GroupedGemm& job, at::Device device) const override {
-    return is_half(job.gemm.number) && !(tuned_matmul && chip_within_cap(device).is_hopper);
+    return is_half(job.gemm.number) && vendor::library_is_preferred(job.gemm.number, device) &&
+           !(tuned_matmul && chip_within_cap(device).is_hopper);
   }
 };
 
@@ -135,6 +137,12 @@ void copy(const CopyJob& job, const Queue& queue) {
 
 void gather(const GatherJob& job, const Queue& queue) {
   for_each_gather_launch(job, queue.chip, [&](const GatherLaunch& launch) {
+    if constexpr (kernels::kHasCudaTwins) {
+      if (launch.staging.stages > 0) {
+        note_kernel("gather_pipelined");
+        return kernels::gather_pipelined(launch, queue.stream);
+      }
+    }
     note_kernel(launch.is_staged      ? "gather_staged"
                 : launch.cut.in_slots ? "gather_slots"
                                       : "gather_words");

@@ -16,10 +16,6 @@ GroupSchedule::GroupSchedule(const GroupedGemm& job, TileShape tile, const Queue
   kernels::make_group_table(job, table_, queue.chip, queue.stream);
 }
 
-void GroupSchedule::multiply_tiled(const uint32_t* only_if) const {
-  kernels::multiply_groups_tiled(job_, table_, queue_.chip, only_if, queue_.stream);
-}
-
 void GroupSchedule::finish() const {
   if (!table_.partials) return;
   note_kernel("group_partials");
@@ -36,7 +32,7 @@ void multiply_groups(const GroupedGemm& job, const Queue& queue) {
   const GroupSchedule schedule(job, {side, side}, queue);
   if (!job.has_products()) return;
   note_kernel("grouped_tiled");
-  schedule.multiply_tiled();
+  kernels::multiply_groups_tiled(job, schedule.table(), queue.chip, queue.stream);
   schedule.finish();
 }
 

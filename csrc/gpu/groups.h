@@ -12,9 +12,6 @@ class GroupSchedule {
 
   const GroupTable& table() const { return table_; }
 
-  // Queues the portable product. With `only_if`, it runs only if that word is not zero.
-  void multiply_tiled(const uint32_t* only_if = nullptr) const;
-
   // Queues the sum of the partial sums, if there can be any.
   void finish() const;
 

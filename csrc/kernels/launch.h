@@ -11,14 +11,19 @@ namespace gpuops::kernels {
 
 using Stream = void*;
 
-// The largest table that this build's kernels take.
-int most_table_bytes();
+// Whether this build has the kernels in kernels/cuda.
+#ifdef GPUOPS_CUDA
+constexpr bool kHasCudaTwins = true;
+#else
+constexpr bool kHasCudaTwins = false;
+#endif
 
 void copy_runs(const CopyLaunch& launch, Stream stream);
 void copy_transposed(const CopyLaunch& launch, Stream stream);
 void copy_weave(const CopyLaunch& launch, Stream stream);
 
 void gather(const GatherLaunch& launch, Stream stream);
+void gather_pipelined(const GatherLaunch& launch, Stream stream);
 void check_indices(const Indices& indices, int64_t count, int64_t stride, Stream stream);
 
 void scatter_in_fixed_point(const ScatterLayout& layout, const FixedPlan& plan, char* workspace,
@@ -34,10 +39,12 @@ void make_scatter_pairs(const ScatterLayout& layout, uint32_t* pairs, Stream str
 void scatter_sorted(const ScatterLayout& layout, const SortedPlan& plan, const uint32_t* pairs,
                     char* workspace, Stream stream);
 
-// `partials` is null without splits. With `only_if`, the kernel does nothing unless that word of
-// device memory is not zero.
-void multiply_tiled(const GemmLaunch& gemm, const TiledPlan& plan, char* partials,
-                    const uint32_t* only_if, const Chip& chip, Stream stream);
+// `partials` is null without splits.
+void multiply_tiled(const GemmLaunch& gemm, const TiledPlan& plan, char* partials, const Chip& chip,
+                    Stream stream);
+// If that word of device memory is set, computes again each float32 result that is NaN.
+void repair_product(const GemmLaunch& gemm, const uint32_t* needs_repair, const Chip& chip,
+                    Stream stream);
 // Sums the splits in a fixed order, adds the bias and rounds.
 void sum_partials(const GemmLaunch& gemm, const char* partials, int splits, Stream stream);
 
@@ -45,7 +52,9 @@ void sum_partials(const GemmLaunch& gemm, const char* partials, int splits, Stre
 void make_group_table(const GroupedGemm& job, const GroupTable& table, const Chip& chip,
                       Stream stream);
 void multiply_groups_tiled(const GroupedGemm& job, const GroupTable& table, const Chip& chip,
-                           const uint32_t* only_if, Stream stream);
+                           Stream stream);
+void repair_groups(const GroupedGemm& job, const GroupTable& table, const uint32_t* needs_repair,
+                   const Chip& chip, Stream stream);
 void sum_group_partials(const GroupedGemm& job, const GroupTable& table, const Chip& chip,
                         Stream stream);
 

@@ -42,32 +42,48 @@ struct Grid {
   int cluster = 1;
 };
 
-// For kernels that exist only as code for Hopper or later.
+// Lifts the limit of 48 KiB on a kernel's dynamic shared memory.
+template <auto Kernel>
+void allow_all_shared_memory() {
+  once_per_device([] {
+    int device = 0, bytes = 0;
+    cudaFuncAttributes attributes;
+    check_status(cudaGetDevice(&device));
+    check_status(cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
+    check_status(cudaFuncGetAttributes(&attributes, Kernel));
+    check_status(cudaFuncSetAttribute(Kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                      bytes - static_cast<int>(attributes.sharedSizeBytes)));
+    return true;
+  });
+}
+
 template <class... Parameters, class... Arguments>
 void launch_overlapping(void (*kernel)(Parameters...), const Grid& grid, void* stream,
                         const Arguments&... arguments) {
+  // A new chip may be running code that was built for an older one, in which take_turn() is empty.
+  // Kernels with the same parameters are built alike, so any one of them tells.
+  const bool takes_turns = once_per_device([kernel] {
+    cudaFuncAttributes attributes;
+    check_status(cudaFuncGetAttributes(&attributes, kernel));
+    return attributes.ptxVersion >= 90;
+  });
   cudaLaunchAttribute attributes[2] = {{cudaLaunchAttributeProgrammaticStreamSerialization},
                                        {cudaLaunchAttributeClusterDimension}};
   attributes[0].val.programmaticStreamSerializationAllowed = 1;
   attributes[1].val.clusterDim = {static_cast<unsigned>(grid.cluster), 1, 1};
-  const cudaLaunchConfig_t config{
-      dim3(checked_blocks(grid.blocks)), dim3(grid.threads), static_cast<size_t>(grid.shared_bytes),
-      static_cast<cudaStream_t>(stream), attributes,         grid.cluster > 1 ? 2u : 1u};
+  const cudaLaunchConfig_t config{dim3(checked_blocks(grid.blocks)),
+                                  dim3(grid.threads),
+                                  static_cast<size_t>(grid.shared_bytes),
+                                  static_cast<cudaStream_t>(stream),
+                                  attributes,
+                                  grid.cluster > 1 ? 2u : unsigned{takes_turns}};
   check_status(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 
 template <class... Parameters, class... Arguments>
 void launch_overlapping(void (*kernel)(Parameters...), int64_t blocks, int threads, void* stream,
                         const Arguments&... arguments) {
-  // A new chip may be running code that was built for an older one, in which take_turn() is empty.
-  // All portable kernels are built alike, so any one of them tells.
-  const bool takes_turns = once_per_device([kernel] {
-    cudaFuncAttributes attributes;
-    check_status(cudaFuncGetAttributes(&attributes, kernel));
-    return attributes.ptxVersion >= 90;
-  });
-  takes_turns ? launch_overlapping(kernel, Grid{blocks, threads}, stream, arguments...)
-              : launch(kernel, blocks, threads, stream, arguments...);
+  launch_overlapping(kernel, Grid{blocks, threads}, stream, arguments...);
 }
 
 #endif

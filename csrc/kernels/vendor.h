@@ -7,7 +7,7 @@
 #include <musa_runtime.h>
 #define GPUOPS_RUNTIME(name) musa##name
 #define GPUOPS_IN_PLACE
-#define GPUOPS_LARGE_ARGUMENTS 0
+#define GPUOPS_MOST_TABLE_BYTES kPortableTableBytes
 #else
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
@@ -17,7 +17,7 @@
 #define GPUOPS_RUNTIME(name) cuda##name
 // Lets a kernel index an argument without first copying it to local memory.
 #define GPUOPS_IN_PLACE __grid_constant__
-#define GPUOPS_LARGE_ARGUMENTS (CUDART_VERSION >= 12010)
+#define GPUOPS_MOST_TABLE_BYTES most_cuda_table_bytes(CUDART_VERSION)
 #endif
 
 // A runtime whose compiler is a plain C++ one defines this itself.

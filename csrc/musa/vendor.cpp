@@ -15,8 +15,8 @@ kernels::Stream vendor::current_stream(at::Device device) {
 }
 
 Chip vendor::describe_chip(at::Device device) {
-  return {at::musa::getDeviceProperties(device.index())->multiProcessorCount,
-          kernels::most_table_bytes(), /*is_hopper=*/false};
+  return {at::musa::getDeviceProperties(device.index())->multiProcessorCount, kPortableTableBytes,
+          /*is_hopper=*/false};
 }
 
 at::Tensor vendor::allocate(c10::SymIntArrayRef sizes, at::ScalarType dtype, at::Device device,
@@ -30,8 +30,13 @@ at::Tensor vendor::sort_pairs(const at::Tensor& pairs, int) {
   return at::cat({keys, positions.to(at::kInt)});
 }
 
-// muDNN rounds float32 to TF32 by default, and refuses float64.
-bool vendor::library_is_preferred(Number number) { return is_half(number); }
+// muDNN rounds float32 to TF32 by default, and refuses float64. Cards before architecture 22 have
+// no bfloat16.
+bool vendor::library_is_preferred(Number number, at::Device device) {
+  const musaDeviceProp& card = *at::musa::getDeviceProperties(device.index());
+  return number == Number::kFloat16 ||
+         (number == Number::kBFloat16 && 10 * card.major + card.minor >= 22);
+}
 
 // Under any other name, PrivateUse1 tensors are another vendor's, and these kernels must not see
 // them. Left unregistered, the operators refuse them with a clear error.

@@ -20,7 +20,7 @@ struct Operator {
 using Input = const at::Tensor&;
 using OptionalInput = const std::optional<at::Tensor>&;
 using Tensors = std::vector<at::Tensor>;
-using Mode = c10::string_view;
+using Mode = std::string_view;
 
 inline constexpr char kSplit[] = "gpuops::split";
 constexpr Operator<kSplit, Tensors, Input, c10::SymIntArrayRef, int64_t> split;

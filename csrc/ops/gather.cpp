@@ -34,7 +34,7 @@ GatherJob describe(const at::Tensor& x, const Indexing& indexing, const at::Tens
 }  // namespace
 
 at::Tensor gather(const Call& call, const at::Tensor& x, const at::Tensor& index, int64_t dim,
-                  int64_t batch_dims, c10::string_view mode) {
+                  int64_t batch_dims, std::string_view mode) {
   call.check_operand("x", x, x);
   const Indexing indexing{index, parse_mode(call, mode), check_index(call, index, x, batch_dims),
                           call.wrap_dim(dim, x.dim())};

@@ -9,7 +9,7 @@ namespace gpuops {
 struct GroupedRows {
   const at::Tensor &x, &offsets;
   at::Tensor index;
-  c10::string_view mode;
+  std::string_view mode;
 
   int64_t count() const { return (index.defined() ? index : x).size(0); }
 };

@@ -30,12 +30,16 @@ void check_weight(const Call& call, const GroupedRows& rows, const at::Tensor& w
   check_factor(call, "weight", weight, rows.x);
   const auto mismatch = [&] {
     return c10::str(call, "weight must be ", transposed ? "[G, N, K]" : "[G, K, N]",
-                    " with G = ", rows.offsets.sym_size(0),
-                    " from offsets and K = ", rows.x.sym_size(1), " from x, but has shape ",
+                    " with K = ", rows.x.sym_size(1), " from x, but has shape ",
                     weight.sym_sizes());
   };
   TORCH_CHECK(weight.dim() == 3, mismatch());
-  TORCH_SYM_CHECK(weight.sym_size(0).sym_eq(rows.offsets.sym_size(0)), mismatch());
+  const c10::SymInt groups = weight.sym_size(0), ends = rows.offsets.sym_size(0);
+  TORCH_SYM_CHECK(groups.sym_eq(ends), call, "offsets must hold the end of each of the ", groups,
+                  " groups in weight, but has length ", ends,
+                  TORCH_GUARD_OR_FALSE(ends.sym_eq(groups + 1))
+                      ? "; if it starts with 0, as a CSR pointer does, pass offsets[1:]"
+                      : "");
   TORCH_SYM_CHECK(weight.sym_size(transposed ? 2 : 1).sym_eq(rows.x.sym_size(1)), mismatch());
 }
 
@@ -87,7 +91,7 @@ void run_groups(const Call& call, const GroupedRows& rows, GroupedGemm job, Mult
 at::Tensor grouped_matmul(const Call& call, const at::Tensor& x, const at::Tensor& weight,
                           const at::Tensor& offsets, const std::optional<at::Tensor>& index,
                           const std::optional<at::Tensor>& maybe_bias, bool transpose_weight,
-                          c10::string_view mode) {
+                          std::string_view mode) {
   const GroupedRows rows{x, offsets, index.value_or(at::Tensor()), mode};
   const at::Tensor bias = maybe_bias.value_or(at::Tensor());
   const c10::SymInt count = check_grouped_rows(call, rows);
@@ -115,7 +119,7 @@ at::Tensor grouped_matmul(const Call& call, const at::Tensor& x, const at::Tenso
 
 at::Tensor grouped_outer(const Call& call, const at::Tensor& x, const at::Tensor& y,
                          const at::Tensor& offsets, const std::optional<at::Tensor>& index,
-                         bool transpose, c10::string_view mode) {
+                         bool transpose, std::string_view mode) {
   const GroupedRows rows{x, offsets, index.value_or(at::Tensor()), mode};
   const c10::SymInt count = check_grouped_rows(call, rows);
   check_factor(call, "y", y, x);

@@ -2,10 +2,12 @@
 
 namespace gpuops {
 
-IndexMode parse_mode(const Call& call, c10::string_view mode) {
+IndexMode parse_mode(const Call& call, std::string_view mode) {
   if (mode == "raise") return IndexMode::kRaise;
+  if (mode == "strict") return IndexMode::kStrict;
   if (mode == "zero") return IndexMode::kZero;
-  TORCH_CHECK(mode == "pad", call, "mode must be 'raise', 'zero' or 'pad', not '", mode, "'");
+  TORCH_CHECK(mode == "pad", call, "mode must be 'raise', 'strict', 'zero' or 'pad', not '", mode,
+              "'");
   return IndexMode::kPad;
 }
 
@@ -35,8 +37,7 @@ void check_batches(const Call& call, const Indexing& indexing, const char* name,
 }
 
 void check_bound_not_zero(const Call& call, const Indexing& indexing, const c10::SymInt& bound) {
-  const bool hopeless = indexing.mode == IndexMode::kRaise &&
-                        TORCH_GUARD_OR_FALSE(bound.sym_eq(0)) &&
+  const bool hopeless = fails_outside(indexing.mode) && TORCH_GUARD_OR_FALSE(bound.sym_eq(0)) &&
                         TORCH_GUARD_OR_FALSE(indexing.index.sym_numel().sym_gt(0));
   TORCH_CHECK_INDEX(!hopeless, call, "dim ", indexing.dim,
                     " has length 0, so every index is out of range, and index has shape ",
@@ -46,7 +47,7 @@ void check_bound_not_zero(const Call& call, const Indexing& indexing, const c10:
 void check_unread_indices(const Call& call, const Indexing& indexing, IndexUser user,
                           int64_t bound) {
   const at::Tensor& index = indexing.index;
-  if (indexing.mode != IndexMode::kRaise || index.numel() == 0) return;
+  if (!fails_outside(indexing.mode) || index.numel() == 0) return;
   IndexCheck job{indexing.indices(user, bound), {}};
   for (int64_t d = index.dim() - 1; d >= 0; --d) {
     if (index.stride(d) == 0) continue;

@@ -20,7 +20,7 @@ struct Indexing {
   }
 };
 
-IndexMode parse_mode(const Call& call, c10::string_view mode);
+IndexMode parse_mode(const Call& call, std::string_view mode);
 
 void check_index_dtype(const Call& call, const char* name, const at::Tensor& index);
 
@@ -32,10 +32,10 @@ int64_t check_index(const Call& call, const at::Tensor& index, const at::Tensor&
 void check_batches(const Call& call, const Indexing& indexing, const char* name,
                    const at::Tensor& values);
 
-// Under "raise", no index fits a dimension of length 0, and shapes alone prove it.
+// Under "raise" and "strict", no index fits a dimension of length 0, and shapes alone prove it.
 void check_bound_not_zero(const Call& call, const Indexing& indexing, const c10::SymInt& bound);
 
-// Under "raise", checks every index. For results so empty that no kernel reads them.
+// Under "raise" and "strict", checks every index. For results so empty that no kernel reads them.
 void check_unread_indices(const Call& call, const Indexing& indexing, IndexUser user,
                           int64_t bound);
 

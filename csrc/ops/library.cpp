@@ -1,4 +1,5 @@
 // The schemas, and the registration of the operators for any backend.
+#include <ATen/Context.h>
 #include <torch/library.h>
 
 #include "ops/destination.h"
@@ -19,13 +20,17 @@ void bind(torch::Library& library, const Call& call, Result (*op)(const Call&, A
 at::Tensor explain_missing_backend(c10::SymIntArrayRef, at::ScalarType, at::Device device,
                                    at::MemoryFormat) {
   const std::string type = c10::DeviceTypeName(device.type(), /*lower_case=*/true);
-  const char* needs = type == "cuda"   ? "a CUDA build of torch, with nvcc on PATH or in CUDA_HOME"
+  TORCH_CHECK_NOT_IMPLEMENTED(type != "cuda" || !at::Context::hasROCM(),
+                              "gpuops: ROCm is not supported; the operators run on the CPU, on "
+                              "NVIDIA's CUDA and on MUSA");
+  const char* needs = type == "cuda"
+                          ? "an nvcc of torch's major CUDA version, on PATH or in CUDA_HOME"
                       : type == "musa" ? "torch_musa, with mcc on PATH or in MUSA_HOME"
                                        : nullptr;
   TORCH_CHECK_NOT_IMPLEMENTED(needs, "gpuops: the operators run on cpu, cuda and musa, not on ",
                               type);
-  TORCH_CHECK_NOT_IMPLEMENTED(false, "gpuops: this build has no kernels for ", type, ". Install ",
-                              needs,
+  TORCH_CHECK_NOT_IMPLEMENTED(false, "gpuops: this build has no kernels for ", type,
+                              " (`python -m torch_gpuops` says why). Install ", needs,
                               ", then rebuild in the source folder: "
                               "pip install --force-reinstall --no-deps --no-cache-dir .");
 }
@@ -34,7 +39,7 @@ void register_refusals(torch::Library& library) {
   register_operators(library, {explain_missing_backend, nullptr});
 }
 
-void cap_features(c10::string_view name) {
+void cap_features(std::string_view name) {
   TORCH_CHECK_VALUE(name == "portable" || name == "avx2" || name == "best",
                     "gpuops::_cap_features: expected 'portable', 'avx2' or 'best', not ", name);
   set_feature_cap(name == "portable" ? FeatureCap::kPortable

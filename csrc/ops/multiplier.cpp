@@ -80,14 +80,19 @@ at::Tensor bare_view(const at::Tensor& tensor, at::IntArrayRef sizes, at::IntArr
 
 void multiply_with_aten(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias,
                         const at::Tensor& result) {
+  // torch_musa refuses a bias of shape [1], and takes a scalar.
+  if (bias.defined() && bias.dim() > 0 && bias.numel() == 1) {
+    return multiply_with_aten(a, b, bare_view(bias, {}, {}), result);
+  }
   note_kernel("aten");
   if (result.dim() == 2 && has_usual_strides(result)) return multiply_matrices(a, b, bias, result);
   const int64_t m = result.size(-2), n = result.size(-1), k = a.size(-1);
   const int64_t rows = result.numel() / n;
-  if (b.dim() == 2) {
+  // bmm may copy a shared b for every entry of the batch.
+  if (c10::multiply_integers(b.sizes().begin(), b.sizes().end() - 2) == 1) {
     const bool per_row = bias.defined() && bias.dim() > 1 && result.dim() > 2;
     return write_folded(result, {rows, n}, [&](const at::Tensor& matrix) {
-      multiply_matrices(reshaped(a, {rows, k}), b,
+      multiply_matrices(reshaped(a, {rows, k}), reshaped(b, {k, n}),
                         per_row ? bias.expand(result.sizes()).reshape({rows, n}) : bias, matrix);
     });
   }

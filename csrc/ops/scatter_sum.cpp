@@ -47,7 +47,7 @@ void sum_into(const Call& call, const at::Tensor& src, const Indexing& indexing,
 }  // namespace
 
 at::Tensor scatter_sum(const Call& call, const at::Tensor& src, const at::Tensor& index,
-                       c10::SymInt size, int64_t dim, int64_t batch_dims, c10::string_view mode) {
+                       c10::SymInt size, int64_t dim, int64_t batch_dims, std::string_view mode) {
   call.check_operand("src", src, src);
   TORCH_CHECK(number_of(c10::toRealValueType(src.scalar_type())), call,
               "src must be float16, bfloat16, float32, float64, complex, int32 or int64, not ",

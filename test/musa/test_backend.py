@@ -89,6 +89,22 @@ def test_auto_hands_only_half_types_to_the_vendors_library(musa, dtype, kernel, 
     assert traced(ops.matmul, x, x)[1] == {kernel}
 
 
+@pytest.mark.parametrize(("card", "kernel"), [("musa:0", "aten"), ("musa:1", "matmul_tiled")])
+def test_auto_keeps_bfloat16_on_a_card_that_lacks_it(emulator, card, kernel, monkeypatch):
+    monkeypatch.setenv("GPUOPS_MATMUL", "auto")
+    x = torch.ones(8, 8, dtype=torch.bfloat16).to(card)
+    assert traced(ops.matmul, x, x)[1] == {kernel}
+
+
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_a_bias_that_the_vendors_library_refuses(emulator, batch, monkeypatch):
+    monkeypatch.setenv("GPUOPS_MATMUL", "torch")
+    x, bias = moved([torch.ones(*batch, 3, 3), torch.ones(1)], "musa")
+    with pytest.raises(RuntimeError, match="a value for each column"):
+        (torch.baddbmm if batch else torch.addmm)(bias, x, x)
+    assert_equal(ops.matmul(x, x, bias).cpu(), torch.full(x.shape, 4.0))
+
+
 def out_of_range(op, index, bound):
     return f"gpuops::{op}: index {index} is out of range for a dimension of length {bound}\n"
 
@@ -104,6 +120,17 @@ X, WEIGHT = torch.ones(3, 2), torch.ones(2, 2, 2)
 BAD_CALLS = {
     "one_past": ("gather", (X, ints([0, 3])), out_of_range("gather", 3, 3)),
     "one_before": ("gather", (X, ints([-4, 0])), out_of_range("gather", -4, 3)),
+    "strict": ("gather", (X, ints([0, -1]), 0, 0, "strict"), out_of_range("gather", -1, 3)),
+    "strict_sum": (
+        "scatter_sum",
+        (X, ints([0, -1, 1]), 4, 0, 0, "strict"),
+        out_of_range("scatter_sum", -1, 4),
+    ),
+    "strict_pick": (
+        "grouped_matmul",
+        (X, WEIGHT, ints([1, 2]), ints([0, -1]), None, False, "strict"),
+        out_of_range("grouped_matmul", -1, 3),
+    ),
     "past_32_bits": ("gather", (X, ints([2**32])), out_of_range("gather", 2**32, 3)),
     "in_many_blocks": ("gather", (X, ints([9] * 5000)), out_of_range("gather", 9, 3)),
     "empty_result": ("gather", (X[:, :0], ints([3])), out_of_range("gather", 3, 3)),

@@ -5,7 +5,7 @@ import torch
 from .tensors import COPIED, FLOATS, SUMMED, WORDS, random_bits, small_integers
 
 GUARD_BYTES = 64
-MODES = ["raise", "zero", "pad"]
+MODES = ["raise", "strict", "zero", "pad"]
 
 
 def arrange(random, values, may_broadcast=True):
@@ -41,8 +41,8 @@ def spelled(random, dim, rank):
 
 
 def index_into(random, shape, bound, mode):
-    reach = bound if mode == "raise" else bound + 3
-    index = torch.randint(-reach, max(reach, 1), shape)
+    reach = bound if mode in MODES[:2] else bound + 3
+    index = torch.randint(0 if mode == "strict" else -reach, max(reach, 1), shape)
     pattern = random.choice(["uniform", "hot", "skewed", "sorted"])
     if pattern == "hot":
         index = torch.where(torch.rand(shape) < 0.6, bound // 2, index)
@@ -92,12 +92,15 @@ def _indexing(random, kind):
     elif kind == "lines":
         before, after = [random.randint(4, 12)], []
         picks, bound = [random.randint(300, 5000)], random.randint(512, 2000)
+    elif kind == "long_lines":
+        before, after = [random.randint(4, 300)], []
+        picks, bound = [random.randint(2000, 20_000)], random.randint(4000, 30_000)
     else:
         before, after = [2] * random.randint(0, 1), [random.randint(1, 9)]
         picks = [random.randint(2100, 9000), 2][: random.randint(1, 2)]
         bound = random.choice([3, 100, 20_000])
-    mode = random.choice(MODES if bound else MODES[1:])
-    batch_dims = random.randint(0, 0 if kind == "lines" else len(before))
+    mode = random.choice(MODES if bound else MODES[2:])
+    batch_dims = random.randint(0, 0 if kind.endswith("lines") else len(before))
     return before, bound, after, picks, batch_dims, mode
 
 

@@ -26,7 +26,9 @@ vstack = torch.vstack
 
 def _rows(index, length, batch_dims, mode):
     """[batches, picks], where `length` stands for no row."""
-    rows = index.long() if mode == "pad" else torch.where(index < 0, index.long() + length, index)
+    rows = index.long()
+    if mode in ("raise", "zero"):
+        rows = torch.where(rows < 0, rows + length, rows)
     rows = torch.where((rows >= 0) & (rows < length), rows, length)
     return rows.reshape(math.prod(index.shape[:batch_dims]), math.prod(index.shape[batch_dims:]))
 

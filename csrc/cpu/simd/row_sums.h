@@ -10,6 +10,8 @@ namespace {
 constexpr int64_t kSummedColumns = 4096;
 // How many source bytes are asked for ahead of the row being added.
 constexpr int64_t kSourceBytesAhead = 2048;
+// And how many positions ahead a row of sums is.
+constexpr int64_t kRowsAhead = 8;
 
 // Adds columns [first, first + count) of a source row to `sums`.
 template <class T>
@@ -17,10 +19,11 @@ GPUOPS_INLINE void add_row(SumOf<T>* sums, const char* row, const Axes<1>* strid
                            int64_t count) {
   if (strided) {
     const int64_t step = (*strided)[0].stride[0];
-    for_each_line(*strided, first, first + count, [&](const Offsets<1>& at, int64_t length) {
+    const auto add = [&](const Offsets<1>& at, int64_t length) {
       for (int64_t i = 0; i < length; ++i) *sums++ += widen(load_bits<T>(row + at[0] + i * step));
-    });
-    return;
+    };
+    if (strided->size() == 1) return add({first * step}, count);
+    return for_each_line(*strided, first, first + count, add);
   }
   const T* values = reinterpret_cast<const T*>(row) + first;
   int64_t i = 0;
@@ -36,20 +39,33 @@ template <class T>
 void add_to_slab_as(const ScatterJob& job, const Slab& slab) {
   constexpr bool kIsHalf = !std::is_same_v<T, SumOf<T>>;
   const Axes<1>* strided = strided_columns(job);
-  const int64_t width = count_points(job.inner), values = job.indices.bound * width;
-  auto* sums = static_cast<SumOf<T>*>(kIsHalf ? static_cast<void*>(slab.scratch) : slab.result);
-  if (slab.starts) std::memset(sums, 0, values * sizeof(*sums));
+  const int64_t width = count_points(job.inner), columns = slab.columns;
+  const int64_t pitch = kIsHalf ? columns : width;
+  T* const corner = reinterpret_cast<T*>(slab.result) + slab.first_row * width + slab.first_column;
+  auto* const sums = static_cast<SumOf<T>*>(kIsHalf ? static_cast<void*>(slab.scratch) : corner);
+  // Whole rows follow one another, and are one long line.
+  const int64_t lines = columns == width ? 1 : slab.rows, length = slab.rows / lines * columns;
+  for (int64_t l = 0; slab.starts && l < lines; ++l)
+    std::memset(sums + l * pitch, 0, length * sizeof(*sums));
+
   const char* const source = slab.source;
+  const int64_t first_row = slab.first_row, first_column = slab.first_column;
   const Placement* const end = slab.placements + slab.count;
   for (const Placement* p = slab.placements; p != end; ++p) {
     if (p->row < 0) continue;
     if (width == 1) {
-      sums[p->row] += widen(load_bits<T>(source + p->offset));
-    } else {
-      add_row<T>(sums + p->row * width, source + p->offset, strided, 0, width);
+      sums[p->row - first_row] += widen(load_bits<T>(source + p->offset));
+      continue;
     }
+    if (end - p > kRowsAhead) {
+      prefetch(reinterpret_cast<const char*>(sums + (p[kRowsAhead].row - first_row) * pitch),
+               smaller(columns * int64_t{sizeof(*sums)}, 2 * kCacheLine));
+    }
+    add_row<T>(sums + (p->row - first_row) * pitch, source + p->offset, strided, first_column,
+               columns);
   }
-  if (kIsHalf && slab.finishes) narrow_row(reinterpret_cast<T*>(slab.result), 1, sums, values);
+  for (int64_t l = 0; kIsHalf && slab.finishes && l < lines; ++l)
+    narrow_row(corner + l * width, 1, sums + l * pitch, length);
 }
 
 template <class T>

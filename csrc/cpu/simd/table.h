@@ -35,12 +35,14 @@ struct Placement {
   int64_t offset;
 };
 
+// A rectangle of the result, for one batch and one outer point, and the positions that go there.
 struct Slab {
   const char* source;
   const Placement* placements;
   int64_t count;
-  char* result;
-  float* scratch;  // as large as the result, for half types
+  char* result;    // at row 0 and column 0, which need not be in the slab
+  float* scratch;  // as large as the slab, for half types
+  int64_t first_row, rows, first_column, columns;
   // Whether these are the first placements of the slab, and the last.
   bool starts = true, finishes = true;
 };

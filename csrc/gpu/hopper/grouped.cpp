@@ -22,7 +22,10 @@ void multiply_groups_on_tensor_cores(const GroupedGemm& job, const Queue& queue)
                   : kernels::hopper::multiply_group_rows)(prepared, a, b, shape, schedule.table(),
                                                           preparation.out_of_range(), queue.chip,
                                                           queue.stream);
-  if (preparation.out_of_range()) schedule.multiply_tiled(preparation.out_of_range());
+  if (preparation.out_of_range()) {
+    kernels::repair_groups(job, schedule.table(), preparation.out_of_range(), queue.chip,
+                           queue.stream);
+  }
   schedule.finish();
 }
 

@@ -36,8 +36,7 @@ void multiply_tiles(const GemmLaunch& gemm, const Queue& queue) {
   }
   // The host cannot wait to learn whether the planes were enough, so the device decides.
   if (scratch.out_of_range) {
-    kernels::multiply_tiled(gemm, plan_tiles(gemm, queue.chip, /*may_split=*/false), nullptr,
-                            scratch.out_of_range, queue.chip, queue.stream);
+    kernels::repair_product(gemm, scratch.out_of_range, queue.chip, queue.stream);
   }
 }
 

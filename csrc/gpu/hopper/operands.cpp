@@ -120,7 +120,7 @@ Operand Preparation::copy_of(Operand operand, const Matrix& lines) {
     note_kernel("split_planes");
     operand.data = allocate(2 * values * kFloatPlanes);
     operand.plane_stride = values;
-    kernels::hopper::split_into_planes(lines, batch_stride, operand, out_of_range_, queue_.stream);
+    kernels::hopper::split_into_planes(lines, batch_stride, operand, queue_.stream);
   }
   return operand;
 }

@@ -43,7 +43,7 @@ class Epilogue {
 
   GPUOPS_DEVICE void finish(TileSums& sums, const Destination& to) {
     if (to.row + first_row_ >= to.end_row) return;
-    if constexpr (Tile::kIsFloat) flag_extremes(sums, to);
+    if constexpr (Tile::kIsFloat) unscale(sums, to);
     if (to.bias.data) to.bias.row_stride == 0 ? add_row_bias(sums) : add_any_bias(sums, to);
     if constexpr (!Tile::kIsFloat) {
       if (!to.is_partial) return store_halves(sums, to);
@@ -65,13 +65,15 @@ class Epilogue {
     return to.column + i / 4 * 8 + lane() % 4 * 2 + i % 2;
   }
 
-  // Planes turn an infinity into NaN, and lose bits to underflow in sums near the smallest normal.
-  GPUOPS_DEVICE void flag_extremes(const TileSums& sums, const Destination& to) const {
+  // Planes turn an infinity into NaN, and their scale makes the largest sums overflow. Such a sum
+  // becomes NaN, which tells the repairing kernel to redo it, and no other.
+  GPUOPS_DEVICE void unscale(TileSums& sums, const Destination& to) const {
     bool is_extreme[2] = {};
 #pragma unroll
     for (int i = 0; i < TileSums::kCount; ++i) {
-      const float size = fabsf(sums.at[i]);
-      is_extreme[i / 2 % 2] |= !(size < 0x1p126f) || (size < 0x1p-100f && size != 0);
+      const bool fits = fabsf(sums.at[i]) < 0x1p126f;
+      is_extreme[i / 2 % 2] |= !fits;
+      sums.at[i] = fits ? sums.at[i] * (1 / (kPlaneScale * kPlaneScale)) : NAN;
     }
     // Rows past the end hold whatever shared memory did.
     if ((is_extreme[0] && row_of(to, 0) < to.end_row) ||

@@ -21,7 +21,7 @@ struct Operand {
 struct Scratch {
   // Null without splits.
   char* partials;
-  // float32: set if some value was too large or too small for the planes.
+  // float32: set if some sum overflowed the planes, and was written as NaN.
   uint32_t* out_of_range;
 };
 
@@ -43,6 +43,6 @@ void clear_flag(uint32_t* flag, Stream stream);
 
 // Writes each float32 value of `source`, given as [lines, depth], as three bfloat16 planes.
 void split_into_planes(const Matrix& source, const int64_t (&batch_stride)[kBatchAxes],
-                       const Operand& planes, uint32_t* out_of_range, Stream stream);
+                       const Operand& planes, Stream stream);
 
 }  // namespace gpuops::kernels::hopper

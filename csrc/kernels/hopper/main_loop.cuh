@@ -37,6 +37,9 @@ struct MainLoop {
   GPUOPS_DEVICE void sum_halves(TileSums& sums, int steps) const {
     uint32_t before = 0;
     int step = 0;
+    // The first product ignores them, but CUDA 12 serialises wgmma if they start undefined.
+#pragma unroll
+    for (float& sum : sums.at) sum = 0;
     sums.pin();
     // A loop that might not run would make the compiler copy the sums, and so wait for each
     // product.

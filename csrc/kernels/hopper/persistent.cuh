@@ -70,12 +70,7 @@ template <class Tile, class Job>
 void launch_persistent(const Job& job, int blocks, int cluster, int64_t most_fills,
                        const Chip& chip, Stream stream) {
   static_assert(Tile::stages(Tile::kBlocksAtOnce) >= larger(2 * Tile::kPlanes, 3));
-  once_per_device([] {
-    check_status(cudaFuncSetAttribute(persistent_kernel<Tile, Job>,
-                                      cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                      Tile::shared_bytes(Tile::stages(1))));
-    return true;
-  });
+  allow_all_shared_memory<persistent_kernel<Tile, Job>>();
   // Shared memory that a short product leaves free lets the next kernel start beside it.
   const int stages = smaller(Tile::stages(ceil_div(blocks, chip.multiprocessors)), most_fills);
   launch_overlapping(persistent_kernel<Tile, Job>,

@@ -7,8 +7,6 @@ namespace gpuops::kernels::hopper {
 namespace {
 
 constexpr int kThreads = 256, kPerThread = 8;
-// The low part of a smaller value would fall under bfloat16's least subnormal.
-constexpr float kSmallestExact = 0x1p-109f;
 
 // Rows run along whichever side of the planes is contiguous.
 struct Splitting {
@@ -19,8 +17,7 @@ struct Splitting {
   bool loads_vectors;
 };
 
-__global__ void __launch_bounds__(kThreads)
-    planes_kernel(const __grid_constant__ Splitting job, uint32_t* out_of_range) {
+__global__ void __launch_bounds__(kThreads) planes_kernel(const __grid_constant__ Splitting job) {
   const int64_t thread = int64_t{blockIdx.x} * kThreads + threadIdx.x;
   const Division in_row = divide(thread, ceil_div(job.columns, kPerThread));
   const Division row = divide(in_row.quotient, job.rows),
@@ -45,11 +42,8 @@ __global__ void __launch_bounds__(kThreads)
   Word16 parts[kFloatPlanes];
 #pragma unroll
   for (int pair = 0; pair < kPerThread / 2; ++pair) {
-    float lower = values[pair / 2].at[pair % 2 * 2], upper = values[pair / 2].at[pair % 2 * 2 + 1];
-    if ((lower != 0 && fabsf(lower) < kSmallestExact) ||
-        (upper != 0 && fabsf(upper) < kSmallestExact)) {
-      *out_of_range = 1;
-    }
+    float lower = kPlaneScale * values[pair / 2].at[pair % 2 * 2];
+    float upper = kPlaneScale * values[pair / 2].at[pair % 2 * 2 + 1];
 #pragma unroll
     for (int plane = kFloatPlanes - 1; plane >= 0; --plane) {
       const uint32_t rounded = parts[plane].at[pair] = round_pair<BFloat16>(lower, upper);
@@ -73,7 +67,7 @@ void clear_flag(uint32_t* flag, Stream stream) {
 }
 
 void split_into_planes(const Matrix& source, const int64_t (&batch_stride)[kBatchAxes],
-                       const Operand& planes, uint32_t* out_of_range, Stream stream) {
+                       const Operand& planes, Stream stream) {
   const auto entries = [&](int axis) { return batch_stride[axis] ? planes.batch_size[axis] : 1; };
   Splitting job{planes.is_deep ? source : source.transposed(),
                 {batch_stride[0], batch_stride[1]},
@@ -85,8 +79,7 @@ void split_into_planes(const Matrix& source, const int64_t (&batch_stride)[kBatc
   const uint64_t strides = job.source.row_stride | batch_stride[0] | batch_stride[1];
   job.loads_vectors = job.source.column_stride == 1 &&
                       widest_word(address_of(source.data) | strides * sizeof(float)) == kWidestWord;
-  launch_overlapping(planes_kernel, {ceil_div(job.count, kThreads), kThreads}, stream, job,
-                     out_of_range);
+  launch_overlapping(planes_kernel, {ceil_div(job.count, kThreads), kThreads}, stream, job);
 }
 
 }  // namespace gpuops::kernels::hopper

@@ -42,8 +42,6 @@ __global__ void __launch_bounds__(kCopyThreads)
 
 }  // namespace
 
-int most_table_bytes() { return GPUOPS_LARGE_ARGUMENTS ? kLargeTableBytes : kPortableTableBytes; }
-
 void copy_runs(const CopyLaunch& copy, Stream stream) {
   with_table(copy, [&](const auto& table) {
     launch_overlapping(runs_kernel<sizeof(table.bytes)>, copy.blocks, kCopyThreads, stream, table);

@@ -1,8 +1,7 @@
 #include "kernels/launch.h"
 #include "kernels/overlap.h"
-#include "kernels/portable/indices.cuh"
+#include "kernels/portable/line_picker.cuh"
 #include "kernels/portable/line_tile.cuh"
-#include "kernels/portable/shares.cuh"
 
 namespace gpuops::kernels {
 namespace {
@@ -37,66 +36,23 @@ __global__ void __launch_bounds__(kCopyThreads)
   finder.finish();
 }
 
-// Each thread keeps its indices in registers, and picks from line after line in shared memory.
 template <class Word>
 __global__ void __launch_bounds__(kCopyThreads)
     staged_gather_kernel(const GPUOPS_IN_PLACE GatherLaunch job) {
   __shared__ Word16 shared[kStagedBytes / sizeof(Word16)];
-  const Axis32<3> along = job.axes[0], across = job.axes[1];
   const Staging staging = job.staging;
-  const uint32_t stretches = ceil_div(along.size.divisor, kStagedIndices);
-  const uint32_t bands = ceil_div(across.size.divisor, staging.lines_per_block);
-  const uint32_t first = blockIdx.x % stretches * kStagedIndices + threadIdx.x;
-  const uint32_t first_line = blockIdx.x / stretches % bands * staging.lines_per_block;
-  const uint32_t end_line = smaller(first_line + staging.lines_per_block, across.size.divisor);
-  uint32_t outer[1] = {blockIdx.x / stretches / bands};
-  uint32_t origin[1][3] = {};
-  add_offsets(origin, outer, job.axes + 2, job.rank - 2);
+  LinePicker<Word, kCopyThreads> picker(job);
   take_turn();
-
-  // A place is a byte offset in the line, or -1. Indices load in halves, to spare registers.
-  constexpr int kHalf = kStagedIndicesPerThread / 2;
-  int32_t place[kStagedIndicesPerThread];
-  RowFinder finder(job.indices);
-#pragma unroll
-  for (int half = 0; half < kStagedIndicesPerThread; half += kHalf) {
-    const uint32_t start = first + half * kCopyThreads, base = origin[0][kGatherIndex];
-    const auto has = [start, along](int i) {
-      return start + i * kCopyThreads < along.size.divisor;
-    };
-    int64_t index[kHalf];
-    load_indices(index, job.indices, has, [start, base, along](int i) {
-      return base + (start + i * kCopyThreads) * along.stride[kGatherIndex];
-    });
-#pragma unroll
-    for (int i = 0; i < kHalf; ++i) {
-      place[half + i] =
-          has(i) ? static_cast<int32_t>(finder.row_of(index[i])) * int{sizeof(Word)} : -1;
-    }
-  }
-  finder.finish();
-
-  for (uint32_t line = first_line; line < end_line; line += staging.lines_per_tile) {
-    const uint32_t lines = smaller(staging.lines_per_tile, end_line - line);
-    const uint32_t pitch = across.stride[kGatherSource];
-    const char* source = job.source + origin[0][kGatherSource] + line * pitch;
+  picker.read_indices();
+  for (uint32_t line = picker.first_line; line < picker.end_line; line += staging.lines_per_tile) {
+    const uint32_t lines = smaller(staging.lines_per_tile, picker.end_line - line);
+    char* const source = const_cast<char*>(picker.source(line));
     char* const tile = reinterpret_cast<char*>(shared) + address_of(source) % kWidestWord;
-    if (line != first_line) __syncthreads();
-    move_lines<Word, true>({tile, const_cast<char*>(source), pitch, staging.line_bytes, lines,
-                            static_cast<uint32_t>(job.indices.bound * sizeof(Word))});
+    if (line != picker.first_line) __syncthreads();
+    move_lines<Word, true>({tile, source, job.axes[1].stride[kGatherSource], staging.line_bytes,
+                            lines, picker.line_bytes()});
     __syncthreads();
-    for (uint32_t l = 0; l < lines; ++l) {
-      const char* staged = tile + l * staging.line_bytes;
-      Word* result = reinterpret_cast<Word*>(job.result + origin[0][kGatherResult] +
-                                             (line + l) * across.stride[kGatherResult]) +
-                     first;
-#pragma unroll
-      for (int i = 0; i < kStagedIndicesPerThread; ++i) {
-        if (first + i * kCopyThreads >= along.size.divisor) break;
-        result[i * kCopyThreads] =
-            place[i] < 0 ? 0 : *reinterpret_cast<const Word*>(staged + place[i]);
-      }
-    }
+    for (uint32_t l = 0; l < lines; ++l) picker.pick(line + l, tile + l * staging.line_bytes);
   }
 }
 

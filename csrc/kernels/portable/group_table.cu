@@ -102,7 +102,7 @@ __global__ void __launch_bounds__(kGroupThreads)
   if (blockIdx.x == 0) return count_parts(job, table);
   const int64_t thread = int64_t{blockIdx.x - 1} * kGroupThreads + threadIdx.x;
   const int64_t threads = int64_t{gridDim.x - 1} * kGroupThreads;
-  if (job.picker.has_index() && job.picker.indices.mode == IndexMode::kRaise) {
+  if (job.picker.has_index() && fails_outside(job.picker.indices.mode)) {
     check_picks(job.picker, job.groups.rows(), thread, threads);
   }
   clear_spare_rows(job, cleared_row_bytes, thread, threads);

@@ -32,12 +32,12 @@ struct PickedLines {
   }
 };
 
-template <class T, int Side>
+template <class T, int Side, bool Repairs = false>
 __global__ void __launch_bounds__(kTileThreads, 2)
     grouped_kernel(const GPUOPS_IN_PLACE GroupedGemm job, const GroupTable table, int64_t down,
-                   const uint32_t* only_if) {
+                   const uint32_t* needs_repair) {
   take_turn();
-  if (only_if && *only_if == 0) return;
+  if (Repairs && *needs_repair == 0) return;
   const GemmLaunch& gemm = job.gemm;
   const int64_t across = ceil_div(gemm.n, Side);
   for (int64_t tile = blockIdx.x; tile < table.parts() * down * across; tile += gridDim.x) {
@@ -50,33 +50,48 @@ __global__ void __launch_bounds__(kTileThreads, 2)
     const PickedLines<T> a{{gemm.matrix[kA], end_row}, job.picker_of(kA), job.cuts_depth};
     const PickedLines<T> b{
         {gemm.operand<T>(kB, part.group, 0).transposed(), gemm.n}, job.picker_of(kB), true};
+    const bool is_partial = job.cuts_depth && part.parts > 1;
+    const Matrix c = is_partial ? table.partial_sums<SumOf<T>>(gemm, part, number)
+                                : gemm.operand<T>(kC, part.group, 0);
+    const TilePlace place{row, end_row, column, gemm.n};
+    if (Repairs && !TileProduct<T, Side>::has_nan(c, place)) continue;
     TileProduct<T, Side> product;
     product.multiply(a, row, b, column, job.cuts_depth ? part.first_row : 0,
                      job.cuts_depth ? part.end_row : gemm.k);
-    const TilePlace place{row, end_row, column, gemm.n};
-    if (job.cuts_depth && part.parts > 1) {
-      product.template store<SumOf<T>>(table.partial_sums<SumOf<T>>(gemm, part, number), {}, place);
+    if (is_partial) {
+      product.template store<SumOf<T>, Repairs>(c, {}, place);
     } else {
-      product.store(gemm.operand<T>(kC, part.group, 0), gemm.operand<T>(kBias, part.group, 0),
-                    place);
+      product.template store<T, Repairs>(c, gemm.operand<T>(kBias, part.group, 0), place);
     }
   }
+}
+
+template <class Kernel>
+void launch_grouped(Kernel kernel, int side, const GroupedGemm& job, const GroupTable& table,
+                    const uint32_t* needs_repair, const Chip& chip, Stream stream) {
+  const int64_t down = ceil_div(job.cuts_depth ? job.gemm.m : table.part_rows, side);
+  const int64_t blocks = smaller(table.most_parts * down * ceil_div(job.gemm.n, side),
+                                 kTileBlocksPerMultiprocessor * chip.multiprocessors);
+  launch_overlapping(kernel, blocks, kTileThreads, stream, job, table, down, needs_repair);
 }
 
 }  // namespace
 
 void multiply_groups_tiled(const GroupedGemm& job, const GroupTable& table, const Chip& chip,
-                           const uint32_t* only_if, Stream stream) {
+                           Stream stream) {
   const int side = portable_tile_side(job);
-  const int64_t down = ceil_div(job.cuts_depth ? job.gemm.m : table.part_rows, side);
-  const int64_t blocks = smaller(table.most_parts * down * ceil_div(job.gemm.n, side),
-                                 kTileBlocksPerMultiprocessor * chip.multiprocessors);
   with_float_type(job.gemm.number, [&](auto value) {
     using T = decltype(value);
     constexpr int kLargest = largest_tile_side(sizeof(T));
-    launch_overlapping(side == 64 ? grouped_kernel<T, 64> : grouped_kernel<T, kLargest>, blocks,
-                       kTileThreads, stream, job, table, down, only_if);
+    launch_grouped(side == 64 ? grouped_kernel<T, 64> : grouped_kernel<T, kLargest>, side, job,
+                   table, nullptr, chip, stream);
   });
+}
+
+void repair_groups(const GroupedGemm& job, const GroupTable& table, const uint32_t* needs_repair,
+                   const Chip& chip, Stream stream) {
+  launch_grouped(grouped_kernel<float, kRepairedSide, true>, kRepairedSide, job, table,
+                 needs_repair, chip, stream);
 }
 
 }  // namespace gpuops::kernels

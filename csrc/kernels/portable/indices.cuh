@@ -34,7 +34,7 @@ class RowFinder {
   }
 
   GPUOPS_DEVICE void finish() const {
-    if (missed_ && indices_.mode == IndexMode::kRaise) {
+    if (missed_ && fails_outside(indices_.mode)) {
       report_bad_index(indices_.user, bad_index_, indices_.bound);
     }
   }

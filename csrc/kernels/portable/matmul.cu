@@ -8,10 +8,10 @@ namespace {
 struct Tiling {
   int64_t across, down, count, split_depth;
   char* partials;
-  const uint32_t* only_if;
+  const uint32_t* needs_repair;
 };
 
-template <class T, int Side>
+template <class T, int Side, bool Repairs = false>
 __global__ void __launch_bounds__(kTileThreads, 2)
     tiled_kernel(const GPUOPS_IN_PLACE GemmLaunch gemm, const Tiling tiles) {
   for (int64_t tile = blockIdx.x; tile < tiles.count; tile += gridDim.x) {
@@ -31,35 +31,49 @@ __global__ void __launch_bounds__(kTileThreads, 2)
     const TilePlace place{row, gemm.m, column, tiles.partials ? c.row_stride : gemm.n};
     // Only now, so that the divisions overlap the kernel ahead.
     take_turn();
-    if (tiles.only_if && *tiles.only_if == 0) return;
+    if (Repairs && *tiles.needs_repair == 0) return;
+    if (Repairs && !TileProduct<T, Side>::has_nan(c, place)) continue;
     TileProduct<T, Side> product;
     product.fetch_bias(bias, place);
     product.multiply(a, row, b, column, begin, end);
     if (sizeof(T) < sizeof(SumOf<T>) && tiles.partials) {
       product.template store<SumOf<T>>(c, {}, place);
     } else {
-      product.store(c, bias, place);
+      product.template store<T, Repairs>(c, bias, place);
     }
   }
 }
 
-}  // namespace
-
-void multiply_tiled(const GemmLaunch& gemm, const TiledPlan& plan, char* partials,
-                    const uint32_t* only_if, const Chip& chip, Stream stream) {
+template <class Kernel>
+void launch_tiled(Kernel kernel, const GemmLaunch& gemm, const TiledPlan& plan, char* partials,
+                  const uint32_t* needs_repair, const Chip& chip, Stream stream) {
   const int64_t across = ceil_div(gemm.n, plan.side), down = ceil_div(gemm.m, plan.side);
   const Tiling tiles{across,           down,     across * down * gemm.batch() * plan.splits,
-                     plan.split_depth, partials, only_if};
+                     plan.split_depth, partials, needs_repair};
+  launch_overlapping(kernel,
+                     smaller(tiles.count, kTileBlocksPerMultiprocessor * chip.multiprocessors),
+                     kTileThreads, stream, gemm, tiles);
+}
+
+}  // namespace
+
+void multiply_tiled(const GemmLaunch& gemm, const TiledPlan& plan, char* partials, const Chip& chip,
+                    Stream stream) {
   with_float_type(gemm.number, [&](auto value) {
     using T = decltype(value);
     constexpr int kLargest = largest_tile_side(sizeof(T));
-    launch_overlapping(plan.side == 16   ? tiled_kernel<T, 16>
-                       : plan.side == 32 ? tiled_kernel<T, 32>
-                       : plan.side == 64 ? tiled_kernel<T, 64>
-                                         : tiled_kernel<T, kLargest>,
-                       smaller(tiles.count, kTileBlocksPerMultiprocessor * chip.multiprocessors),
-                       kTileThreads, stream, gemm, tiles);
+    launch_tiled(plan.side == 16   ? tiled_kernel<T, 16>
+                 : plan.side == 32 ? tiled_kernel<T, 32>
+                 : plan.side == 64 ? tiled_kernel<T, 64>
+                                   : tiled_kernel<T, kLargest>,
+                 gemm, plan, partials, nullptr, chip, stream);
   });
+}
+
+void repair_product(const GemmLaunch& gemm, const uint32_t* needs_repair, const Chip& chip,
+                    Stream stream) {
+  launch_tiled(tiled_kernel<float, kRepairedSide, true>, gemm, {kRepairedSide, 1, gemm.k}, nullptr,
+               needs_repair, chip, stream);
 }
 
 }  // namespace gpuops::kernels

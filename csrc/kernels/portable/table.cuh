@@ -30,7 +30,7 @@ struct Table {
 // Calls visit(table) with the smallest Table that holds the launch.
 template <int Bytes = kSmallTableBytes, class Visit>
 void with_table(const CopyLaunch& launch, Visit&& visit) {
-  if constexpr (Bytes < (GPUOPS_LARGE_ARGUMENTS ? kLargeTableBytes : kPortableTableBytes)) {
+  if constexpr (Bytes < GPUOPS_MOST_TABLE_BYTES) {
     constexpr int kNext = Bytes == kSmallTableBytes      ? kPortableTableBytes
                           : Bytes == kPortableTableBytes ? kMiddleTableBytes
                                                          : kLargeTableBytes;

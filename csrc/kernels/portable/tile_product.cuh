@@ -8,10 +8,17 @@
 namespace gpuops::kernels {
 
 constexpr int kTileThreads = 256;
+// Small enough that one bad row costs little.
+constexpr int kRepairedSide = 64;
 
-// Blocks loop over tiles beyond this many per multiprocessor, so a launch that `only_if` turns off
+// Blocks loop over tiles beyond this many per multiprocessor, so a repair that finds nothing to do
 // ends quickly.
 constexpr int kTileBlocksPerMultiprocessor = 8;
+
+template <class T>
+GPUOPS_DEVICE bool is_nan(T value) {
+  return widen(value) != widen(value);
+}
 
 // An operand as [lines, depth]: rows of a, or columns of b. Outside them it reads as zero.
 template <class T>
@@ -94,9 +101,27 @@ class TileProduct {
     }
   }
 
-  // Adds the bias, if it has data, and writes the tile. The whole block must call it.
-  template <class Stored = T>
+  // The whole block must call it.
+  static GPUOPS_DEVICE bool has_nan(const Matrix& c, const TilePlace& tile) {
+    __shared__ uint32_t found;
+    if (threadIdx.x == 0) found = false;
+    __syncthreads();
+#pragma unroll 8
+    for (int i = threadIdx.x; i < Side * Side; i += kTileThreads) {
+      if (tile.holds(i / Side, i % Side) && is_nan(*tile.in<T>(c, i / Side, i % Side)))
+        atomicMax(&found, 1u);
+    }
+    __syncthreads();
+    const bool answer = found;
+    __syncthreads();
+    return answer;
+  }
+
+  // Adds the bias, if it has data, and writes the tile: to repair it, only where it holds NaN. The
+  // whole block must call it.
+  template <class Stored = T, bool Repairs = false>
   GPUOPS_DEVICE void store(const Matrix& c, const Matrix& bias, const TilePlace& tile) const {
+    static_assert(!Repairs || kCopies == 1);
     if constexpr (kCopies > 1) {
       add_copies([&](int i, Sum sum) {
         const Spot s = finished_spot(i);
@@ -117,7 +142,7 @@ class TileProduct {
 #pragma unroll
         for (int j = 0; j < kSpan; ++j) {
           const int s = place(grid_column(), j);
-          if (tile.holds(r, s))
+          if (tile.holds(r, s) && (!Repairs || is_nan(*tile.in<Stored>(c, r, s))))
             *tile.in<Stored>(c, r, s) = narrow<Stored>(sums_[i][j] + widen(addends[j]));
         }
       }

@@ -85,7 +85,7 @@ void add_term(at::Tensor& sum, const at::Tensor& term) {
 
 at::Tensor grouped_matmul(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& offsets,
                           OptionalInput index, OptionalInput maybe_bias, bool transpose_weight,
-                          c10::string_view mode) {
+                          std::string_view mode) {
   at::Tensor result = below_autograd(dispatch::grouped_matmul, x, weight, offsets, index,
                                      maybe_bias, transpose_weight, mode);
   const Grouping grouping{offsets, index, transpose_weight, std::string(mode)};
@@ -109,7 +109,7 @@ at::Tensor grouped_matmul(const at::Tensor& x, const at::Tensor& weight, const a
 }
 
 at::Tensor grouped_outer(const at::Tensor& x, const at::Tensor& y, const at::Tensor& offsets,
-                         OptionalInput index, bool transpose, c10::string_view mode) {
+                         OptionalInput index, bool transpose, std::string_view mode) {
   at::Tensor result =
       below_autograd(dispatch::grouped_outer, x, y, offsets, index, transpose, mode);
   const Grouping grouping{offsets, index, transpose, std::string(mode)};

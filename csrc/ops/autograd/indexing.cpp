@@ -6,7 +6,7 @@ namespace {
 
 // Both operators count `dim` among the dimensions of the tensor that is indexed.
 void save_indexing(Context& context, const at::Tensor& indexed, const at::Tensor& index,
-                   int64_t dim, int64_t batch_dims, c10::string_view mode) {
+                   int64_t dim, int64_t batch_dims, std::string_view mode) {
   context.save_for_backward({index});
   context.saved_data["size"] = indexed.sym_size(dim);
   context.saved_data["dim"] = dim;
@@ -32,7 +32,7 @@ struct ScatterSumBackward : Rule {
 };
 
 at::Tensor gather(const at::Tensor& x, const at::Tensor& index, int64_t dim, int64_t batch_dims,
-                  c10::string_view mode) {
+                  std::string_view mode) {
   at::Tensor result = below_autograd(dispatch::gather, x, index, dim, batch_dims, mode);
   record<GatherBackward>(x, result, [&](Context& context) {
     save_indexing(context, x, index, dim, batch_dims, mode);
@@ -44,7 +44,7 @@ at::Tensor gather(const at::Tensor& x, const at::Tensor& index, int64_t dim, int
 }
 
 at::Tensor scatter_sum(const at::Tensor& src, const at::Tensor& index, c10::SymInt size,
-                       int64_t dim, int64_t batch_dims, c10::string_view mode) {
+                       int64_t dim, int64_t batch_dims, std::string_view mode) {
   at::Tensor result =
       below_autograd(dispatch::scatter_sum, src, index, size, dim, batch_dims, mode);
   record<ScatterSumBackward>(src, result, [&](Context& context) {

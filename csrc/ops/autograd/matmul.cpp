@@ -1,6 +1,8 @@
 // Derivatives of matmul, which is its own backward.
 #include <ATen/ExpandUtils.h>
 
+#include <numeric>
+
 #include "ops/autograd/record.h"
 
 namespace gpuops::autograd {
@@ -16,20 +18,43 @@ struct Side {
   Side flipped() const { return {tensor, !transposed}; }
 };
 
-// As the left side of a product, joins the batch to the summed dimension.
-Side with_batch_summed(const Side& side) {
-  return {(side.transposed ? side.tensor : side.tensor.mT()).flatten(0, -2), true};
+// The batch dimensions, of `rank` in all, along which an operand of this shape is broadcast.
+at::DimVector broadcast_dims(c10::SymIntArrayRef shape, int64_t rank) {
+  const int64_t missing = rank - std::max<int64_t>(shape.size() - 2, 0);
+  at::DimVector dims;
+  for (int64_t d = 0; d < rank; ++d) {
+    if (d < missing || TORCH_GUARD_OR_FALSE(shape[d - missing].sym_eq(1))) dims.push_back(d);
+  }
+  return dims;
 }
 
-// left @ right, summed over the batch if the operand that it is the gradient of has none. Summing
+// As the left side of a product, joins batch dimensions `dims` to the summed one.
+Side with_dims_summed(const Side& side, at::IntArrayRef dims, int64_t rank) {
+  at::Tensor tensor = side.transposed ? side.tensor : side.tensor.mT();
+  while (tensor.dim() < rank + 2) tensor = tensor.unsqueeze(0);
+  const int64_t kept = rank - dims.size();
+  at::DimVector places(dims.size());
+  std::iota(places.begin(), places.end(), kept);
+  return {(kept ? tensor.movedim(dims, places) : tensor).flatten(kept, -2), true};
+}
+
+// left @ right, as the gradient of an operand of this shape. Where that is broadcast, summing
 // inside the product spares a result for every batch entry.
-at::Tensor gradient_product(Side left, Side right, bool sums_batch) {
-  if (sums_batch && left.tensor.dim() > 2) {
-    left = with_batch_summed(left);
-    right = with_batch_summed(right.flipped()).flipped();
+at::Tensor gradient_product(Side left, Side right, c10::SymIntArrayRef shape) {
+  const int64_t rank = std::max(left.tensor.dim(), right.tensor.dim()) - 2;
+  const at::DimVector summed = broadcast_dims(shape, rank);
+  if (!summed.empty()) {
+    left = with_dims_summed(left, summed, rank);
+    right = with_dims_summed(right.flipped(), summed, rank).flipped();
   }
-  return dispatch::matmul(left.tensor, right.tensor, std::nullopt, left.transposed,
-                          right.transposed);
+  at::Tensor product =
+      dispatch::matmul(left.tensor, right.tensor, std::nullopt, left.transposed, right.transposed);
+  if (shape.size() == 1) return product.squeeze(0);
+  for (const int64_t d : summed) {
+    const int64_t own_dim = d - (rank + 2 - static_cast<int64_t>(shape.size()));
+    if (own_dim >= 0) product = product.unsqueeze(own_dim);
+  }
+  return product;
 }
 
 struct MatmulBackward : Rule {
@@ -49,10 +74,8 @@ struct MatmulBackward : Rule {
 
     const auto operand_gradient = [](const Side& left, const Side& right, bool transposed,
                                      c10::SymIntArrayRef shape) {
-      const bool sums_batch = shape.size() <= 2;
-      return at::sum_to(transposed ? gradient_product(right.flipped(), left.flipped(), sums_batch)
-                                   : gradient_product(left, right, sums_batch),
-                        shape);
+      return transposed ? gradient_product(right.flipped(), left.flipped(), shape)
+                        : gradient_product(left, right, shape);
     };
     Gradients inputs(3);
     if (context->needs_input_grad(kLeft)) {

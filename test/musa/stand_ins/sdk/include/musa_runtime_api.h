@@ -15,6 +15,7 @@ using musaStream_t = struct MUstream_st*;
 
 struct musaDeviceProp {
   int multiProcessorCount;
+  int major, minor;
 };
 
 #pragma GCC visibility push(default)

@@ -122,7 +122,7 @@ musaError_t musaGetDeviceCount(int* count) {
 
 musaError_t musaGetDeviceProperties(musaDeviceProp* properties, int device) {
   if (device < 0 || device >= kDevices) return report(musaErrorInvalidDevice, "no such device");
-  *properties = {kMultiprocessors[device]};
+  *properties = {kMultiprocessors[device], 2, device == 0 ? 2 : 1};
   return musaSuccess;
 }
 

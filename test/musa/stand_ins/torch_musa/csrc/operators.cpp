@@ -79,7 +79,19 @@ void run_on_copies(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   at::native::cpu_fallback(op, stack, /*error_on_views=*/true);
 }
 
+// The real addmm and baddbmm do not broadcast a vector of one value.
+void run_with_bias(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const auto arguments = torch::jit::last(*stack, op.schema().arguments().size());
+  const at::Tensor &bias = arguments[0].toTensor(), &b = arguments[2].toTensor();
+  TORCH_CHECK(bias.dim() != 1 || bias.size(0) == b.size(-1), op.operator_name(),
+              " needs a bias with a value for each column, not one of shape ", bias.sizes());
+  run_on_copies(op, stack);
+}
+
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
+  for (const char* name : {"addmm", "addmm.out", "baddbmm", "baddbmm.out"}) {
+    library.impl(name, torch::CppFunction::makeFromBoxedFunction<run_with_bias>());
+  }
   library.impl("empty.memory_format", empty);
   library.impl("empty_strided", empty_strided);
   library.impl("copy_", copy);
