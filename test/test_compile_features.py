@@ -5,6 +5,7 @@ from functools import partial
 import numpy
 import pytest
 import torch
+from functorch.compile import aot_function, make_boxed_func, min_cut_rematerialization_partition
 from support import reference
 from support.compiling import fresh_compiler
 from support.devices import only
@@ -14,6 +15,7 @@ from support.tensors import assert_equal, moved, small_integers
 from torch._dynamo import compiled_autograd
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._dynamo.utils import counters
+from torch._functorch import config as functorch_config
 from torch.utils.checkpoint import (
     checkpoint,
     create_selective_checkpoint_contexts,
@@ -147,3 +149,26 @@ def test_reduce_overhead_replays_forward_and_backward(cuda, multiplier, monkeypa
     torch.ops.gpuops._take_kernel_names()
     assert_trains_as_plain(compiled, model, cuda, [9])
     assert torch.ops.gpuops._take_kernel_names() == []
+
+
+def test_a_memory_budget_can_count_our_products_as_expensive():
+    weights = [torch.randn(256, 256, requires_grad=True) for _ in range(6)]
+
+    def products_in_backward(multiply):
+        def layers(x):
+            for weight in weights:
+                x = multiply(x, weight).sin()
+            return x
+
+        def count(graph, _inputs):
+            targets = (torch.ops.aten.mm.default, torch.ops.gpuops.matmul.default)
+            counts.append(sum(node.target in targets for node in graph.graph.nodes))
+            return make_boxed_func(graph)
+
+        counts = []
+        compiled = aot_function(layers, count, partition_fn=min_cut_rematerialization_partition)
+        compiled(torch.randn(512, 256, requires_grad=True)).sum().backward()
+        return counts[1]
+
+    with functorch_config.patch(activation_memory_budget=0.5, is_non_builtin_to_include=True):
+        assert products_in_backward(gpuops.matmul) == products_in_backward(torch.matmul) < 18

@@ -158,7 +158,7 @@ IndexError: gpuops::gather: dim 0 is out of range for 0 dimensions
 IndexError: gpuops::gather: batch_dims 2 is out of range for an index of shape [1]
 RuntimeError: gpuops::gather: batch_dims must not exceed dim, but is 1 where dim is 0
 RuntimeError: gpuops::gather: the first 1 dimensions must be equal, but x has shape [3, 2] and index has shape [2, 1]
-RuntimeError: gpuops::gather: mode must be 'raise', 'zero' or 'pad', not 'clip'
+RuntimeError: gpuops::gather: mode must be 'raise', 'strict', 'zero' or 'pad', not 'clip'
 IndexError: gpuops::gather: dim 0 has length 0, so every index is out of range, and index has shape [1]
 RuntimeError: gpuops::gather: a float32 result of shape [1099511627776, 1099511627776] has more than 2^63 bytes""",
     )
@@ -166,7 +166,7 @@ RuntimeError: gpuops::gather: a float32 result of shape [1099511627776, 10995116
 
 def test_scatter_sum(refused):
     refused(gpuops.scatter_sum, t(2, dtype=torch.int8), ints([0, 1]), 3)
-    refused(gpuops.scatter_sum, t(2), ints([0, 1], torch.int16), 3)
+    refused(gpuops.scatter_sum, t(2), ints([0, 1], torch.bool), 3)
     refused(gpuops.scatter_sum, t(2), ints([0, 1]), -1)
     refused(gpuops.scatter_sum, t(2), ints([0, 1]), 0)
     refused(gpuops.scatter_sum, t(2), ints([[0, 1]]), 3)
@@ -179,14 +179,14 @@ def test_scatter_sum(refused):
         str(refused),
         """\
 RuntimeError: gpuops::scatter_sum: src must be float16, bfloat16, float32, float64, complex, int32 or int64, not int8
-RuntimeError: gpuops::scatter_sum: index must be int32 or int64, not int16
+RuntimeError: gpuops::scatter_sum: index must be int32 or int64, not bool
 RuntimeError: gpuops::scatter_sum: size must be 0 or more, not -1
 IndexError: gpuops::scatter_sum: dim 0 has length 0, so every index is out of range, and index has shape [2]
 RuntimeError: gpuops::scatter_sum: src must have every dimension of index, but has shape [2] where index has shape [1, 2]
 RuntimeError: gpuops::scatter_sum: from dim 0 on, src must have the index's lengths [2], but has shape [3, 2]
 IndexError: gpuops::scatter_sum: dim 1 is out of range for 1 dimension
 RuntimeError: gpuops::scatter_sum: the first 1 dimensions must be equal, but src has shape [3, 1] and index has shape [2, 1]
-RuntimeError: gpuops::scatter_sum: mode must be 'raise', 'zero' or 'pad', not 'wrap'
+RuntimeError: gpuops::scatter_sum: mode must be 'raise', 'strict', 'zero' or 'pad', not 'wrap'
 RuntimeError: gpuops::scatter_sum: a float32 result of shape [4611686018427387904, 4] has more than 2^63 bytes""",
     )
 
@@ -223,6 +223,7 @@ def test_grouped_matmul(refused):
     refused(gpuops.grouped_matmul, t(3), weight, offsets)
     refused(gpuops.grouped_matmul, x, t(3, 5), offsets)
     refused(gpuops.grouped_matmul, x, t(3, 3, 5), offsets)
+    refused(gpuops.grouped_matmul, x, weight, ints([0, 1, 4]))
     refused(gpuops.grouped_matmul, x, weight, offsets, transpose_weight=True)
     refused(gpuops.grouped_matmul, x, weight.double(), offsets)
     refused(gpuops.grouped_matmul, x, weight, offsets.float())
@@ -238,16 +239,17 @@ def test_grouped_matmul(refused):
         str(refused),
         """\
 RuntimeError: gpuops::grouped_matmul: x must be [rows, K], but has shape [3]
-RuntimeError: gpuops::grouped_matmul: weight must be [G, K, N] with G = 2 from offsets and K = 3 from x, but has shape [3, 5]
-RuntimeError: gpuops::grouped_matmul: weight must be [G, K, N] with G = 2 from offsets and K = 3 from x, but has shape [3, 3, 5]
-RuntimeError: gpuops::grouped_matmul: weight must be [G, N, K] with G = 2 from offsets and K = 3 from x, but has shape [2, 3, 5]
+RuntimeError: gpuops::grouped_matmul: weight must be [G, K, N] with K = 3 from x, but has shape [3, 5]
+RuntimeError: gpuops::grouped_matmul: offsets must hold the end of each of the 3 groups in weight, but has length 2
+RuntimeError: gpuops::grouped_matmul: offsets must hold the end of each of the 2 groups in weight, but has length 3; if it starts with 0, as a CSR pointer does, pass offsets[1:]
+RuntimeError: gpuops::grouped_matmul: weight must be [G, N, K] with K = 3 from x, but has shape [2, 3, 5]
 RuntimeError: gpuops::grouped_matmul: all operands must have one dtype, but found float32, and float64 in weight
 RuntimeError: gpuops::grouped_matmul: offsets must be int32 or int64, not float32
 RuntimeError: gpuops::grouped_matmul: offsets must have one dimension, but has shape [1, 2]
 RuntimeError: gpuops::grouped_matmul: index must have one dimension, but has shape [1, 1]
 IndexError: gpuops::grouped_matmul: dim 0 has length 0, so every index is out of range, and index has shape [1]
 RuntimeError: gpuops::grouped_matmul: bias must be [G, N] = [2, 5], but has shape [5]
-RuntimeError: gpuops::grouped_matmul: mode must be 'raise', 'zero' or 'pad', not ''
+RuntimeError: gpuops::grouped_matmul: mode must be 'raise', 'strict', 'zero' or 'pad', not ''
 RuntimeError: gpuops::grouped_matmul: a float32 result of shape [1152921504606846976, 5] has more than 2^63 bytes
 RuntimeError: gpuops::_grouped_outer: y must be [4, N], but has shape [5, 2]
 RuntimeError: gpuops::_grouped_outer: all operands must have one dtype, but found float32, and float16 in y""",
@@ -320,6 +322,48 @@ IndexError: gpuops::grouped_matmul: offsets must rise from 0 to at most 4, the n
 IndexError: gpuops::grouped_matmul: offsets must rise from 0 to at most 4, the number of rows, but offset 1 is 5 after 1
 IndexError: gpuops::_grouped_outer: offsets must rise from 0 to at most 4, the number of rows, but offset 1 is 5 after 1
 IndexError: gpuops::_grouped_outer: index -5 is out of range for a dimension of length 4""",
+    )
+
+
+def test_strict_refuses_negative_indices():
+    refused, x, weight = Transcript([]), t(4, 3), t(1, 3, 5)
+    refused(gpuops.gather, x, [0, -1], mode="strict")
+    refused(gpuops.gather, x, [4], mode="strict")
+    refused(gpuops.gather, x[:, :0], [-1], mode="strict")
+    refused(gpuops.scatter_sum, t(2), [0, -1], 3, mode="strict")
+    refused(gpuops.grouped_matmul, x, weight, [1], [0, -1], mode="strict")
+    refused(outer, x, x, ints([4]), ints([0, 0, -2, 0]), mode="strict")
+    assert_expected_inline(
+        str(refused),
+        """\
+IndexError: gpuops::gather: index -1 is out of range for a dimension of length 4
+IndexError: gpuops::gather: index 4 is out of range for a dimension of length 4
+IndexError: gpuops::gather: index -1 is out of range for a dimension of length 4
+IndexError: gpuops::scatter_sum: index -1 is out of range for a dimension of length 3
+IndexError: gpuops::grouped_matmul: index -1 is out of range for a dimension of length 4
+IndexError: gpuops::_grouped_outer: index -2 is out of range for a dimension of length 4""",
+    )
+
+
+def test_arguments_in_another_librarys_order():
+    refused, x = Transcript([]), t(4, 3)
+    refused(gpuops.gather, x, 1, ints([0]))
+    refused(gpuops.gather, x, 1, [0])
+    refused(gpuops.gather, [1.0, 2.0], [0])
+    refused(gpuops.scatter_sum, 1, ints([0]), 2)
+    refused(gpuops.scatter_sum, x, ints([0]), x)
+    refused(gpuops.grouped_matmul, None, x, [1])
+    refused(gpuops.split, 2, 2)
+    assert_expected_inline(
+        str(refused),
+        """\
+TypeError: gpuops::gather: the order is (x, index, dim), unlike index_select's, but index is 1 and dim is a Tensor
+TypeError: gpuops::gather: the order is (x, index, dim), unlike index_select's, but index is 1 and dim is a list
+TypeError: gpuops::gather: the first argument, x, must be a tensor, not list
+TypeError: gpuops::scatter_sum: the first argument, src, must be a tensor, not int
+TypeError: gpuops::scatter_sum: size must be an int, or a tensor that holds one, but is a float32 tensor of shape [4, 3]
+TypeError: gpuops::grouped_matmul: the first argument, x, must be a tensor, not NoneType
+TypeError: gpuops::split: the first argument, x, must be a tensor, not int""",
     )
 
 

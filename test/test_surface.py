@@ -73,3 +73,7 @@ def test_environment_variables():
     text = "".join(source.read_text() for source in sources)
     read = re.findall(r"\b(?:getenv|get_env|environ)\b\W*(?:get\W*)?(\w+)", text)
     assert set(read) == {"GPUOPS_MATMUL", "GPUOPS_HUGE_PAGES"}
+
+
+def test_the_version():
+    assert re.fullmatch(r"\d+\.\d+\.\d+", torch_gpuops.__version__)

@@ -27,6 +27,8 @@ from . import _batching  # noqa: F401  # isort: skip
 _deferred.import_after("torch.utils.flop_counter", "._flops")
 _deferred.import_after("torch.distributed.tensor", "._sharding")
 
+__version__ = "0.2.0"
+
 __all__ = [
     "concat",
     "decomposition_table",

@@ -1,6 +1,5 @@
 """`python -m torch_gpuops`: says what was built, and checks every operator on every device."""
 
-import importlib.metadata
 import platform
 import sys
 from collections.abc import Iterator
@@ -23,13 +22,6 @@ _FEATURES = [
     "avx512_bf16",
     "amx_bf16",
 ]
-
-
-def _version() -> str:
-    try:
-        return importlib.metadata.version("torch-gpuops")
-    except importlib.metadata.PackageNotFoundError:
-        return "not installed; run from its source folder"
 
 
 def _processor_features() -> str:
@@ -76,18 +68,25 @@ def _check(device: str) -> None:
             torch.testing.assert_close(result, table[op](*arguments), rtol=0, atol=0, msg=wrong)
 
 
+def _summary(built: dict[str, Any], kind: str) -> str:
+    notes = built["notes"].get(kind, [])
+    return "; ".join(
+        ["built for " + ", ".join(built[kind]) if built[kind] else "not built", *notes]
+    )
+
+
 def _main() -> int:
     built = _loader.build_info()
     facts = {
-        "torch_gpuops": _version(),
+        "torch_gpuops": __version__,
         "folder": Path(__file__).parent,
         "torch": f"{torch.__version__}, built against {built['torch']}",
         "python": platform.python_version(),
         "processor": f"{platform.machine()}: {_processor_features()}",
         "short entry": "in use" if _entry.is_installed() else "not in use; small calls take longer",
         "cpu kernels": "built",
-        "cuda kernels": "built for " + ", ".join(built["cuda"]) if built["cuda"] else "not built",
-        "musa kernels": "built for " + ", ".join(built["musa"]) if built["musa"] else "not built",
+        "cuda kernels": _summary(built, "cuda"),
+        "musa kernels": _summary(built, "musa"),
     }
     for name, fact in facts.items():
         print(f"{name:14}{fact}")

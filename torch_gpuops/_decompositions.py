@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 from torch._prims_common import suggest_memory_format
 
+_GIVING_ZEROS = ("zero", "pad")
+
 
 def split(x: Tensor, sizes: Sequence[int], dim: int = 0) -> list[Tensor]:
     is_rest = [isinstance(size, int) and size == -1 for size in sizes]
@@ -48,7 +50,7 @@ def _count_to(end: int, like: Tensor) -> Tensor:
 def _flat_rows(index: Tensor, length: int, batch_dims: int, mode: str) -> Tensor:
     """Positions among all batches' rows, laid end to end; just past them where none is named."""
     rows = index.long()
-    if mode != "pad":
+    if mode in ("raise", "zero"):
         rows = torch.where(rows < 0, rows + length, rows)
     is_named, batches = (rows >= 0) & (rows < length), math.prod(index.shape[:batch_dims])
     if batch_dims:
@@ -85,7 +87,7 @@ def gather(
     dim %= x.dim()
     batch_dims += index.dim() if batch_dims < 0 else 0
     rows, axis = _merge_rows(x, batch_dims, dim, dim + 1), dim - batch_dims
-    if mode != "raise":
+    if mode in _GIVING_ZEROS:
         rows = torch.cat([rows, _zero_rows(rows, axis, 1)], axis)
     picked = rows.index_select(axis, _flat_rows(index, x.shape[dim], batch_dims, mode))
     return _unmerge_rows(picked, batch_dims, dim, index.shape)
@@ -104,7 +106,7 @@ def scatter_sum(
     places = _flat_rows(index, size, batch_dims, mode)
     places = places.reshape((index.numel(), *[1] * (terms.dim() - axis - 1))).expand(terms.shape)
     # Not index_add, which ONNX spells as a ScatterND whose repeated rows may race.
-    sums = _zero_rows(terms, axis, math.prod(rows) + int(mode != "raise"))
+    sums = _zero_rows(terms, axis, math.prod(rows) + int(mode in _GIVING_ZEROS))
     sums = sums.scatter_add(axis, places, terms).narrow(axis, 0, math.prod(rows))
     return _unmerge_rows(sums.to(src.dtype), batch_dims, dim, rows)
 

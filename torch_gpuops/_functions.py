@@ -1,38 +1,28 @@
 """The typed Python face of the operators."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import torch
 from torch import Tensor
 
-from . import _entry, _loader
-
-if TYPE_CHECKING:
-    import numpy
+from . import _entry, _loader, _tracing
+from ._arguments import Index, Mode, index_beside, not_a_tensor, size_in
 
 _loader.load()
 _entry.install()
 _ops = torch.ops.gpuops
 
-_Index: TypeAlias = "Tensor | numpy.ndarray[Any, Any] | Sequence[Any] | int"
-_Mode: TypeAlias = Literal["raise", "zero", "pad"]
 _MOST_PIECES = 1 << 20
 
 
-def _index_beside(index: _Index, values: Tensor) -> Tensor:
-    if not isinstance(index, Tensor):
-        # A copy, because tensors cannot share an array that is reversed or read-only.
-        index = torch.as_tensor(index.copy() if hasattr(index, "__array__") else index)  # type: ignore[union-attr]
-        if index.numel() == 0:
-            index = index.long()  # an empty list has no dtype of its own
-    return index.to(values.device) if index.is_cpu and not values.is_cpu else index
-
-
 def _sizes_of_pieces(x: Tensor, size: int, dim: int) -> list[int]:
+    if not isinstance(x, Tensor):
+        raise not_a_tensor("split", "x", x)
     if x.is_nested or not -x.dim() <= dim < x.dim():
         return [size]  # the operator says what is wrong
     length = x.shape[dim]
+    if isinstance(length, Tensor):  # under torch.jit.trace
+        length = int(length)
     if size < 0 or (size == 0 and length != 0):
         raise RuntimeError(
             f"gpuops::split: a piece size must be positive, but is {size} "
@@ -47,13 +37,21 @@ def _sizes_of_pieces(x: Tensor, size: int, dim: int) -> list[int]:
 
 
 def split(
-    x: Tensor, sizes: int | Sequence[int], dim: int = 0, *, out: Sequence[Tensor] | None = None
+    x: Tensor,
+    sizes: int | Sequence[int] | Tensor,
+    dim: int = 0,
+    *,
+    out: Sequence[Tensor] | None = None,
 ) -> tuple[Tensor, ...]:
     """Copies ``x`` into pieces along ``dim``. Unlike ``torch.split``, each piece owns its memory.
 
     ``sizes`` lists the lengths, one of which may be -1 for the rest. An int is the length of every
     piece but the last, which may be shorter.
     """
+    if torch.jit.is_tracing() and out is None:
+        return tuple(_tracing.split(x, sizes, dim))
+    if isinstance(sizes, Tensor):
+        sizes = sizes.tolist() if sizes.dim() else size_in("split", "a piece size", sizes)
     if isinstance(sizes, (int, torch.SymInt)):
         sizes = _sizes_of_pieces(x, sizes, dim)
     if out is None:
@@ -90,10 +88,10 @@ def vstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
 
 def gather(
     x: Tensor,
-    index: _Index,
+    index: Index,
     dim: int = 0,
     batch_dims: int = 0,
-    mode: _Mode = "raise",
+    mode: Mode = "raise",
     *,
     out: Tensor | None = None,
 ) -> Tensor:
@@ -101,23 +99,42 @@ def gather(
 
     The result has shape ``x.shape[:dim] + index.shape[batch_dims:] + x.shape[dim + 1:]``. The first
     ``batch_dims`` dimensions of ``x`` and ``index`` are paired. An index that is out of range is an
-    error under ``"raise"``, and gives zeros under ``"zero"``. Under ``"pad"``, so does any negative
-    index; the other modes count it from the end.
+    error under ``"raise"`` and ``"strict"``, and gives zeros under ``"zero"`` and ``"pad"``. A
+    negative one counts from the end under ``"raise"`` and ``"zero"``, and else is out of range.
     """
+    if not isinstance(x, Tensor):
+        raise not_a_tensor("gather", "x", x)
+    if isinstance(index, int) and hasattr(dim, "__len__"):
+        raise TypeError(
+            f"gpuops::gather: the order is (x, index, dim), unlike index_select's, but index is "
+            f"{index} and dim is a {type(dim).__name__}"
+        )
     if out is None:
-        return _ops.gather.default(x, _index_beside(index, x), dim, batch_dims, mode)
-    _ops._gather_out.default(x, _index_beside(index, x), dim, batch_dims, mode, out)
+        return _ops.gather.default(x, index_beside(index, x), dim, batch_dims, mode)
+    _ops._gather_out.default(x, index_beside(index, x), dim, batch_dims, mode, out)
     return out
 
 
 def scatter_sum(
-    src: Tensor, index: _Index, size: int, dim: int = 0, batch_dims: int = 0, mode: _Mode = "raise"
+    src: Tensor,
+    index: Index,
+    size: int | Tensor,
+    dim: int = 0,
+    batch_dims: int = 0,
+    mode: Mode = "raise",
 ) -> Tensor:
     """Sums slices of ``src`` into a result of length ``size`` at ``dim``: the adjoint of gather.
 
     Every run gives the same bits. Half types are summed in float32 or finer, and rounded once.
     """
-    return _ops.scatter_sum.default(src, _index_beside(index, src), size, dim, batch_dims, mode)
+    if not isinstance(src, Tensor):
+        raise not_a_tensor("scatter_sum", "src", src)
+    index = index_beside(index, src)
+    if isinstance(size, Tensor):
+        if torch.jit.is_tracing():
+            return _tracing.scatter_sum(src, index, size, dim, batch_dims, mode)
+        size = size_in("scatter_sum", "size", size)
+    return _ops.scatter_sum.default(src, index, size, dim, batch_dims, mode)
 
 
 def matmul(
@@ -142,17 +159,20 @@ def matmul(
 def grouped_matmul(
     x: Tensor,
     weight: Tensor,
-    offsets: Tensor,
-    index: "_Index | None" = None,
+    offsets: Index,
+    index: "Index | None" = None,
     bias: Tensor | None = None,
     transpose_weight: bool = False,
-    mode: _Mode = "raise",
+    mode: Mode = "raise",
 ) -> Tensor:
     """Multiplies each group of rows by its own weight, without storing the gathered rows.
 
+    ``offsets`` holds where each group ends, so a CSR ``ptr`` is passed as ``ptr[1:]``.
     With ``rows = gather(x, index, mode=mode)``, or ``x`` itself if there is no index, result rows
     ``offsets[g - 1]:offsets[g]`` are those rows ``@ weight[g] + bias[g]``. ``weight`` is [G, K, N],
     or [G, N, K] if flagged. Rows past the last offset are zeros.
     """
-    picks = None if index is None else _index_beside(index, x)
-    return _ops.grouped_matmul.default(x, weight, offsets, picks, bias, transpose_weight, mode)
+    if not isinstance(x, Tensor):
+        raise not_a_tensor("grouped_matmul", "x", x)
+    ends, picks = index_beside(offsets, x), None if index is None else index_beside(index, x)
+    return _ops.grouped_matmul.default(x, weight, ends, picks, bias, transpose_weight, mode)

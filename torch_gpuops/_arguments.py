@@ -1,0 +1,62 @@
+"""Arguments as users write them, in the form that the operators take."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+import torch
+from torch import Tensor
+
+if TYPE_CHECKING:
+    import numpy
+
+Index: TypeAlias = "Tensor | numpy.ndarray[Any, Any] | Sequence[Any] | int"
+Mode: TypeAlias = Literal["raise", "strict", "zero", "pad"]
+
+_WIDENED = {
+    **dict.fromkeys([torch.int8, torch.uint8, torch.int16, torch.uint16], torch.int32),
+    **dict.fromkeys([torch.uint32, torch.uint64], torch.int64),
+}
+
+
+def not_a_tensor(op: str, name: str, value: object) -> TypeError:
+    return TypeError(
+        f"gpuops::{op}: the first argument, {name}, must be a tensor, not {type(value).__name__}"
+    )
+
+
+def index_beside(index: Index, values: Tensor) -> Tensor:
+    """An int32 or int64 tensor on the device of `values`. The operator refuses anything else."""
+    if not isinstance(index, Tensor):
+        index = _tensor_of(index, values.device)
+    if index.dtype in _WIDENED:
+        wide = index.to(_WIDENED[index.dtype])
+        # Past 2^63, an index must stay out of range, and not come to count from the end.
+        index = wide.masked_fill(wide < 0, 2**63 - 1) if index.dtype == torch.uint64 else wide
+    return index.to(values.device) if index.is_cpu and not values.is_cpu else index
+
+
+def _tensor_of(index: Any, device: torch.device) -> Tensor:
+    if hasattr(index, "__array__") and not isinstance(index, Tensor):
+        # A copy, because tensors cannot share an array that is reversed or read-only.
+        tensor = torch.as_tensor(index.copy(), device="cpu")
+    elif torch.jit.is_tracing() and isinstance(index, (list, tuple)) and index:
+        # Lengths are tensors there, and torch.tensor would record their present values.
+        items = [
+            each.to(device) if isinstance(each, Tensor) else _tensor_of(each, device)
+            for each in index
+        ]
+        tensor = torch.stack(items)
+    else:
+        # Unlike as_tensor, this keeps symbolic ints symbolic.
+        tensor = torch.tensor(index, device=device)
+    return tensor.long() if tensor.numel() == 0 else tensor  # an empty list has no dtype
+
+
+def size_in(op: str, name: str, size: Tensor) -> Any:
+    """The int that a tensor holds, which is symbolic in a compiled graph."""
+    if size.numel() != 1 or size.is_floating_point() or size.is_complex():
+        raise TypeError(
+            f"gpuops::{op}: {name} must be an int, or a tensor that holds one, but is a "
+            f"{str(size.dtype).removeprefix('torch.')} tensor of shape {list(size.shape)}"
+        )
+    return size.item()
