@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
-from . import _entry, _loader, decomposition_table
+from . import __version__, _entry, _loader, decomposition_table
 
 # The flags in /proc/cpuinfo that decide which CPU kernels run.
 _FEATURES = [
