@@ -35,9 +35,9 @@ HOPPER_FLAGS = ["-gencode=arch=compute_90a,code=sm_90a"]
 
 # Parsing torch's headers is most of what these files cost, so each group compiles as one.
 MERGED_SOURCES = {
-    "operators": r"csrc/ops/[^/]+\.cpp",
-    "autograd": r"csrc/ops/autograd/.+\.cpp",
-    "backends": r"csrc/(cpu/backend|gpu/.+|cuda/.+)\.cpp",
+    "derivatives": r"csrc/ops/(.*derivatives|autocast)\.cpp",
+    "operators": r"csrc/ops/.+\.cpp",
+    "backends": r"csrc/(cpu/backend|gpu/.+|vendor/cuda/.+)\.cpp",
 }
 
 
@@ -50,9 +50,11 @@ def find_torch() -> bool:
     return importlib.util.find_spec("torch") is not None
 
 
-def sources(*patterns: str) -> list[str]:
+def sources(*patterns: str, without: tuple[str, ...] = ()) -> list[str]:
+    """The files that match, but for those in a folder with one of the names in `without`."""
     found = (path for pattern in patterns for path in (ROOT / "csrc").glob(pattern))
-    return sorted(str(path.relative_to(ROOT)) for path in found)
+    paths = (path.relative_to(ROOT) for path in found)
+    return sorted(str(path) for path in paths if set(path.parts).isdisjoint(without))
 
 
 def merge_sources(files: list[str], folder: Path) -> list[str]:
@@ -81,7 +83,7 @@ def main_extension(info: dict[str, Any]) -> Extension:
     from build_support import cuda
 
     name = f"torch_gpuops.{MAIN_LIBRARY}"
-    common = sources("core/*.cpp", "ops/**/*.cpp", "cpu/**/*.cpp")
+    common = sources("plan/**/*.cpp", "ops/**/*.cpp", "cpu/**/*.cpp")
     flags = {"cxx": list(CXX_FLAGS)}
     options: dict[str, Any] = {
         "include_dirs": [str(ROOT / "csrc")],
@@ -103,11 +105,8 @@ def main_extension(info: dict[str, Any]) -> Extension:
     info["cuda"], info["sm90"] = build.architectures, build.includes_sm90
     flags["cxx"].append("-DGPUOPS_CUDA")
     flags["nvcc"] = NVCC_FLAGS + build.gencode_flags()
-    own = sources(
-        "gpu/*.cpp", "cuda/*.cpp", "cuda/*.cu", "kernels/portable/*.cu", "kernels/cuda/*.cu"
-    )
-    if build.includes_sm90:
-        own += sources("gpu/hopper/*.cpp")
+    own = sources("vendor/cuda/*.c*", "kernels/**/*.cu", without=("sm90",))
+    own += sources("gpu/**/*.cpp", without=() if build.includes_sm90 else ("sm90",))
     return cpp_extension.CUDAExtension(name, common + own, **options)
 
 
@@ -149,7 +148,7 @@ def musa_extension(info: dict[str, Any]) -> Extension | None:
     info["musa"] = (os.environ.get("TORCH_MUSA_ARCH_LIST") or "visible cards").split(";")
     return MUSAExtension(
         f"torch_gpuops.{MUSA_LIBRARY}",
-        sources("core/*.cpp", "gpu/*.cpp", "musa/*.cpp", "musa/*.mu"),
+        sources("plan/**/*.cpp", "gpu/**/*.cpp", "vendor/musa/*", without=("sm90",)),
         include_dirs=[str(ROOT / "csrc")],
         depends=sources("**/*.h", "**/*.cuh", "**/*.cu"),
         # mcc optimises nothing unless told to.
@@ -181,7 +180,7 @@ def build_command(base: Any, info: dict[str, Any]) -> Any:
             extension.sources = merge_sources(extension.sources, Path(self.build_temp).parent)
             if info.get("sm90"):
                 extension.extra_objects += self.compiler.compile(
-                    sources("kernels/hopper/*.cu"),
+                    sources("kernels/**/sm90/*.cu"),
                     output_dir=os.path.join(self.build_temp, "hopper"),
                     include_dirs=[str(ROOT / "csrc")],
                     extra_postargs={"cxx": [], "nvcc": NVCC_FLAGS + HOPPER_FLAGS},

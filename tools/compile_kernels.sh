@@ -6,7 +6,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 nvcc=${NVCC:-nvcc} files='*.cu'
 if [[ ${1:-} == --sm90 ]]; then
-  files='*/hopper/*.cu'
+  files='*/sm90/*.cu'
   shift
 fi
 objects=$(mktemp -d)
@@ -14,7 +14,7 @@ trap 'rm -r "$objects"' EXIT
 
 for file in $(find csrc -path "$files"); do
   flags=-gencode=arch=compute_80,code=sm_80
-  [[ $file == */hopper/* ]] && flags="-gencode=arch=compute_90a,code=sm_90a -Xptxas -warn-spills"
+  [[ $file == */sm90/* ]] && flags="-gencode=arch=compute_90a,code=sm_90a -Xptxas -warn-spills"
   echo "$flags $file -o $objects/${file//\//_}.o"
 done | xargs -L 1 -P "$(nproc)" "$nvcc" -std=c++17 -O3 -Icsrc -Werror all-warnings -c "$@" 2>&1 |
   tee "$objects/log"
@@ -27,7 +27,7 @@ fi
 if [[ $files == '*.cu' ]]; then
   # The host files that only a CUDA build has, as one source, as setup.py compiles them.
   torch=$("${PYTHON:-python3}" -c 'import torch; print(torch.__path__[0])')
-  printf '#include "%s"\n' csrc/gpu/hopper/*.cpp csrc/cuda/*.cpp >"$objects/host.cpp"
+  printf '#include "%s"\n' csrc/gpu/gemm/sm90/*.cpp csrc/vendor/cuda/*.cpp >"$objects/host.cpp"
   "$nvcc" -std=c++20 -I. -Icsrc -isystem "$torch/include" -DC10_CUDA_NO_CMAKE_CONFIGURE_FILE \
     -DGPUOPS_CUDA -c "$objects/host.cpp" -o "$objects/host.o"
 fi

@@ -17,7 +17,7 @@ for check in "${checks[@]}"; do
   # Hopper's copy engine, so it would take a result that is read back for unwritten.
   [[ $check == initcheck ]] && ours=(--check-api-memory-access no) || ours=(--kernel-name kns=gpuops)
   compute-sanitizer --tool "$check" "${ours[@]}" --error-exitcode 1 --print-limit 20 --show-backtrace device \
-    "$python" -m pytest -q -p no:cacheprovider test/test_every_kernel.py -k "not musa" \
+    "$python" -m pytest -q -p no:cacheprovider test/kernels/test_every_kernel.py -k "not musa" \
     >"build/$check.log" 2>&1 &
   runs+=($!)
 done

@@ -6,7 +6,7 @@
 #include <torch/library.h>
 
 #include "cpu/cpu.h"
-#include "cpu/threads.h"
+#include "torch_compat/threads.h"
 
 namespace gpuops::cpu {
 namespace {

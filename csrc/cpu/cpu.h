@@ -3,11 +3,11 @@
 
 #include <functional>
 
-#include "core/copy.h"
-#include "core/gather.h"
-#include "core/grouped.h"
-#include "core/scatter.h"
-#include "cpu/product.h"
+#include "cpu/gemm/product.h"
+#include "plan/copy/copy.h"
+#include "plan/gemm/grouped.h"
+#include "plan/index/gather.h"
+#include "plan/reduce/scatter.h"
 
 namespace gpuops::cpu {
 

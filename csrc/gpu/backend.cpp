@@ -1,5 +1,5 @@
 // Plans each job for the chip, and launches its kernels.
-#include "gpu/groups.h"
+#include "gpu/gemm/groups.h"
 #include "ops/call.h"
 #include "ops/diagnostics.h"
 

@@ -1,9 +1,9 @@
 // All that differs between CUDA and MUSA on the host. csrc/cuda and csrc/musa each define it.
 #pragma once
 
-#include "core/chip.h"
 #include "kernels/launch.h"
 #include "ops/backend.h"
+#include "plan/chip.h"
 
 namespace gpuops::gpu::vendor {
 

@@ -1,11 +1,11 @@
 // The portable kernels as host code sees them. Each function queues work on `stream` and returns.
 #pragma once
 
-#include "core/copy_table.h"
-#include "core/gather_launch.h"
-#include "core/grouped_launch.h"
-#include "core/scatter_launch.h"
-#include "core/tiled_plan.h"
+#include "plan/copy/table.h"
+#include "plan/gemm/grouped_launch.h"
+#include "plan/gemm/simt.h"
+#include "plan/index/gather_launch.h"
+#include "plan/reduce/scatter_launch.h"
 
 namespace gpuops::kernels {
 

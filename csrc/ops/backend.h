@@ -3,11 +3,11 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "core/copy.h"
-#include "core/gather.h"
-#include "core/grouped.h"
-#include "core/scatter.h"
 #include "ops/export.h"
+#include "plan/copy/copy.h"
+#include "plan/gemm/grouped.h"
+#include "plan/index/gather.h"
+#include "plan/reduce/scatter.h"
 
 namespace torch {
 class Library;

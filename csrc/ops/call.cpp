@@ -4,7 +4,7 @@
 #include <ATen/ops/empty.h>
 #include <c10/util/safe_numerics.h>
 
-#include "ops/destination.h"
+#include "ops/out/out_tensors.h"
 
 namespace gpuops {
 namespace {

@@ -2,9 +2,9 @@
 #include <ATen/Context.h>
 #include <torch/library.h>
 
-#include "ops/destination.h"
 #include "ops/diagnostics.h"
 #include "ops/operators.h"
+#include "ops/out/out_tensors.h"
 
 namespace gpuops {
 namespace {

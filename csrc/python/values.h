@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ops/dispatch.h"
-#include "python/torch_python.h"
+#include "torch_compat/python_tensors.h"
 
 namespace gpuops::python {
 

@@ -1,5 +1,5 @@
 // Kernels with one mistake each, which the emulator must catch, and their correct twins.
-#include "kernels/vendor.h"
+#include "kernels/common/vendor.h"
 
 namespace {
 

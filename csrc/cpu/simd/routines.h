@@ -3,10 +3,10 @@
 
 // clang-format off
 #include "cpu/simd/target_begin.h"
-#include "cpu/simd/packed_matmul.h"
-#include "cpu/simd/row_sums.h"
-#include "cpu/simd/shuffles.h"
-#include "cpu/simd/skinny_matmul.h"
+#include "cpu/gemm/packed_matmul.h"
+#include "cpu/reduce/row_sums.h"
+#include "cpu/copy/shuffles.h"
+#include "cpu/gemm/skinny_matmul.h"
 #include "cpu/simd/target_end.h"
 // clang-format on
 

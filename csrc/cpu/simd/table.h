@@ -2,9 +2,9 @@
 // is chosen at run time.
 #pragma once
 
-#include "core/copy.h"
-#include "core/scatter.h"
-#include "cpu/product.h"
+#include "cpu/gemm/product.h"
+#include "plan/copy/copy.h"
+#include "plan/reduce/scatter.h"
 
 namespace gpuops::cpu {
 

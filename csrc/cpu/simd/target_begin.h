@@ -10,7 +10,7 @@
 
 #include <utility>
 
-#include "core/word.h"
+#include "base/word.h"
 #include "cpu/cpu.h"
 #include "cpu/simd/table.h"
 

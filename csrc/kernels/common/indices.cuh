@@ -1,0 +1,67 @@
+// Reading indices on a GPU, where a bad one cannot throw.
+#pragma once
+
+#include "kernels/common/vendor.h"
+#include "plan/index/indices.h"
+
+namespace gpuops::kernels {
+namespace {
+
+__device__ int failure_is_reported;
+
+// The first thread to ask prints and fails the stream. The others return and skip their access: if
+// they failed it, they might end the kernel before the message was out.
+GPUOPS_DEVICE bool is_first_failure() { return atomicExch(&failure_is_reported, 1) == 0; }
+
+__device__ __noinline__ void report_bad_index(IndexUser user, int64_t index, int64_t bound) {
+  if (!is_first_failure()) return;
+  printf("gpuops::%s: index %lld is out of range for a dimension of length %lld\n", name_of(user),
+         static_cast<long long>(index), static_cast<long long>(bound));
+  fail_stream();
+}
+
+// Turns indices into rows, and keeps a bad one until finish(). Reporting it on the spot would put
+// a call between loads that should all be in flight together.
+class RowFinder {
+ public:
+  GPUOPS_DEVICE explicit RowFinder(const Indices& indices) : indices_(indices) {}
+
+  // -1 for none.
+  GPUOPS_DEVICE int64_t row_of(int64_t index) {
+    const int64_t row = indices_.row_of(index);
+    if (row < 0) missed_ = true, bad_index_ = index;
+    return row;
+  }
+
+  GPUOPS_DEVICE void finish() const {
+    if (missed_ && fails_outside(indices_.mode)) {
+      report_bad_index(indices_.user, bad_index_, indices_.bound);
+    }
+  }
+
+ private:
+  const Indices& indices_;
+  int64_t bad_index_ = 0;
+  bool missed_ = false;
+};
+
+// Loads Count indices, those for which has(i) holds. The branch on their width stays outside the
+// loop, so that the loads overlap.
+template <int Count, class Has, class Offset>
+GPUOPS_DEVICE void load_indices(int64_t (&values)[Count], const Indices& indices, Has has,
+                                Offset offset) {
+  if (indices.is_int64) {
+#pragma unroll
+    for (int i = 0; i < Count; ++i) {
+      values[i] = has(i) ? *reinterpret_cast<const int64_t*>(indices.data + offset(i)) : 0;
+    }
+  } else {
+#pragma unroll
+    for (int i = 0; i < Count; ++i) {
+      values[i] = has(i) ? *reinterpret_cast<const int32_t*>(indices.data + offset(i)) : 0;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace gpuops::kernels

@@ -1,0 +1,159 @@
+// The first and the last kernel of every grouped product. plan/gemm/grouped_launch.h has the
+// design.
+#include "base/word.h"
+#include "kernels/common/indices.cuh"
+#include "kernels/common/pdl.h"
+#include "kernels/launch.h"
+
+namespace gpuops::kernels {
+namespace {
+
+constexpr int kGroupThreads = 256;
+constexpr int kCheckedPerThread = 8;
+// Blocks that share a loop, beyond which they would only take longer to start.
+constexpr int kLoopingBlocksPerMultiprocessor = 4;
+
+__device__ __noinline__ void report_bad_offset(const Groups& groups, int64_t group) {
+  if (!is_first_failure()) return;
+  printf(
+      "gpuops::%s: offsets must rise from 0 to at most %lld, the number of rows, but offset %lld "
+      "is %lld after %lld\n",
+      name_of(groups.ends.user), static_cast<long long>(groups.rows()),
+      static_cast<long long>(group), static_cast<long long>(groups.end(group)),
+      static_cast<long long>(groups.start(group)));
+  fail_stream();
+}
+
+// Each thread takes a stretch of groups. Bad offsets leave a table without parts.
+GPUOPS_DEVICE void count_parts(const GroupedGemm& job, const GroupTable& table) {
+  __shared__ uint32_t totals[2][kGroupThreads];
+  __shared__ uint32_t first_bad;
+  const uint32_t stretch = ceil_div(table.groups, kGroupThreads);
+  const uint32_t first = smaller(threadIdx.x * stretch, table.groups);
+  const uint32_t end = smaller(first + stretch, table.groups);
+  const auto parts_of = [&](uint32_t g) {
+    const auto rows = static_cast<uint32_t>(job.groups.end(g) - job.groups.start(g));
+    return larger(ceil_div(rows, table.part_rows), job.cuts_depth ? 1u : 0u);
+  };
+  if (threadIdx.x == 0) first_bad = table.groups;
+  __syncthreads();
+
+  uint32_t own = 0;
+  for (uint32_t g = first; g < end; ++g) {
+    if (!job.groups.allows(job.groups.start(g), job.groups.end(g))) {
+      atomicMin(&first_bad, g);
+      break;
+    }
+    own += parts_of(g);
+  }
+  uint32_t total = own;
+  for (uint32_t gap = 1, side = 0; gap < kGroupThreads; gap *= 2, side ^= 1) {
+    totals[side][threadIdx.x] = total;
+    __syncthreads();
+    if (threadIdx.x >= gap) total += totals[side][threadIdx.x - gap];
+  }
+
+  const bool is_valid = first_bad == table.groups;
+  if (threadIdx.x == 0) table.starts[0] = {};
+  for (uint32_t g = first, parts = total - own; g < end; ++g) {
+    table.starts[g + 1] =
+        is_valid ? GroupStart{static_cast<uint32_t>(job.groups.end(g)), parts += parts_of(g)}
+                 : GroupStart{};
+  }
+  if (!is_valid && threadIdx.x == 0) report_bad_offset(job.groups, first_bad);
+}
+
+GPUOPS_DEVICE void check_picks(const RowPicker& picker, int64_t rows, int64_t thread,
+                               int64_t threads) {
+  RowFinder finder(picker.indices);
+  for (int64_t first = thread; first < rows; first += kCheckedPerThread * threads) {
+    const auto has = [=](int i) { return first + i * threads < rows; };
+    const int64_t stride = picker.stride;
+    int64_t index[kCheckedPerThread];
+    load_indices(index, picker.indices, has, [=](int i) { return (first + i * threads) * stride; });
+#pragma unroll
+    for (int i = 0; i < kCheckedPerThread; ++i) {
+      if (has(i)) finder.row_of(index[i]);
+    }
+  }
+  finder.finish();
+}
+
+// The result is contiguous and aligned, so the rows past the last offset are one stretch of it.
+GPUOPS_DEVICE void clear_spare_rows(const GroupedGemm& job, int64_t row_bytes, int64_t thread,
+                                    int64_t threads) {
+  const int64_t last = job.groups.start(job.groups.count);
+  if (!job.groups.allows(0, last)) return;
+  const int64_t begin = last * row_bytes, end = job.groups.rows() * row_bytes;
+  char* const result = job.gemm.matrix[kC].data;
+  for (int64_t at = (begin / kWidestWord + thread) * kWidestWord; at < end;
+       at += threads * kWidestWord) {
+    if (at >= begin && at + kWidestWord <= end) {
+      *reinterpret_cast<Word16*>(result + at) = {};
+    } else {
+      for (int64_t i = larger(at, begin); i < smaller(at + kWidestWord, end); ++i) result[i] = 0;
+    }
+  }
+}
+
+__global__ void __launch_bounds__(kGroupThreads)
+    table_kernel(const GPUOPS_IN_PLACE GroupedGemm job, const GroupTable table,
+                 int64_t cleared_row_bytes) {
+  take_turn();
+  if (blockIdx.x == 0) return count_parts(job, table);
+  const int64_t thread = int64_t{blockIdx.x - 1} * kGroupThreads + threadIdx.x;
+  const int64_t threads = int64_t{gridDim.x - 1} * kGroupThreads;
+  if (job.picker.has_index() && fails_outside(job.picker.indices.mode)) {
+    check_picks(job.picker, job.groups.rows(), thread, threads);
+  }
+  clear_spare_rows(job, cleared_row_bytes, thread, threads);
+}
+
+// A group of several parts holds a row whose number is a multiple of part_rows. The blocks of the
+// first such row add up the group.
+template <class T>
+__global__ void __launch_bounds__(kGroupThreads)
+    group_partials_kernel(const GPUOPS_IN_PLACE GemmLaunch gemm, const GroupTable table,
+                          uint32_t blocks_per_row) {
+  take_turn();
+  const uint32_t row = blockIdx.x / blocks_per_row * table.part_rows;
+  const GroupPart group = table.group(table.find(&GroupStart::row, row));
+  if (group.parts < 2 || row >= group.first_row + table.part_rows) return;
+  const Matrix c = gemm.operand<T>(kC, group.group, 0);
+  for (int64_t i = blockIdx.x % blocks_per_row * kGroupThreads + threadIdx.x; i < gemm.m * gemm.n;
+       i += blocks_per_row * kGroupThreads) {
+    const Division place = divide(i, gemm.n);
+    SumOf<T> sum = 0;
+#pragma unroll 4
+    for (uint32_t part = group.first_part; part < group.first_part + group.parts; ++part) {
+      const Matrix partial = table.partial_sums<SumOf<T>>(gemm, group, part);
+      sum += *partial.at<SumOf<T>>(place.quotient, place.remainder);
+    }
+    *c.at<T>(place.quotient, place.remainder) = narrow<T>(sum);
+  }
+}
+
+}  // namespace
+
+void make_group_table(const GroupedGemm& job, const GroupTable& table, const Chip& chip,
+                      Stream stream) {
+  const int64_t row_bytes = job.cuts_depth ? 0 : job.gemm.n * bytes_of(job.gemm.number);
+  const int64_t words = job.groups.rows() * (1 + row_bytes / kWidestWord);
+  const int64_t helpers = smaller(ceil_div(words, kGroupThreads * kCheckedPerThread),
+                                  kLoopingBlocksPerMultiprocessor * chip.multiprocessors);
+  launch_overlapping(table_kernel, 1 + helpers, kGroupThreads, stream, job, table, row_bytes);
+}
+
+void sum_group_partials(const GroupedGemm& job, const GroupTable& table, const Chip& chip,
+                        Stream stream) {
+  const auto blocks_per_row =
+      static_cast<uint32_t>(smaller(ceil_div(job.gemm.m * job.gemm.n, 4 * kGroupThreads),
+                                    kLoopingBlocksPerMultiprocessor * chip.multiprocessors));
+  with_float_type(job.gemm.number, [&](auto value) {
+    launch_overlapping(group_partials_kernel<decltype(value)>,
+                       ceil_div(job.groups.rows(), table.part_rows) * blocks_per_row, kGroupThreads,
+                       stream, job.gemm, table, blocks_per_row);
+  });
+}
+
+}  // namespace gpuops::kernels

@@ -1,0 +1,14 @@
+#include "kernels/gemm/sm90/dense_job.cuh"
+
+namespace gpuops::kernels::hopper {
+
+void multiply_on_tensor_cores(const GemmLaunch& gemm, const Operand& a, const Operand& b,
+                              const TensorPlan& plan, const Scratch& scratch, const Chip& chip,
+                              Stream stream) {
+  (gemm.number == Number::kFloat16 ? launch_dense_in_shape<Float16>
+   : gemm.number == Number::kBFloat16
+       ? launch_dense_in_shape<BFloat16>
+       : launch_dense<float, kFloatTileShape>)(gemm, a, b, plan, scratch, chip, stream);
+}
+
+}  // namespace gpuops::kernels::hopper

@@ -1,0 +1,103 @@
+// A few rows against a b that is contiguous along K, on ordinary cores. The product is bound by
+// reading b, or by latency, and this kernel has no pipeline to set up.
+#include "base/word.h"
+#include "kernels/gemm/sm90/launch.h"
+#include "kernels/gemm/sm90/ptx.cuh"
+
+namespace gpuops::kernels::hopper {
+namespace {
+
+// A block takes two columns, so each value of a that it loads serves two products.
+constexpr int kColumns = 2;
+constexpr int kMostWarps = 16;
+
+// Vectors along K that a thread has in flight, for each row and column.
+template <int Rows>
+constexpr int kBatch = Rows <= 1   ? 4
+                       : Rows <= 4 ? 2
+                                   : 1;
+
+template <class T, int Rows>
+__global__ void __launch_bounds__(kMostWarps* kWarp)
+    dots_kernel(const __grid_constant__ GemmLaunch gemm, FastDivider column_groups,
+                FastDivider batch_inner) {
+  constexpr int kCount = kWidestWord / sizeof(T);
+  __shared__ float warp_sums[kMostWarps][Rows * kColumns];
+  const uint32_t entry = column_groups.divide(blockIdx.x), outer = batch_inner.divide(entry);
+  const uint32_t inner = entry - outer * batch_inner.divisor;
+  const int64_t column = int64_t{blockIdx.x - entry * column_groups.divisor} * kColumns;
+  const Matrix a = gemm.operand<T>(kA, inner, outer), b = gemm.operand<T>(kB, inner, outer);
+
+  // Lines past the end repeat the last one, and their sums are dropped.
+  const Word16* lines[kColumns + Rows];
+#pragma unroll
+  for (int l = 0; l < kColumns + Rows; ++l) {
+    lines[l] = reinterpret_cast<const Word16*>(l < kColumns
+                                                   ? b.at<T>(0, smaller(column + l, gemm.n - 1))
+                                                   : a.at<T>(smaller(l - kColumns, gemm.m - 1), 0));
+  }
+  const uint32_t vectors = gemm.k / kCount;
+  take_turn();
+
+  float sums[Rows * kColumns] = {};
+  for (uint32_t first = threadIdx.x; first < vectors; first += kBatch<Rows> * blockDim.x) {
+    Word16 held[kBatch<Rows>][kColumns + Rows] = {};
+#pragma unroll
+    for (int i = 0; i < kBatch<Rows>; ++i) {
+#pragma unroll
+      for (int l = 0; l < kColumns + Rows; ++l) {
+        if (first + i * blockDim.x < vectors) held[i][l] = lines[l][first + i * blockDim.x];
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kBatch<Rows>; ++i) {
+#pragma unroll
+      for (int s = 0; s < Rows * kColumns; ++s) {
+        const auto from_a = bit_cast<Pack<T, kCount>>(held[i][kColumns + s / kColumns]);
+        const auto from_b = bit_cast<Pack<T, kCount>>(held[i][s % kColumns]);
+#pragma unroll
+        for (int v = 0; v < kCount; ++v) sums[s] += widen(from_a.at[v]) * widen(from_b.at[v]);
+      }
+    }
+  }
+
+#pragma unroll
+  for (int s = 0; s < Rows * kColumns; ++s) {
+#pragma unroll
+    for (int gap = kWarp / 2; gap > 0; gap /= 2) sums[s] += __shfl_xor_sync(~0u, sums[s], gap);
+    if (lane() == 0) warp_sums[threadIdx.x / kWarp][s] = sums[s];
+  }
+  __syncthreads();
+  const int64_t own_row = threadIdx.x / kColumns, own_column = column + threadIdx.x % kColumns;
+  if (own_row >= gemm.m || own_column >= gemm.n) return;
+  const Matrix bias = gemm.operand<T>(kBias, inner, outer);
+  float sum = 0;
+  for (uint32_t warp = 0; warp < blockDim.x / kWarp; ++warp) sum += warp_sums[warp][threadIdx.x];
+  if (bias.data) sum += widen(*bias.at<T>(own_row, own_column));
+  *gemm.operand<T>(kC, inner, outer).template at<T>(own_row, own_column) = narrow<T>(sum);
+}
+
+template <class T, int Rows = kMostDotRows>
+void launch_dots(const GemmLaunch& gemm, Stream stream) {
+  if constexpr (Rows > 1) {
+    if (gemm.m <= Rows / 2) return launch_dots<T, Rows / 2>(gemm, stream);
+  }
+  // One pass over K while blocks are few. With many, fewer warps spend less on the final sum.
+  constexpr int64_t kResidentWarps = 4096;
+  const int64_t groups = ceil_div(gemm.n, kColumns), blocks = groups * gemm.batch();
+  const int64_t for_one_pass = ceil_div(gemm.k * sizeof(T), kWidestWord * kWarp * kBatch<Rows>);
+  const int64_t warps =
+      std::min({for_one_pass, ceil_div(kResidentWarps, blocks), int64_t{kMostWarps}});
+  launch_overlapping(dots_kernel<T, Rows>, {blocks, static_cast<int>(warps * kWarp)}, stream, gemm,
+                     FastDivider::of(groups), FastDivider::of(gemm.batch_size[0]));
+}
+
+}  // namespace
+
+void multiply_by_dots(const GemmLaunch& gemm, Stream stream) {
+  (gemm.number == Number::kFloat16    ? launch_dots<Float16>
+   : gemm.number == Number::kBFloat16 ? launch_dots<BFloat16>
+                                      : launch_dots<float>)(gemm, stream);
+}
+
+}  // namespace gpuops::kernels::hopper

@@ -1,0 +1,164 @@
+// scatter_sum for large calls, from positions sorted by row. plan/reduce/scatter_launch.h has the
+// design.
+#include "kernels/common/indices.cuh"
+#include "kernels/reduce/column_sums.cuh"
+
+namespace gpuops::kernels {
+namespace {
+
+constexpr int kSumThreads = 256;
+// Loads in flight per thread. Most owners have few rows to add, and gain more from occupancy.
+constexpr int kOwnerBatch = 4, kPartialBatch = 8;
+
+struct SortedPositions {
+  const uint32_t* keys;
+  const uint32_t* positions;
+  char* workspace;
+  SortedPlan plan;
+
+  GPUOPS_DEVICE uint32_t* row_starts() const { return reinterpret_cast<uint32_t*>(workspace); }
+
+  template <class Sums>
+  GPUOPS_DEVICE Sums* partials(int level) const {
+    return reinterpret_cast<Sums*>(workspace + plan.level_at[level]);
+  }
+};
+
+GPUOPS_DEVICE int64_t thread_number() { return int64_t{blockIdx.x} * kSumThreads + threadIdx.x; }
+
+__global__ void pairs_kernel(const GPUOPS_IN_PLACE ScatterLayout layout, uint32_t* pairs) {
+  take_turn();
+  if (thread_number() >= layout.positions()) return;
+  const auto position = static_cast<uint32_t>(thread_number());
+  RowFinder finder(layout.indices);
+  const int64_t row =
+      finder.row_of(layout.indices.load(offset_in(layout.index_positions, position)));
+  pairs[position] =
+      row < 0 ? layout.rows() : position / layout.per_batch * layout.indices.bound + row;
+  pairs[layout.positions() + position] = position;
+  finder.finish();
+}
+
+__global__ void row_starts_kernel(const SortedPositions sorted, uint32_t count, int64_t rows) {
+  take_turn();
+  if (thread_number() > rows) return;
+  const auto row = static_cast<uint32_t>(thread_number());
+  uint32_t start = 0;
+  while (count > 0) {
+    const uint32_t half = count / 2;
+    const bool is_before = sorted.keys[start + half] < row;
+    start += is_before ? count - half : 0;
+    count = half;
+  }
+  sorted.row_starts()[row] = start;
+}
+
+template <int Batch, class Sum>
+GPUOPS_DEVICE void add_sorted_rows(Sum& sum, const Nest& nest, const char* column,
+                                   const uint32_t* positions, uint32_t first, uint32_t end) {
+  if (nest.rank <= 1) {
+    return sum.template add_rows<Batch>(column, nest.stride[0], positions, first, end);
+  }
+#pragma unroll 1
+  for (; first < end; ++first) {
+    sum.add(
+        *reinterpret_cast<const typename Sum::Stored*>(column + offset_in(nest, positions[first])));
+  }
+}
+
+template <class Sum>
+__global__ void __launch_bounds__(kSumThreads)
+    partials_kernel(const GPUOPS_IN_PLACE ScatterLayout layout,
+                    const GPUOPS_IN_PLACE SortedPositions sorted, int level) {
+  using Sums = typename Sum::Sums;
+  take_turn();
+  const Division place = divide(thread_number(), layout.columns());
+  const int bits = level * kFanOutBits;
+  if (place.quotient >= layout.positions() >> bits) return;
+  const auto stretch = static_cast<uint32_t>(place.quotient);
+  const uint32_t key = sorted.keys[stretch << bits];
+  if (key != sorted.keys[((stretch + 1) << bits) - 1] || key == layout.rows()) return;
+
+  Sum sum;
+  const uint32_t first = stretch * kFanOut;
+  if (level == 1) {
+    const Division column = divide(place.remainder, layout.inner_columns);
+    add_sorted_rows<kPartialBatch>(sum, layout.source_positions,
+                                   source_column(layout, column.quotient, column.remainder),
+                                   sorted.positions, first, first + kFanOut);
+  } else {
+    sum.template add_partials<kOwnerBatch>(sorted.partials<Sums>(level - 1) + place.remainder,
+                                           layout.columns(), first, first + kFanOut);
+  }
+  sorted.partials<Sums>(level)[thread_number()] = sum.sums;
+}
+
+// Threads are laid out along the result. At each level, an owner adds what lies before and after
+// the stretches that the next level has summed.
+template <class Sum>
+__global__ void __launch_bounds__(kSumThreads)
+    owner_kernel(const GPUOPS_IN_PLACE ScatterLayout layout,
+                 const GPUOPS_IN_PLACE SortedPositions sorted) {
+  take_turn();
+  if (thread_number() >= layout.rows() * layout.columns()) return;
+  const Division inner = divide(thread_number(), layout.inner_columns);
+  int64_t key = inner.quotient, outer = 0;
+  if (layout.outer_points > 1) {
+    const Division row = divide(inner.quotient, layout.indices.bound);
+    const Division batch = divide(row.quotient, layout.outer_points);
+    key = batch.quotient * layout.indices.bound + row.remainder;
+    outer = batch.remainder;
+  }
+  uint32_t first = sorted.row_starts()[key], end = sorted.row_starts()[key + 1];
+  const char* const column = source_column(layout, outer, inner.remainder);
+
+  Sum sum;
+#pragma unroll 1
+  for (int level = 0; first < end; ++level) {
+    uint32_t next_first = ceil_div(first, kFanOut), next_end = end / kFanOut;
+    const bool climbs = level < sorted.plan.levels && next_first < next_end;
+#pragma unroll 1
+    for (int side = 0; side < (climbs ? 2 : 1); ++side) {
+      const uint32_t from = side == 0 ? first : next_end * kFanOut;
+      const uint32_t to = side == 0 && climbs ? next_first * kFanOut : end;
+      if (level == 0) {
+        add_sorted_rows<kOwnerBatch>(sum, layout.source_positions, column, sorted.positions, from,
+                                     to);
+      } else {
+        sum.template add_partials<kOwnerBatch / 2>(sorted.partials<typename Sum::Sums>(level) +
+                                                       outer * layout.inner_columns +
+                                                       inner.remainder,
+                                                   layout.columns(), from, to);
+      }
+    }
+    if (!climbs) break;
+    first = next_first, end = next_end;
+  }
+  reinterpret_cast<typename Sum::Stored*>(layout.result)[thread_number()] = sum.rounded();
+}
+
+}  // namespace
+
+void make_scatter_pairs(const ScatterLayout& layout, uint32_t* pairs, Stream stream) {
+  launch_overlapping(pairs_kernel, ceil_div(layout.positions(), kSumThreads), kSumThreads, stream,
+                     layout, pairs);
+}
+
+void scatter_sorted(const ScatterLayout& layout, const SortedPlan& plan, const uint32_t* pairs,
+                    char* workspace, Stream stream) {
+  const SortedPositions sorted{pairs, pairs + layout.positions(), workspace, plan};
+  const auto blocks = [](int64_t threads) { return ceil_div(threads, kSumThreads); };
+  launch_overlapping(row_starts_kernel, blocks(layout.rows() + 1), kSumThreads, stream, sorted,
+                     layout.positions(), layout.rows());
+  with_column_type(layout, [&](auto sum) {
+    for (int level = 1; level <= plan.levels; ++level) {
+      const int64_t stretches = layout.positions() >> (level * kFanOutBits);
+      launch_overlapping(partials_kernel<decltype(sum)>, blocks(stretches * layout.columns()),
+                         kSumThreads, stream, layout, sorted, level);
+    }
+    launch_overlapping(owner_kernel<decltype(sum)>, blocks(layout.rows() * layout.columns()),
+                       kSumThreads, stream, layout, sorted);
+  });
+}
+
+}  // namespace gpuops::kernels

@@ -1,0 +1,69 @@
+#include "ops/gemm/grouped_aten.h"
+
+#include <ATen/ops/arange.h>
+#include <ATen/ops/baddbmm.h>
+#include <ATen/ops/bmm.h>
+#include <ATen/ops/searchsorted.h>
+
+#include "base/integer.h"
+#include "ops/diagnostics.h"
+#include "ops/dispatch.h"
+
+namespace gpuops {
+namespace {
+
+// Groups cut into bands as tall as the mean group. Whatever the offsets are, there are then at most
+// twice as many bands as groups, so the host knows every shape.
+struct Bands {
+  at::Tensor group;      // [bands]; past the last group for a spare band
+  at::Tensor positions;  // [bands, height]; -1 past the end of the group
+
+  explicit Bands(const GroupedRows& rows) {
+    note_kernel("aten");
+    const int64_t groups = rows.offsets.size(0), height = ceil_div(rows.count(), groups);
+    const at::Tensor ends = rows.offsets.to(at::kLong);
+    const auto count_to = [&](int64_t end) { return at::arange(end, ends.options()); };
+    const at::Tensor starts = pick(ends, count_to(groups).sub(1));
+    const at::Tensor counts = ends.sub(starts).add(height - 1).div(height, "floor");
+    const at::Tensor band_ends = counts.cumsum(0);
+    const at::Tensor band = count_to(groups + (rows.count() - 1) / height);
+    group = at::searchsorted(band_ends, band, /*out_int32=*/false, /*right=*/true);
+    const at::Tensor first =
+        pick(starts.sub(band_ends.sub(counts), height), group).add(band, height);
+    positions = first.unsqueeze(1).add(count_to(height));
+    positions.masked_fill_(positions.ge(pick(ends, group).unsqueeze(1)), -1);
+  }
+
+  static at::Tensor pick(const at::Tensor& values, const at::Tensor& index) {
+    return dispatch::gather(values, index, 0, 0, "pad");
+  }
+
+  at::Tensor rows_of(const GroupedRows& rows) const {
+    if (!rows.index.defined()) return pick(rows.x, positions);
+    const at::Tensor index =
+        pick(rows.index.to(at::kLong), positions).masked_fill_(positions.lt(0), rows.x.size(0));
+    return dispatch::gather(rows.x, index, 0, 0, rows.mode == "pad" ? "pad" : "zero");
+  }
+};
+
+}  // namespace
+
+at::Tensor multiply_groups_with_aten(const GroupedRows& rows, const at::Tensor& weight,
+                                     const at::Tensor& bias) {
+  const Bands bands(rows);
+  const at::Tensor left = bands.rows_of(rows), right = Bands::pick(weight, bands.group);
+  const at::Tensor products =
+      bias.defined() ? at::baddbmm(Bands::pick(bias, bands.group).unsqueeze(1), left, right)
+                     : at::bmm(left, right);
+  return dispatch::scatter_sum(products, bands.positions, rows.count(), 0, 0, "pad");
+}
+
+at::Tensor sum_outer_products_with_aten(const GroupedRows& rows, const at::Tensor& y,
+                                        bool transpose) {
+  const Bands bands(rows);
+  const at::Tensor left = bands.rows_of(rows), right = Bands::pick(y, bands.positions);
+  const at::Tensor products = transpose ? at::bmm(right.mT(), left) : at::bmm(left.mT(), right);
+  return dispatch::scatter_sum(products, bands.group, rows.offsets.size(0), 0, 0, "pad");
+}
+
+}  // namespace gpuops

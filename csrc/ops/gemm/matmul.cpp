@@ -1,0 +1,155 @@
+#include "ops/gemm/multiplier.h"
+#include "ops/operators.h"
+
+namespace gpuops {
+namespace {
+
+// An operand as a batch of matrices, seen from the result: `kept` is the dimension that the result
+// keeps (-1 for a vector, which has none), and `summed` the one that is summed over.
+struct Factor {
+  const at::Tensor& tensor;
+  int64_t kept, summed, batch_rank;
+
+  Factor(const at::Tensor& operand, bool sums_last)
+      : tensor(operand),
+        kept(operand.dim() == 1 ? -1 : operand.dim() - (sums_last ? 2 : 1)),
+        summed(operand.dim() == 1 ? 0 : operand.dim() - (sums_last ? 1 : 2)),
+        batch_rank(std::max<int64_t>(operand.dim() - 2, 0)) {}
+
+  bool is_vector() const { return kept < 0; }
+  c10::SymIntArrayRef batch() const { return tensor.sym_sizes().slice(0, batch_rank); }
+
+  // As [kept, summed].
+  Matrix matrix() const {
+    return {readable(tensor), is_vector() ? 0 : tensor.stride(kept), tensor.stride(summed)};
+  }
+};
+
+bool is_one(const c10::SymInt& size) { return TORCH_GUARD_OR_FALSE(size.sym_eq(1)); }
+
+Shape product_shape(const Call& call, const Factor& a, const Factor& b) {
+  const auto operands = [&] {
+    return c10::str("a has shape ", a.tensor.sym_sizes(), a.kept > a.summed ? ", transposed," : "",
+                    " and b has shape ", b.tensor.sym_sizes(),
+                    !b.is_vector() && b.kept < b.summed ? ", transposed" : "");
+  };
+  const c10::SymInt a_depth = a.tensor.sym_size(a.summed), b_depth = b.tensor.sym_size(b.summed);
+  TORCH_SYM_CHECK(a_depth.sym_eq(b_depth), call, "the inner lengths must be equal, but are ",
+                  a_depth, " and ", b_depth, ": ", operands());
+
+  const bool a_leads = a.batch_rank >= b.batch_rank;
+  const auto longer = (a_leads ? a : b).batch(), shorter = (a_leads ? b : a).batch();
+  Shape shape(longer.begin(), longer.end());
+  for (size_t d = 0; d < shorter.size(); ++d) {
+    c10::SymInt& size = shape[d + longer.size() - shorter.size()];
+    if (is_one(size)) {
+      size = shorter[d];
+    } else if (!is_one(shorter[d])) {
+      TORCH_SYM_CHECK(size.sym_eq(shorter[d]), call, "batch dimensions must broadcast, but ",
+                      operands());
+    }
+  }
+  if (!a.is_vector()) shape.push_back(a.tensor.sym_size(a.kept));
+  if (!b.is_vector()) shape.push_back(b.tensor.sym_size(b.kept));
+  return shape;
+}
+
+void check_bias(const Call& call, const at::Tensor& bias, c10::SymIntArrayRef shape) {
+  const auto mismatch = [&] {
+    return c10::str(call, "bias must broadcast to the result's shape ", shape, ", but has shape ",
+                    bias.sym_sizes());
+  };
+  const int64_t missing = static_cast<int64_t>(shape.size()) - bias.dim();
+  TORCH_CHECK(missing >= 0, mismatch());
+  for (int64_t d = 0; d < bias.dim(); ++d) {
+    if (is_one(bias.sym_size(d))) continue;
+    TORCH_SYM_CHECK(bias.sym_size(d).sym_eq(shape[d + missing]), mismatch());
+  }
+}
+
+// 0 where `tensor` is broadcast, or has no such dimension.
+int64_t broadcast_stride(const at::Tensor& tensor, int64_t dim) {
+  return dim < 0 || tensor.size(dim) == 1 ? 0 : tensor.stride(dim);
+}
+
+Gemm describe(const Factor& a, const Factor& b, const at::Tensor& bias, const at::Tensor& result) {
+  const int64_t batch_rank = std::max(a.batch_rank, b.batch_rank);
+  const int64_t row_dim = a.is_vector() ? -1 : batch_rank;
+  const int64_t column_dim = b.is_vector() ? -1 : result.dim() - 1;
+  const auto in_bias = [&](int64_t dim) {
+    return bias.defined() ? broadcast_stride(bias, dim - (result.dim() - bias.dim())) : 0;
+  };
+  const auto in_result = [&](int64_t dim) { return broadcast_stride(result, dim); };
+
+  Gemm gemm{*number_of(result.scalar_type()),
+            a.is_vector() ? 1 : result.size(row_dim),
+            b.is_vector() ? 1 : result.size(column_dim),
+            a.tensor.size(a.summed),
+            a.matrix(),
+            b.matrix().transposed(),
+            {bias.defined() ? readable(bias) : nullptr, in_bias(row_dim), in_bias(column_dim)},
+            {writable(result), in_result(row_dim), in_result(column_dim)},
+            {}};
+  for (int64_t d = batch_rank - 1; d >= 0; --d) {
+    add_outer_axis<4>(gemm.batch, {result.size(d),
+                                   {broadcast_stride(a.tensor, d - (batch_rank - a.batch_rank)),
+                                    broadcast_stride(b.tensor, d - (batch_rank - b.batch_rank)),
+                                    in_bias(d), in_result(d)}});
+  }
+  simplify(gemm);
+  return gemm;
+}
+
+at::Tensor transposed_view(const at::Tensor& matrices) {
+  at::DimVector sizes(matrices.sizes()), strides(matrices.strides());
+  std::swap(sizes.back(), sizes.end()[-2]);
+  std::swap(strides.back(), strides.end()[-2]);
+  return bare_view(matrices, sizes, strides);
+}
+
+void hand_to_aten(const Factor& a, const Factor& b, at::Tensor bias, at::Tensor result) {
+  at::Tensor left = a.kept > a.summed ? transposed_view(a.tensor) : a.tensor;
+  at::Tensor right = !b.is_vector() && b.kept < b.summed ? transposed_view(b.tensor) : b.tensor;
+  if (b.is_vector()) {
+    right = right.unsqueeze(1);
+    result = result.unsqueeze(-1);
+    if (bias.defined()) bias = bias.unsqueeze(-1);
+  }
+  if (a.is_vector()) {
+    left = left.unsqueeze(0);
+    result = result.unsqueeze(-2);
+    if (bias.defined() && bias.dim() > 1) bias = bias.unsqueeze(-2);
+  }
+  multiply_with_aten(left, right, bias, result);
+}
+
+}  // namespace
+
+at::Tensor matmul(const Call& call, const at::Tensor& a, const at::Tensor& b,
+                  const std::optional<at::Tensor>& maybe_bias, bool transpose_a, bool transpose_b) {
+  const at::Tensor bias = maybe_bias.value_or(at::Tensor());
+  check_factor(call, "a", a, a);
+  check_factor(call, "b", b, a);
+  if (bias.defined()) check_factor(call, "bias", bias, a);
+  TORCH_CHECK(a.dim() > 0 && b.dim() > 0, call,
+              "both operands must have at least one dimension, but a has shape ", a.sym_sizes(),
+              " and b has shape ", b.sym_sizes());
+  const Multiplier multiplier = chosen_multiplier(call);
+
+  const Factor left(a, !transpose_a), right(b, transpose_b);
+  const Shape shape = product_shape(call, left, right);
+  if (bias.defined()) check_bias(call, bias, shape);
+  at::Tensor result = call.result(shape, a.scalar_type(), a.device());
+  if (!call.has_data() || result.numel() == 0) return result;
+
+  const Gemm gemm = describe(left, right, bias, result);
+  if (multiplier == Multiplier::kTorch ||
+      (multiplier == Multiplier::kAuto && call.kernels().prefers_aten(gemm, a.device()))) {
+    hand_to_aten(left, right, bias, result);
+  } else {
+    call.kernels().multiply(gemm, a.device());
+  }
+  return result;
+}
+
+}  // namespace gpuops

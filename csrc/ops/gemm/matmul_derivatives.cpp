@@ -1,0 +1,129 @@
+// Derivatives of matmul, which is its own backward.
+#include <ATen/ExpandUtils.h>
+
+#include <numeric>
+
+#include "torch_compat/record.h"
+
+namespace gpuops::autograd {
+namespace {
+
+enum Operand { kLeft, kRight, kAddend };
+
+// A matrix, or a batch of them, and whether it enters a product transposed.
+struct Side {
+  at::Tensor tensor;
+  bool transposed;
+
+  Side flipped() const { return {tensor, !transposed}; }
+};
+
+// The batch dimensions, of `rank` in all, along which an operand of this shape is broadcast.
+at::DimVector broadcast_dims(c10::SymIntArrayRef shape, int64_t rank) {
+  const int64_t missing = rank - std::max<int64_t>(shape.size() - 2, 0);
+  at::DimVector dims;
+  for (int64_t d = 0; d < rank; ++d) {
+    if (d < missing || TORCH_GUARD_OR_FALSE(shape[d - missing].sym_eq(1))) dims.push_back(d);
+  }
+  return dims;
+}
+
+// As the left side of a product, joins batch dimensions `dims` to the summed one.
+Side with_dims_summed(const Side& side, at::IntArrayRef dims, int64_t rank) {
+  at::Tensor tensor = side.transposed ? side.tensor : side.tensor.mT();
+  while (tensor.dim() < rank + 2) tensor = tensor.unsqueeze(0);
+  const int64_t kept = rank - dims.size();
+  at::DimVector places(dims.size());
+  std::iota(places.begin(), places.end(), kept);
+  return {(kept ? tensor.movedim(dims, places) : tensor).flatten(kept, -2), true};
+}
+
+// left @ right, as the gradient of an operand of this shape. Where that is broadcast, summing
+// inside the product spares a result for every batch entry.
+at::Tensor gradient_product(Side left, Side right, c10::SymIntArrayRef shape) {
+  const int64_t rank = std::max(left.tensor.dim(), right.tensor.dim()) - 2;
+  const at::DimVector summed = broadcast_dims(shape, rank);
+  if (!summed.empty()) {
+    left = with_dims_summed(left, summed, rank);
+    right = with_dims_summed(right.flipped(), summed, rank).flipped();
+  }
+  at::Tensor product =
+      dispatch::matmul(left.tensor, right.tensor, std::nullopt, left.transposed, right.transposed);
+  if (shape.size() == 1) return product.squeeze(0);
+  for (const int64_t d : summed) {
+    const int64_t own_dim = d - (rank + 2 - static_cast<int64_t>(shape.size()));
+    if (own_dim >= 0) product = product.unsqueeze(own_dim);
+  }
+  return product;
+}
+
+struct MatmulBackward : Rule {
+  static Gradients backward(Context* context, const Gradients& gradients) {
+    auto& saved = context->saved_data;
+    const Gradients factors = context->get_saved_variables();
+    const auto a_shape = saved_sizes(*context, "a_shape"),
+               b_shape = saved_sizes(*context, "b_shape");
+    const bool a_is_vector = a_shape.size() == 1, b_is_vector = b_shape.size() == 1;
+    // A vector counts as one row of a, or one row of a transposed b.
+    const bool transpose_a = !a_is_vector && saved["transpose_a"].toBool();
+    const bool transpose_b = b_is_vector || saved["transpose_b"].toBool();
+    const auto as_matrix = [](const at::Tensor& t) { return t.dim() == 1 ? t.unsqueeze(0) : t; };
+    Side result{gradients[0], false};
+    if (b_is_vector) result.tensor = result.tensor.unsqueeze(-1);
+    if (a_is_vector) result.tensor = result.tensor.unsqueeze(-2);
+
+    const auto operand_gradient = [](const Side& left, const Side& right, bool transposed,
+                                     c10::SymIntArrayRef shape) {
+      return transposed ? gradient_product(right.flipped(), left.flipped(), shape)
+                        : gradient_product(left, right, shape);
+    };
+    Gradients inputs(3);
+    if (context->needs_input_grad(kLeft)) {
+      const Side b{as_matrix(factors[kRight]), transpose_b};
+      inputs[kLeft] = operand_gradient(result, b.flipped(), transpose_a, a_shape);
+    }
+    if (context->needs_input_grad(kRight)) {
+      const Side a{as_matrix(factors[kLeft]), transpose_a};
+      inputs[kRight] = operand_gradient(a.flipped(), result, transpose_b, b_shape);
+    }
+    if (saved["has_bias"].toBool() && context->needs_input_grad(kAddend)) {
+      inputs[kAddend] = at::sum_to(gradients[0], saved_sizes(*context, "bias_shape"));
+    }
+    return inputs;
+  }
+};
+
+at::Tensor matmul(const at::Tensor& a, const at::Tensor& b, dispatch::OptionalInput maybe_bias,
+                  bool transpose_a, bool transpose_b) {
+  at::Tensor result = below_autograd(dispatch::matmul, a, b, maybe_bias, transpose_a, transpose_b);
+  const at::Tensor bias = maybe_bias.value_or(at::Tensor());
+  record<MatmulBackward>({a, b, bias}, result, [&](Context& context) {
+    // Each factor is kept only for the other's gradient.
+    context.save_for_backward(
+        {b.requires_grad() ? a : at::Tensor(), a.requires_grad() ? b : at::Tensor()});
+    save_sizes(context, "a_shape", a.sym_sizes());
+    save_sizes(context, "b_shape", b.sym_sizes());
+    if (bias.defined()) save_sizes(context, "bias_shape", bias.sym_sizes());
+    context.saved_data["has_bias"] = bias.defined();
+    context.saved_data["transpose_a"] = transpose_a;
+    context.saved_data["transpose_b"] = transpose_b;
+  });
+
+  // Each term of the tangent is the next one's bias.
+  std::optional<at::Tensor> tangent;
+  if (has_tangent(bias)) tangent = tangent_of(bias).expand_symint(result.sym_sizes()).clone();
+  if (has_tangent(a)) {
+    tangent = dispatch::matmul(tangent_of(a), primal_of(b), tangent, transpose_a, transpose_b);
+  }
+  if (has_tangent(b)) {
+    tangent = dispatch::matmul(primal_of(a), tangent_of(b), tangent, transpose_a, transpose_b);
+  }
+  if (tangent) set_tangent(result, *tangent);
+  return result;
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(gpuops, Autograd, library) { library.impl("matmul", matmul); }
+
+}  // namespace gpuops::autograd

@@ -1,0 +1,43 @@
+// A batch of matrix products: c = a b + bias.
+#pragma once
+
+#include "base/axes.h"
+#include "base/dtype.h"
+
+namespace gpuops {
+
+// Strides are in elements.
+struct Matrix {
+  char* data;
+  int64_t row_stride;
+  int64_t column_stride;
+
+  GPUOPS_HOST_DEVICE Matrix transposed() const { return {data, column_stride, row_stride}; }
+
+  template <class T>
+  GPUOPS_HOST_DEVICE T* at(int64_t row, int64_t column) const {
+    return reinterpret_cast<T*>(data) + row * row_stride + column * column_stride;
+  }
+};
+
+// The operands of Gemm::batch, whose strides are in elements.
+enum GemmOperand { kA, kB, kBias, kC };
+
+// m and n are at least 1; k may be 0. Without a bias, bias.data is null.
+struct Gemm {
+  Number number;
+  int64_t m, n, k;
+  Matrix a, b, bias, c;
+  Axes<4> batch;
+
+  // The same numbers, computed as c^T = b^T a^T + bias^T.
+  Gemm transposed() const;
+  // The products that start `offsets` elements in, and repeat along `axes`.
+  Gemm part(const Offsets<4>& offsets, Axes<4> axes = {}) const;
+};
+
+// Turns a batch that shares one b into more rows, and gives strides of sides of length 1, which
+// are arbitrary, the values that kernels read fastest.
+void simplify(Gemm& gemm);
+
+}  // namespace gpuops

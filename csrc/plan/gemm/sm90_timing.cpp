@@ -1,0 +1,196 @@
+#include "plan/gemm/sm90_timing.h"
+
+#include <cmath>
+
+#include "plan/gemm/simt.h"
+
+namespace gpuops {
+namespace {
+
+// One step of K. A line is 128 bytes of an operand.
+constexpr double kStepPerSum = 2.02e-5;
+constexpr double kShortestStep = 0.138;
+constexpr double kStepPerLine = 4.09e-4;        // into one multiprocessor
+constexpr double kStepPerCachedLine = 1.15e-5;  // out of the second-level cache, for all of them
+constexpr double kStraddlingLine = 1.79;        // one that lies across two cache lines
+constexpr double kSharedLine = 0.748;           // one that a cluster loads together
+
+// The end of a tile.
+constexpr double kPerTile = 0.045, kPerStoredSum = 2.02e-5, kStraddlingStore = 1.53;
+
+constexpr double kPerMemoryByte = 3.54e-7;
+// Memory serves tall tiles, and two blocks to a multiprocessor, a little less well.
+constexpr double kTallTileWrites = 1.01, kPairedStreams = 1.01;
+
+// The launch. A kernel that leaves half the chip free lets the next one start early.
+constexpr double kLaunch = 1.49, kLaunchPerLine = 0.00325, kClusterLaunch = 0.155;
+constexpr double kCrowdedLaunch = 0.439, kNarrowTileLaunch = 0.168;
+constexpr double kSplitLaunch = 1.5, kPerPartialByte = 6.72e-7;
+
+// Several limits together: the largest, and somewhat more when others are close to it.
+double soft_maximum(std::initializer_list<double> limits) {
+  double sum = 0;
+  for (const double limit : limits) sum += limit * limit * limit * limit;
+  return std::sqrt(std::sqrt(sum));
+}
+
+// What divides the address and every stride of an operand, in bytes. 1 if no side is contiguous.
+uint64_t alignment_of(const GemmLaunch& gemm, GemmOperand which) {
+  const Matrix& matrix = gemm.matrix[which];
+  if (matrix.row_stride != 1 && matrix.column_stride != 1) return 1;
+  const uint64_t pitch = matrix.column_stride == 1 ? matrix.row_stride : matrix.column_stride;
+  const uint64_t strides = pitch | gemm.batch_stride[0][which] | gemm.batch_stride[1][which];
+  const uint64_t bits = address_of(matrix.data) | strides * bytes_of(gemm.number) | 128;
+  return bits & (0 - bits);
+}
+
+// An operand that the copy engine cannot read is copied to aligned rows first.
+bool straddles_lines(const GemmLaunch& gemm, GemmOperand which) {
+  const uint64_t alignment = alignment_of(gemm, which);
+  return is_half(gemm.number) && alignment >= kWidestWord && alignment < 128;
+}
+
+double values_in(const GemmLaunch& gemm, GemmOperand which) {
+  double values =
+      which == kA ? double(gemm.m) * gemm.k : double(gemm.n) * (which == kB ? gemm.k : gemm.m);
+  for (size_t axis = 0; axis < kBatchAxes; ++axis) {
+    if (gemm.batch_stride[axis][which] != 0) values *= gemm.batch_size[axis];
+  }
+  return values;
+}
+
+double products_in(const GemmLaunch& gemm) {
+  return double(gemm.m) * gemm.n * gemm.k * gemm.batch();
+}
+
+// float32 takes five launches, and first reads 4 bytes and writes 6 for every value.
+double with_planes(const GemmLaunch& gemm, double multiplying) {
+  constexpr double kExtraLaunches = 12;
+  return multiplying + kExtraLaunches +
+         10 * kPerMemoryByte * (values_in(gemm, kA) + values_in(gemm, kB));
+}
+
+bool beats_cublas_in_float32(const GemmLaunch& gemm, double ours) {
+  constexpr double kHostTime = 40, kCublasProductsPerMicrosecond = 26e6;
+  return std::max(ours, kHostTime) < products_in(gemm) / kCublasProductsPerMicrosecond;
+}
+
+// Under 16 bytes of alignment, cuBLAS falls back to kernels for older chips.
+bool beats_cublas_when_misaligned(const GemmLaunch& gemm, uint64_t alignment, double ours) {
+  constexpr double kCopyLaunch = 2.5, kHostTime = 11, kHostTimePerCopy = 6, kCublasLaunch = 4;
+  const double products_per_microsecond = alignment == 8 ? 200e6 : alignment == 4 ? 150e6 : 80e6;
+  double host = kHostTime;
+  for (const GemmOperand which : {kA, kB}) {
+    if (alignment_of(gemm, which) >= kWidestWord) continue;
+    ours += kCopyLaunch + 5 * kPerMemoryByte * values_in(gemm, which);
+    host += kHostTimePerCopy;
+  }
+  // With nothing to copy, only the result is misaligned, and that costs us little.
+  return host == kHostTime ||
+         std::max(ours, host) < kCublasLaunch + products_in(gemm) / products_per_microsecond;
+}
+
+// cuBLAS has many more tile shapes and clusters, which win where tiles fit the chip badly.
+bool beats_cublas_when_aligned(const GemmLaunch& gemm, uint64_t alignment, double ours) {
+  // Up to here we are ahead on the device, and then, for a while, level and ahead on the host.
+  constexpr double kShortCall = 6, kHostBoundCall = 12;
+  constexpr double kWellFittedProductsPerMicrosecond = 310e6;
+  if (ours < kShortCall) return true;
+  return alignment >= 128 && (ours < kHostBoundCall || gemm.m <= 64 ||
+                              products_in(gemm) > kWellFittedProductsPerMicrosecond * ours);
+}
+
+// On small products, cuBLAS is quick while K is short, but spreads a longer K over too few blocks.
+// The constants bound its time from below, on the shapes that the tiles' costs are fitted to.
+bool beats_cublas_on_ordinary_cores(const GemmLaunch& gemm, bool allows_tf32, double ours) {
+  constexpr double kLaunchOfCublas = 2.5, kPerDepth = 0.017, kLongestFitted = 40;
+  constexpr double kPerFloatProduct = 3.5e-8, kPerFloatValue = 1.2e-6;
+  constexpr int64_t kLongDepth = 256;
+  double cublas = kLaunchOfCublas + kPerDepth * std::min(gemm.k, kLongDepth);
+  if (gemm.number == Number::kFloat32 && !allows_tf32) {
+    cublas += kPerFloatProduct * products_in(gemm) +
+              kPerFloatValue * (values_in(gemm, kA) + values_in(gemm, kB) + values_in(gemm, kC));
+  }
+  return ours < std::min(cublas, kLongestFitted);
+}
+
+// An H20 is sm_90 too, with 78 multiprocessors and a seventh of the tensor rate. Every H100, H200
+// and H800 has this many or more.
+bool is_of_the_measured_class(const Chip& chip) { return chip.multiprocessors >= 114; }
+
+Routing choose_route_on_h100(const GemmLaunch& gemm, bool allows_tf32, const Chip& chip);
+
+}  // namespace
+
+double estimate_time(const GemmLaunch& gemm, const TensorPlan& plan, const Chip& chip) {
+  const auto [rows, columns] = kTileShapes[plan.shape];
+  const bool is_float = gemm.number == Number::kFloat32;
+  const double planes = is_float ? kFloatPlanes : 1, products = is_float ? 6 : 1;
+  const int64_t down = round_up(ceil_div(gemm.m, rows), plan.cluster),
+                across = ceil_div(gemm.n, columns);
+  const int64_t work = down * across * gemm.batch() * plan.splits;
+  const double waves = ceil_div(work, chip.multiprocessors);
+  const double steps = ceil_div(ceil_div(gemm.k, kStageDepth), plan.splits);
+
+  const double a_lines = double(gemm.m) / down, b_lines = double(gemm.n) / across;
+  const auto weight = [&](GemmOperand which) {
+    return straddles_lines(gemm, which) ? kStraddlingLine : 1;
+  };
+  const double lines =
+      planes * (a_lines * weight(kA) + b_lines * weight(kB) * (plan.cluster > 1 ? kSharedLine : 1));
+  const double step =
+      soft_maximum({products * rows * columns * kStepPerSum,
+                    kShortestStep / ceil_div(plan.blocks, chip.multiprocessors),
+                    lines * kStepPerLine, lines * work / waves * kStepPerCachedLine});
+  const double store = a_lines * b_lines * kPerStoredSum * (gemm.n % 64 ? kStraddlingStore : 1);
+  const double computing = waves * (steps * step + kPerTile + store);
+
+  const double results = values_in(gemm, kC);
+  const double bytes = 2 * planes * (values_in(gemm, kA) + values_in(gemm, kB)) +
+                       bytes_of(gemm.number) * results * (rows > 64 ? kTallTileWrites : 1);
+  const double launch =
+      kLaunch + kLaunchPerLine * (rows + columns) + (plan.cluster > 1) * kClusterLaunch +
+      (2 * work > chip.multiprocessors) * kCrowdedLaunch + (columns < 64) * kNarrowTileLaunch;
+  return launch +
+         soft_maximum({computing, bytes * kPerMemoryByte *
+                                      (plan.blocks > chip.multiprocessors ? kPairedStreams : 1)}) +
+         (plan.splits > 1 ? kSplitLaunch + 4 * plan.splits * results * kPerPartialByte : 0);
+}
+
+Routing choose_route(const GemmLaunch& gemm, bool allows_tf32, const Chip& chip) {
+  Routing routing = choose_route_on_h100(gemm, allows_tf32, chip);
+  // Dot products are bound by memory, whatever the tensor rate.
+  routing.beats_cublas &= is_of_the_measured_class(chip) || routing.route == Route::kDots;
+  return routing;
+}
+
+namespace {
+
+Routing choose_route_on_h100(const GemmLaunch& gemm, bool allows_tf32, const Chip& chip) {
+  if (gemm.number == Number::kFloat64) return {Route::kOrdinaryCores, false};
+  if (suits_dot_kernel(for_dots(gemm))) return {Route::kDots, true};
+  const bool is_float = gemm.number == Number::kFloat32;
+  const uint64_t of_factors = std::min(alignment_of(gemm, kA), alignment_of(gemm, kB));
+  const double ordinary = plan_tiles(gemm, chip).time;
+  // Tensor cores are quicker for any operands that they can read in place.
+  if ((is_float || of_factors < kWidestWord) &&
+      beats_cublas_on_ordinary_cores(gemm, allows_tf32, ordinary)) {
+    return {Route::kOrdinaryCores, true};
+  }
+  if (!suits_tensor_cores(gemm)) return {Route::kOrdinaryCores, false};
+
+  const TensorPlan plan = plan_tensor_cores(gemm, gemm.matrix[kB].row_stride == 1, chip);
+  const double ours = estimate_time(gemm, plan, chip);
+  if (is_float) {
+    const double whole = with_planes(gemm, ours);
+    if (ordinary < whole) return {Route::kOrdinaryCores, false};
+    return {Route::kTensorCores, !allows_tf32 && beats_cublas_in_float32(gemm, whole)};
+  }
+  const uint64_t of_all = std::min(of_factors, alignment_of(gemm, kC));
+  return {Route::kTensorCores, of_all < kWidestWord
+                                   ? beats_cublas_when_misaligned(gemm, of_all, ours)
+                                   : beats_cublas_when_aligned(gemm, of_factors, ours)};
+}
+
+}  // namespace
+}  // namespace gpuops

@@ -1,0 +1,125 @@
+// Prints the plan for each line of its input, for test_planners.py. Addresses are never read.
+#include <iostream>
+#include <string>
+
+#include "plan/copy/table.h"
+#include "plan/gemm/grouped_launch.h"
+#include "plan/gemm/simt.h"
+#include "plan/gemm/sm90_timing.h"
+#include "plan/index/gather_launch.h"
+#include "plan/reduce/scatter_launch.h"
+
+using namespace gpuops;
+
+namespace {
+
+constexpr Chip kH100{132, kLargeTableBytes, true};
+static_assert(most_cuda_table_bytes(12000) < 4096, "R525 drivers refuse more");
+char* const kAligned = reinterpret_cast<char*>(1 << 20);
+
+int64_t next() {
+  int64_t value = 0;
+  std::cin >> value;
+  return value;
+}
+
+template <class Value>
+void show(const char* name, Value value) {
+  std::cout << name << '=' << value << ' ';
+}
+
+// table bytes, element bytes, rows, pieces, narrowest and widest piece
+void plan_concat() {
+  const int64_t table = next(), bytes = next(), rows = next(), count = next();
+  const int64_t narrowest = next(), widest = next();
+  std::vector<Offsets<2>> strides(count);
+  int64_t sizes[] = {rows, 0}, whole_strides[] = {0, 1};
+  CopyJob job{CopyDirection::kConcat, bytes, kAligned, sizes, whole_strides, 2, 1, {}};
+  for (int64_t i = 0; i < count; ++i) {
+    strides[i] = {narrowest + i % (widest - narrowest + 1), 1};
+    whole_strides[0] = sizes[1] += strides[i][0];
+    job.pieces.push_back({kAligned, strides[i][0], strides[i].data(), 2});
+  }
+  int launches = 0, woven = 0, largest = 0;
+  for_each_copy_launch(job, {132, static_cast<int>(table), false}, [&](const CopyLaunch& launch) {
+    ++launches, woven += launch.kernel == CopyKernel::kWeave;
+    largest = std::max(largest, launch.bytes());
+  });
+  show("launches", launches), show("woven", woven), show("largest_table", largest);
+}
+
+// row bytes, rows, indices
+void plan_gather() {
+  const int64_t row = next(), bound = next(), count = next();
+  int64_t launches = 0, bytes = 0, word = 0;
+  const GatherJob job{kAligned, kAligned, {kAligned, bound}, row, row, {{count, {0, 8, row}}}};
+  for_each_gather_launch(job, kH100, [&](const GatherLaunch& launch) {
+    ++launches, word = launch.cut.word;
+    bytes += int64_t{launch.shares} / launch.axes[0].size.divisor * launch.run;
+  });
+  show("launches", launches), show("word", word), show("bytes", bytes);
+}
+
+// indices, width, size; in bfloat16
+void plan_scatter() {
+  const int64_t count = next(), width = next(), size = next();
+  const ScatterLayout layout = lay_out({Number::kBFloat16,
+                                        kAligned,
+                                        kAligned,
+                                        {kAligned, size},
+                                        1,
+                                        {{count, {2 * width, 8}}},
+                                        {},
+                                        {{width, {2}}}});
+  const ScanPlan scan = plan_scan(layout, kH100);
+  const FixedPlan fixed = plan_fixed_point(layout, scan, kH100);
+  show("scans", scan.blocks > 0), show("combines", scan.combines), show("fixed", fixed.slots > 0);
+  // Sorting itself takes 16 bytes an index.
+  show("workspace", fixed.slots   ? fixed.workspace_bytes
+                    : scan.blocks ? scan.workspace_bytes
+                                  : plan_sorted(layout).workspace_bytes + 16 * count);
+}
+
+// element bytes, m, n, k; with b transposed
+GemmLaunch read_product() {
+  const int64_t bytes = next(), m = next(), n = next(), k = next();
+  const Number number = bytes == 2   ? Number::kBFloat16
+                        : bytes == 4 ? Number::kFloat32
+                                     : Number::kFloat64;
+  return {number, m, n, k, {{kAligned, k, 1}, {kAligned, 1, k}, {}, {kAligned, n, 1}}, {1, 1}};
+}
+
+void plan_matmul() {
+  const GemmLaunch gemm = read_product();
+  show("dots", suits_dot_kernel(gemm)), show("tensor_cores", suits_tensor_cores(gemm));
+  const Routing routing = choose_route(gemm, false, kH100);
+  show("ordinary_cores", routing.route == Route::kOrdinaryCores),
+      show("beats_cublas", routing.beats_cublas);
+  show("beats_cublas_on_h20", choose_route(gemm, false, {78, kLargeTableBytes, true}).beats_cublas);
+  const TiledPlan tiled = plan_tiles(gemm, kH100);
+  show("tiled_splits", tiled.splits), show("tiled_depth", tiled.split_depth);
+  if (!suits_tensor_cores(gemm)) return;
+  const TensorPlan plan = plan_tensor_cores(gemm, true, kH100);
+  show("rows", kTileShapes[plan.shape].rows), show("columns", kTileShapes[plan.shape].columns);
+  show("cluster", plan.cluster), show("splits", plan.splits), show("blocks", plan.blocks);
+}
+
+// a product whose K is cut, and the number of groups
+void plan_outer() {
+  GroupedGemm job{read_product(), true};
+  job.groups = {{kAligned, job.gemm.k}, 8, next()};
+  const GroupPlan plan = plan_groups(job, {128, 128}, kH100);
+  show("part_rows", plan.part_rows), show("workspace", plan.partial_bytes);
+}
+
+}  // namespace
+
+int main() {
+  for (std::string kind; std::cin >> kind; std::cout << std::endl) {
+    (kind == "concat"    ? plan_concat
+     : kind == "gather"  ? plan_gather
+     : kind == "scatter" ? plan_scatter
+     : kind == "matmul"  ? plan_matmul
+                         : plan_outer)();
+  }
+}

@@ -1,0 +1,166 @@
+"""A small, ragged call for each GPU kernel. tools/sanitize_gpu.sh runs these under its tools."""
+
+import re
+from pathlib import Path
+
+import pytest
+import torch
+from support import reference
+from support.kernels import traced
+from support.products import LAYOUTS, operands
+from support.tensors import FLOATS, WORDS, as_list, assert_equal, moved, offset, small_integers
+from test_properties import KINDS, TENSOR_CORE_KERNELS
+
+t = small_integers
+HALF, FLOAT, DOUBLE = FLOATS[1:]
+
+
+def index(count, bound):
+    return torch.randint(-1, bound + 1, (count,))
+
+
+def copies():
+    for dtype in WORDS:
+        widths = [1, 3, 2, 1] * 10
+        yield "copy_runs", "split", offset(t((5, 150), dtype), 1), [1, 70, 79], 1
+        yield "copy_weave", "split", t((901, 73), dtype)[:, 1:-2], widths, 1
+        yield "copy_weave", "concat", [t((901, width), dtype) for width in widths], 1
+        yield "copy_transposed", "concat", [t((70, 131), dtype).T, t((70, 64), dtype).T]
+    for count in (30, 400, 2000):
+        yield "copy_runs", "vstack", list(t((count, 3), HALF))
+
+
+def gathers():
+    for dtype in WORDS:
+        yield "gather_words", "gather", t((9, 3), dtype), index(500, 9), 0, 0, "pad"
+    for dtype in WORDS[:2]:
+        yield "gather_slots", "gather", t((9, 101), dtype), index(50, 9), 0, 0, "pad"
+    for dtype in WORDS[:3]:
+        yield "gather_staged", "gather", t((7, 701), dtype), index(300, 701), 1, 0, "pad"
+    yield "check_indices", "gather", t((3, 0), HALF), torch.tensor([2, 0, 1])
+
+
+def scatters():
+    for dtype, width in ((HALF, 8), (HALF, 5), (FLOAT, 6), (DOUBLE, 2)):
+        for kernel, count in (
+            ("scan", 200),
+            ("scan", 1100),
+            ("combine", 4200),
+            ("fixed_point", 8500),
+        ):
+            arguments = t((count, width), dtype), index(count, 3), 3, 0, 0, "pad"
+            yield f"scatter_{kernel}", "scatter_sum", *arguments
+        # Only sorting takes indices that are not evenly spaced.
+        picks = index(70_000, 3).view(2, -1).T
+        yield (
+            "scatter_sorted",
+            "scatter_sum",
+            t((*picks.shape, width), dtype),
+            picks,
+            3,
+            0,
+            0,
+            "pad",
+        )
+    for dtype in (FLOAT, torch.int32):
+        arguments = t((2, 8500), dtype), index(8500, 3000), 3000, 1, 0, "pad"
+        yield "scatter_fixed_point", "scatter_sum", *arguments
+
+
+def grouped(rows, k, n, dtype):
+    """Both operators, with an index and without."""
+    offsets = torch.tensor([1, 1, rows - 70, rows - 3])
+    for x, picks in ((t((50, k), dtype), index(rows, 50)), (t((rows, k), dtype), None)):
+        flag = picks is None
+        weight = t((4, n, k) if flag else (4, k, n), dtype)
+        yield "grouped_matmul", x, weight, offsets, picks, t((4, n), dtype), flag, "pad"
+        yield "_grouped_outer", x, t((rows, n), dtype), offsets, picks, flag, "pad"
+
+
+def portable_products():
+    for sizes in ((17, 15, 131), (300, 270, 67), (700, 760, 9)):
+        for dtype in (FLOAT, DOUBLE):
+            yield "matmul_tiled", "matmul", *operands(*sizes, dtype, LAYOUTS[1], bias=sizes[1:2])
+    for dtype in (HALF, DOUBLE):
+        yield "split_k", "matmul", *operands(17, 15, 2501, dtype, LAYOUTS[2], bias=(15,))
+    for call in grouped(700, 9, 70, DOUBLE):
+        yield "grouped_tiled" if call[0] == "grouped_matmul" else "group_partials", *call
+
+
+def tensor_core_products():
+    for dtype in WORDS[:3]:
+        x = t((600, 15_001), dtype)
+        yield "gather_pipelined", "gather", x, index(2000, 15_001), 1, 0, "pad"
+    for kernel, sizes in TILE_SIZES.items():
+        yield kernel, "matmul", *operands(*sizes, HALF, LAYOUTS[1], bias=sizes[1:2])
+    for layout in LAYOUTS:
+        yield (
+            "copy_runs",
+            "matmul",
+            *operands(*COPIED_SIZES, HALF, layout, bias=(COPIED_SIZES[0], 1)),
+        )
+        yield "split_planes", "matmul", *operands(*COPIED_SIZES, FLOAT, layout)
+    yield "hopper_dots", "matmul", *operands(3, 33, 520, HALF, LAYOUTS[1], bias=())
+    for sizes in ((700, 136, 72, HALF), (700, 131, 67, FLOAT), (2300, 72, 1016, HALF)):
+        for call in grouped(*sizes):
+            yield "hopper_grouped_" + ("rows" if call[0] == "grouped_matmul" else "outer"), *call
+
+
+# M, N and K for which the planner chooses each.
+TILE_SIZES = {
+    "hopper_128x256": (2573, 1296, 72),
+    "hopper_128x192": (413, 2816, 72),
+    "hopper_128x128": (149, 3200, 72),
+    "hopper_128x64": (65, 2208, 72),
+    "hopper_64x128": (2453, 72, 72),
+    "hopper_64x64": (10, 56, 72),
+    "hopper_64x32": (119, 56, 72),
+    "clustered": (65, 2040, 1288),
+    "split_k": (17, 16, 1288),
+}
+# Odd ones, large enough that copying the operands for tensor cores pays.
+COPIED_SIZES = 523, 461, 1411
+
+
+def check(calls, device):
+    for kernel, op, *arguments in calls():
+        results, kernels = traced(getattr(torch.ops.gpuops, op), *moved(arguments, device))
+        assert kernel in kernels
+        assert_equal(
+            [r.cpu() for r in as_list(results)], as_list(getattr(reference, op)(*arguments))
+        )
+
+
+PORTABLE = [copies, gathers, scatters, portable_products]
+
+
+@pytest.mark.parametrize("calls", PORTABLE, ids=lambda calls: calls.__name__)
+def test_portable_kernels(calls, gpu):
+    check(calls, gpu)
+
+
+def test_tensor_core_kernels(hopper):
+    check(tensor_core_products, hopper)
+
+
+def names_in(*folders):
+    paths = (p for f in folders for p in (Path(__file__).parents[2] / "csrc" / f).rglob("*.[ch]*"))
+    calls = r"(?:note_kernel\(|make_table\(|kNames\[\w*\] = )[^;]*;"
+    found = "".join(call for path in paths for call in re.findall(calls, path.read_text()))
+    return set(re.findall(r'"(\w+)"', found))
+
+
+def test_no_gpu_kernel_is_left_out():
+    listed = {call[0] for calls in (*PORTABLE, tensor_core_products) for call in calls()}
+    assert listed == names_in("gpu", "core")
+
+
+def test_the_random_calls_must_reach_every_kernel():
+    def required(lists):
+        return set(" ".join(lists).split())
+
+    # Which of these a processor has is not up to the tests.
+    optional = {"matmul_avx2", "matmul_avx512", "matmul_avx512_bf16"}
+    assert required(kind[1] for kind in KINDS.values()) == names_in("cpu") - optional
+    on_gpu = [*(kind[2] for kind in KINDS.values()), *TENSOR_CORE_KERNELS.values()]
+    assert required(on_gpu) == names_in("gpu", "core")

@@ -1,0 +1,148 @@
+"""How work is planned for an H100, checked without one."""
+
+import os
+import random
+import subprocess
+from pathlib import Path
+
+import pytest
+from test_every_kernel import COPIED_SIZES, TILE_SIZES
+
+ROOT = Path(__file__).parents[2]
+PORTABLE_TABLE, LARGE_TABLE = 2816, 32640
+
+
+@pytest.fixture(scope="module")
+def plan(tmp_path_factory):
+    program = tmp_path_factory.mktemp("planners") / "planners"
+    sources = [ROOT / "test/kernels/planners.cpp", *ROOT.glob("csrc/plan/**/*.cpp")]
+    # Planning for huge shapes must not overflow.
+    flags = [
+        "-std=c++17",
+        "-fsanitize=signed-integer-overflow",
+        "-fsanitize-undefined-trap-on-error",
+    ]
+    command = [os.environ.get("CXX", "c++"), *flags, f"-I{ROOT}/csrc", *sources, "-o", program]
+    subprocess.run(command, check=True)
+    with subprocess.Popen(
+        program, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as process:
+
+        def ask(*words):
+            print(*words, file=process.stdin, flush=True)
+            pairs = (pair.split("=") for pair in process.stdout.readline().split())
+            return {name: int(value) for name, value in pairs}
+
+        yield ask
+
+
+def spread(generator, most):
+    return round(most ** generator.random())
+
+
+def test_thousands_of_pieces_take_few_launches(plan):
+    assert plan("concat", LARGE_TABLE, 4, 1, 4000, 1024, 1024)["launches"] == 1
+    assert plan("concat", LARGE_TABLE, 4, 1, 40_000, 1024, 1024)["launches"] == 10
+
+
+@pytest.mark.parametrize("table", [PORTABLE_TABLE, LARGE_TABLE])
+@pytest.mark.parametrize("rows", [2, 4096])
+def test_no_table_is_too_large(table, rows, plan):
+    for count in (27, 314, 5000):
+        assert plan("concat", table, 2, rows, count, 1, 96)["largest_table"] <= table
+
+
+def test_only_many_untidy_narrow_pieces_are_woven(plan):
+    assert plan("concat", LARGE_TABLE, 2, 4096, 400, 1, 96)["woven"] == 1
+    assert plan("concat", LARGE_TABLE, 2, 20, 400, 1, 96)["woven"] == 0
+    assert plan("concat", LARGE_TABLE, 2, 4096, 400, 64, 64)["woven"] == 0
+    assert plan("concat", LARGE_TABLE, 2, 4096, 40, 301, 399)["woven"] == 0
+
+
+def test_a_gather_moves_the_widest_word_that_fits(plan):
+    assert [plan("gather", row, 99, 5)["word"] for row in (64, 200, 2404, 6, 3)] == [16, 8, 4, 2, 1]
+
+
+@pytest.mark.parametrize(("row", "count"), [(8192, 10**6), (1, 5 * 10**9), (5 * 10**9, 3)])
+def test_a_huge_gather_is_cut_into_parts_that_cover_it(row, count, plan):
+    found = plan("gather", row, 2, count)
+    assert found["launches"] > 1
+    assert found["bytes"] == row * count
+
+
+def test_small_scatters_take_one_launch_or_two(plan):
+    found = [plan("scatter", count, 128, 5000) for count in (4096, 100_000, 200_000)]
+    assert [(each["scans"], each["combines"]) for each in found] == [(1, 0), (1, 1), (0, 0)]
+
+
+def test_only_many_narrow_rows_are_summed_in_fixed_point(plan):
+    shapes = [(400_000, 1), (20_000, 16), (4000, 1), (400_000, 64), (20_000_000, 1)]
+    assert [plan("scatter", *shape, 5000)["fixed"] for shape in shapes] == [1, 1, 0, 0, 0]
+
+
+def test_the_workspace_of_any_scatter(plan):
+    generator = random.Random(0)
+    for _ in range(2000):
+        count, width, size = (spread(generator, most) for most in (10**8, 10**5, 10**8))
+        allowed = 48 * count + 8 * size + 2 * count * width / 8 + 15e6
+        assert plan("scatter", count, width, size)["workspace"] <= allowed
+
+
+def test_any_product_gets_a_plan_that_can_run(plan):
+    generator = random.Random(0)
+    for _ in range(2000):
+        m, n, k = (spread(generator, 10**6) for _ in range(3))
+        found = plan("matmul", generator.choice([2, 4]), m, n, k)
+        splits, depth = found["tiled_splits"], found["tiled_depth"]
+        assert (splits - 1) * depth < k <= splits * depth
+        assert splits == 1 or 4 * splits * m * n <= 32e6
+        if not found["tensor_cores"]:
+            continue
+        steps, splits = -(-k // 64), found["splits"]
+        assert 0 < found["blocks"] <= 132 * 128 // found["rows"]
+        assert found["blocks"] % found["cluster"] == 0
+        assert (splits - 1) * -(-steps // splits) < steps, "a split has no work"
+        assert splits == 1 or 4 * splits * m * n <= 32e6
+
+
+@pytest.mark.parametrize("kernel", TILE_SIZES)
+def test_each_kernel_is_chosen_for_some_size(kernel, plan):
+    found = plan("matmul", 2, *TILE_SIZES[kernel])
+    chosen = {f"hopper_{found['rows']}x{found['columns']}"}
+    assert kernel in chosen | {
+        "clustered" * (found["cluster"] > 1),
+        "split_k" * (found["splits"] > 1),
+    }
+
+
+@pytest.mark.parametrize("element_bytes", [2, 4])
+def test_the_tests_of_copied_operands_reach_tensor_cores(element_bytes, plan):
+    assert not plan("matmul", element_bytes, *COPIED_SIZES)["ordinary_cores"]
+
+
+def test_classes_of_product(plan):
+    large = plan("matmul", 2, 8192, 8192, 8192)
+    assert (large["rows"], large["columns"], large["cluster"], large["splits"]) == (128, 256, 2, 1)
+    assert plan("matmul", 2, 256, 256, 131_072)["splits"] > 1
+    assert plan("matmul", 2, 1, 4096, 4096)["dots"]
+    assert plan("matmul", 2, 8192, 50_257, 768)["beats_cublas"]
+    assert plan("matmul", 4, 4096, 4096, 4096)["beats_cublas"]
+    deep = plan("matmul", 4, 64, 64, 4096)
+    assert deep["ordinary_cores"] and deep["tiled_splits"] > 1 and deep["beats_cublas"]
+    assert not plan("matmul", 4, 4096, 4096, 64)["tensor_cores"]
+    assert not plan("matmul", 8, 4096, 4096, 4096)["tensor_cores"]
+
+
+def test_a_chip_of_another_class_keeps_only_products_that_memory_bounds(plan):
+    assert plan("matmul", 2, 1, 4096, 4096)["beats_cublas_on_h20"]
+    for element_bytes in (2, 4):
+        assert not plan("matmul", element_bytes, 4096, 4096, 4096)["beats_cublas_on_h20"]
+
+
+def test_long_groups_are_cut_only_when_tiles_are_few(plan):
+    assert plan("outer", 2, 128, 128, 2_000_000, 100)["part_rows"] < 20_000
+    assert plan("outer", 2, 14336, 4096, 8192, 8) == {"part_rows": 8192, "workspace": 0}
+    generator = random.Random(0)
+    for _ in range(500):
+        sizes = [spread(generator, most) for most in (10**4, 10**4, 10**8, 10**4)]
+        assert plan("outer", 2, *sizes)["workspace"] <= 60e6
