@@ -73,7 +73,7 @@ def cuda_twins(cuda, request):
 
 
 @pytest.fixture
-def hopper(cuda, request):
+def sm90(cuda, request):
     if torch.cuda.get_device_capability() != (9, 0) or request.config.getoption("--portable"):
         pytest.skip("needs the Hopper kernels")
     return cuda

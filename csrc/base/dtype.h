@@ -1,4 +1,4 @@
-// The number types that the arithmetic kernels take.
+// The dtypes that the arithmetic kernels take.
 #pragma once
 
 #include <cstring>
@@ -7,14 +7,14 @@
 
 namespace gpuops {
 
-enum class Number : uint8_t { kFloat16, kBFloat16, kFloat32, kFloat64, kInt32, kInt64 };
+enum class DType : uint8_t { kFloat16, kBFloat16, kFloat32, kFloat64, kInt32, kInt64 };
 
-constexpr bool is_half(Number number) {
-  return number == Number::kFloat16 || number == Number::kBFloat16;
+constexpr bool is_half(DType dtype) {
+  return dtype == DType::kFloat16 || dtype == DType::kBFloat16;
 }
 
-constexpr int bytes_of(Number number) {
-  return is_half(number) ? 2 : number == Number::kFloat32 || number == Number::kInt32 ? 4 : 8;
+constexpr int bytes_of(DType dtype) {
+  return is_half(dtype) ? 2 : dtype == DType::kFloat32 || dtype == DType::kInt32 ? 4 : 8;
 }
 
 struct Float16 {
@@ -27,23 +27,23 @@ struct BFloat16 {
 
 // The type in which values of T are summed.
 template <class T>
-using SumOf = std::conditional_t<sizeof(T) == 2, float, T>;
+using AccOf = std::conditional_t<sizeof(T) == 2, float, T>;
 
-// Calls visit(T{}) with the floating-point type that `number` names.
+// Calls visit(T{}) with the floating-point type that `dtype` names.
 template <class Visit>
-auto with_float_type(Number number, Visit&& visit) {
-  if (number == Number::kFloat16) return visit(Float16{});
-  if (number == Number::kBFloat16) return visit(BFloat16{});
-  if (number == Number::kFloat32) return visit(float{});
+auto with_float_type(DType dtype, Visit&& visit) {
+  if (dtype == DType::kFloat16) return visit(Float16{});
+  if (dtype == DType::kBFloat16) return visit(BFloat16{});
+  if (dtype == DType::kFloat32) return visit(float{});
   return visit(double{});
 }
 
 // Integers are summed unsigned, so that overflow wraps as it does in PyTorch.
 template <class Visit>
-auto with_number_type(Number number, Visit&& visit) {
-  if (number == Number::kInt32) return visit(uint32_t{});
-  if (number == Number::kInt64) return visit(uint64_t{});
-  return with_float_type(number, visit);
+auto with_summed_type(DType dtype, Visit&& visit) {
+  if (dtype == DType::kInt32) return visit(uint32_t{});
+  if (dtype == DType::kInt64) return visit(uint64_t{});
+  return with_float_type(dtype, visit);
 }
 
 template <class To, class From>

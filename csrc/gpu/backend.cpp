@@ -16,10 +16,10 @@ Chip chip_within_cap(at::Device device) {
   return chip;
 }
 
-void scatter_by_scanning(const ScatterLayout& layout, const ScanPlan& plan, const Queue& queue) {
-  note_kernel("scatter_scan");
+void scatter_by_filtering(const ScatterLayout& layout, const FilterPlan& plan, const Queue& queue) {
+  note_kernel("scatter_filter");
   if (plan.combines) note_kernel("scatter_combine");
-  kernels::scatter_by_scan(
+  kernels::scatter_by_filter(
       layout, plan, plan.combines ? writable(queue.workspace(plan.workspace_bytes)) : nullptr,
       queue.stream);
 }
@@ -34,14 +34,14 @@ void scatter_by_sorting(const ScatterLayout& layout, const Queue& queue) {
                           writable(queue.workspace(plan.workspace_bytes)), queue.stream);
 }
 
-void multiply_on_ordinary_cores(const GemmLaunch& gemm, const Queue& queue) {
-  note_kernel("matmul_tiled");
-  const TiledPlan plan = plan_tiles(gemm, queue.chip);
+void multiply_simt(const GemmLaunch& gemm, const Queue& queue) {
+  note_kernel("matmul_simt");
+  const SimtPlan plan = plan_simt(gemm, queue.chip);
   if (plan.splits == 1)
-    return kernels::multiply_tiled(gemm, plan, nullptr, queue.chip, queue.stream);
+    return kernels::multiply_simt(gemm, plan, nullptr, queue.chip, queue.stream);
   note_kernel("split_k");
   const at::Tensor partials = queue.workspace(partial_bytes(gemm, plan.splits));
-  kernels::multiply_tiled(gemm, plan, writable(partials), queue.chip, queue.stream);
+  kernels::multiply_simt(gemm, plan, writable(partials), queue.chip, queue.stream);
   kernels::sum_partials(gemm, readable(partials), plan.splits, queue.stream);
 }
 
@@ -73,25 +73,25 @@ class GpuKernels final : public Kernels {
                 positions, " and ", job.result_rows());
     const Queue queue(device);
     const ScatterLayout layout = lay_out(job);
-    const ScanPlan scan = plan_scan(layout, queue.chip);
-    if (const FixedPlan plan = plan_fixed_point(layout, scan, queue.chip); plan.slots > 0) {
+    const FilterPlan filter = plan_filter(layout, queue.chip);
+    if (const FixedPlan plan = plan_fixed_point(layout, filter, queue.chip); plan.slots > 0) {
       note_kernel("scatter_fixed_point");
       return kernels::scatter_in_fixed_point(
           layout, plan, writable(queue.workspace(plan.workspace_bytes)), queue.stream);
     }
-    scan.blocks > 0 ? scatter_by_scanning(layout, scan, queue) : scatter_by_sorting(layout, queue);
+    filter.blocks > 0 ? scatter_by_filtering(layout, filter, queue)
+                      : scatter_by_sorting(layout, queue);
   }
 
   void multiply(const Gemm& gemm, at::Device device) const override {
     const Queue queue(device);
     for_each_gemm_launch(gemm, [&](const GemmLaunch& launch) {
-      if (!tuned_matmul || !tuned_matmul->multiply(launch, queue))
-        multiply_on_ordinary_cores(launch, queue);
+      if (!tuned_matmul || !tuned_matmul->multiply(launch, queue)) multiply_simt(launch, queue);
     });
   }
 
   bool prefers_aten(const Gemm& gemm, at::Device device) const override {
-    bool prefers = vendor::library_is_preferred(gemm.number, device);
+    bool prefers = vendor::library_is_preferred(gemm.dtype, device);
     if (!prefers || gemm.batch.size() > kBatchAxes) return prefers;
     const Chip chip = chip_within_cap(device);
     for_each_gemm_launch(gemm, [&](const GemmLaunch& launch) {
@@ -106,7 +106,7 @@ class GpuKernels final : public Kernels {
 
   // ATen's route pads the groups, which pays only where it brings tensor cores.
   bool prefers_aten(const GroupedGemm& job, at::Device device) const override {
-    return is_half(job.gemm.number) && vendor::library_is_preferred(job.gemm.number, device) &&
+    return is_half(job.gemm.dtype) && vendor::library_is_preferred(job.gemm.dtype, device) &&
            !(tuned_matmul && chip_within_cap(device).is_hopper);
   }
 };
@@ -128,9 +128,9 @@ void copy(const CopyJob& job, const Queue& queue) {
       case CopyKernel::kTransposed:
         note_kernel("copy_transposed");
         return kernels::copy_transposed(launch, queue.stream);
-      case CopyKernel::kWeave:
-        note_kernel("copy_weave");
-        return kernels::copy_weave(launch, queue.stream);
+      case CopyKernel::kInterleave:
+        note_kernel("copy_interleave");
+        return kernels::copy_interleave(launch, queue.stream);
     }
   });
 }

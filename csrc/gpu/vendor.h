@@ -20,6 +20,6 @@ at::Tensor allocate(c10::SymIntArrayRef sizes, at::ScalarType dtype, at::Device 
 at::Tensor sort_pairs(const at::Tensor& pairs, int key_bits);
 
 // Whether the vendor's library should multiply where we have only the portable kernel.
-bool library_is_preferred(Number number, at::Device device);
+bool library_is_preferred(DType dtype, at::Device device);
 
 }  // namespace gpuops::gpu::vendor

@@ -20,7 +20,7 @@ constexpr bool kHasCudaTwins = false;
 
 void copy_runs(const CopyLaunch& launch, Stream stream);
 void copy_transposed(const CopyLaunch& launch, Stream stream);
-void copy_weave(const CopyLaunch& launch, Stream stream);
+void copy_interleave(const CopyLaunch& launch, Stream stream);
 
 void gather(const GatherLaunch& launch, Stream stream);
 void gather_pipelined(const GatherLaunch& launch, Stream stream);
@@ -30,8 +30,8 @@ void scatter_in_fixed_point(const ScatterLayout& layout, const FixedPlan& plan, 
                             Stream stream);
 
 // The workspace is null unless the plan combines.
-void scatter_by_scan(const ScatterLayout& layout, const ScanPlan& plan, char* workspace,
-                     Stream stream);
+void scatter_by_filter(const ScatterLayout& layout, const FilterPlan& plan, char* workspace,
+                       Stream stream);
 
 // `pairs` holds a key for each position (its result row, or the number of rows if it has none),
 // and then the positions themselves.
@@ -40,8 +40,8 @@ void scatter_sorted(const ScatterLayout& layout, const SortedPlan& plan, const u
                     char* workspace, Stream stream);
 
 // `partials` is null without splits.
-void multiply_tiled(const GemmLaunch& gemm, const TiledPlan& plan, char* partials, const Chip& chip,
-                    Stream stream);
+void multiply_simt(const GemmLaunch& gemm, const SimtPlan& plan, char* partials, const Chip& chip,
+                   Stream stream);
 // If that word of device memory is set, computes again each float32 result that is NaN.
 void repair_product(const GemmLaunch& gemm, const uint32_t* needs_repair, const Chip& chip,
                     Stream stream);
@@ -51,8 +51,8 @@ void sum_partials(const GemmLaunch& gemm, const char* partials, int splits, Stre
 // Also checks the offsets and the index, and clears the result's rows past the last offset.
 void make_group_table(const GroupedGemm& job, const GroupTable& table, const Chip& chip,
                       Stream stream);
-void multiply_groups_tiled(const GroupedGemm& job, const GroupTable& table, const Chip& chip,
-                           Stream stream);
+void multiply_groups_simt(const GroupedGemm& job, const GroupTable& table, const Chip& chip,
+                          Stream stream);
 void repair_groups(const GroupedGemm& job, const GroupTable& table, const uint32_t* needs_repair,
                    const Chip& chip, Stream stream);
 void sum_group_partials(const GroupedGemm& job, const GroupTable& table, const Chip& chip,

@@ -65,8 +65,8 @@ at::Tensor Call::result(c10::SymIntArrayRef sizes, at::ScalarType dtype, at::Dev
                         at::MemoryFormat format) const {
   TORCH_CHECK(!overflows(sizes, dtype), *this, "a ", name_of(dtype), " result of shape ", sizes,
               " has more than 2^63 bytes");
-  if (!destination) return backend.allocate(sizes, dtype, device, format);
-  at::Tensor out = destination->take(*this, sizes, dtype);
+  if (!out_tensors) return backend.allocate(sizes, dtype, device, format);
+  at::Tensor out = out_tensors->take(*this, sizes, dtype);
   // A device without kernels says so when it allocates, and must not seem to have written.
   if (!has_data()) backend.allocate(sizes, dtype, device, format);
   return out;
@@ -74,20 +74,20 @@ at::Tensor Call::result(c10::SymIntArrayRef sizes, at::ScalarType dtype, at::Dev
 
 std::string name_of(at::ScalarType dtype) { return std::string(c10::getDtypeNames(dtype).first); }
 
-std::optional<Number> number_of(at::ScalarType dtype) {
+std::optional<DType> dtype_of(at::ScalarType dtype) {
   switch (dtype) {
     case at::kHalf:
-      return Number::kFloat16;
+      return DType::kFloat16;
     case at::kBFloat16:
-      return Number::kBFloat16;
+      return DType::kBFloat16;
     case at::kFloat:
-      return Number::kFloat32;
+      return DType::kFloat32;
     case at::kDouble:
-      return Number::kFloat64;
+      return DType::kFloat64;
     case at::kInt:
-      return Number::kInt32;
+      return DType::kInt32;
     case at::kLong:
-      return Number::kInt64;
+      return DType::kInt64;
     default:
       return std::nullopt;
   }

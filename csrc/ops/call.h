@@ -10,13 +10,13 @@ using Shape = c10::SmallVector<c10::SymInt, 6>;
 // Refused before anything is allocated, so that a mistaken count cannot exhaust the machine.
 constexpr int64_t kMostTensors = int64_t{1} << 20;
 
-class Destination;
+class OutTensors;
 
 struct Call {
   const char* op;
   Backend backend;
   // Set for a call with out=.
-  Destination* destination = nullptr;
+  OutTensors* out_tensors = nullptr;
 
   bool has_data() const { return backend.kernels != nullptr; }
   const Kernels& kernels() const { return *backend.kernels; }
@@ -27,7 +27,7 @@ struct Call {
   // `dim` counted from the front, among `rank` dimensions.
   int64_t wrap_dim(int64_t dim, int64_t rank) const;
 
-  // A new tensor, or the next one of the destination, which may have any strides.
+  // A new tensor, or the next one of the out tensors, which may have any strides.
   at::Tensor result(c10::SymIntArrayRef sizes, at::ScalarType dtype, at::Device device,
                     at::MemoryFormat format = at::MemoryFormat::Contiguous) const;
 };
@@ -49,6 +49,6 @@ inline char* writable(const at::Tensor& tensor) {
   return static_cast<char*>(tensor.mutable_data_ptr());
 }
 
-std::optional<Number> number_of(at::ScalarType dtype);
+std::optional<DType> dtype_of(at::ScalarType dtype);
 
 }  // namespace gpuops

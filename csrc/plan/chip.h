@@ -18,7 +18,7 @@ constexpr int most_cuda_table_bytes(int version) {
 }
 
 struct Chip {
-  int multiprocessors;
+  int SMs;
   int table_bytes;
   bool is_hopper;
   // What one block may ask for. 0 where only the portable kernels run.

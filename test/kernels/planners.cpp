@@ -40,12 +40,12 @@ void plan_concat() {
     whole_strides[0] = sizes[1] += strides[i][0];
     job.pieces.push_back({kAligned, strides[i][0], strides[i].data(), 2});
   }
-  int launches = 0, woven = 0, largest = 0;
+  int launches = 0, interleaved = 0, largest = 0;
   for_each_copy_launch(job, {132, static_cast<int>(table), false}, [&](const CopyLaunch& launch) {
-    ++launches, woven += launch.kernel == CopyKernel::kWeave;
+    ++launches, interleaved += launch.kernel == CopyKernel::kInterleave;
     largest = std::max(largest, launch.bytes());
   });
-  show("launches", launches), show("woven", woven), show("largest_table", largest);
+  show("launches", launches), show("interleaved", interleaved), show("largest_table", largest);
 }
 
 // row bytes, rows, indices
@@ -63,7 +63,7 @@ void plan_gather() {
 // indices, width, size; in bfloat16
 void plan_scatter() {
   const int64_t count = next(), width = next(), size = next();
-  const ScatterLayout layout = lay_out({Number::kBFloat16,
+  const ScatterLayout layout = lay_out({DType::kBFloat16,
                                         kAligned,
                                         kAligned,
                                         {kAligned, size},
@@ -71,35 +71,35 @@ void plan_scatter() {
                                         {{count, {2 * width, 8}}},
                                         {},
                                         {{width, {2}}}});
-  const ScanPlan scan = plan_scan(layout, kH100);
-  const FixedPlan fixed = plan_fixed_point(layout, scan, kH100);
-  show("scans", scan.blocks > 0), show("combines", scan.combines), show("fixed", fixed.slots > 0);
+  const FilterPlan filter = plan_filter(layout, kH100);
+  const FixedPlan fixed = plan_fixed_point(layout, filter, kH100);
+  show("filters", filter.blocks > 0), show("combines", filter.combines),
+      show("fixed", fixed.slots > 0);
   // Sorting itself takes 16 bytes an index.
-  show("workspace", fixed.slots   ? fixed.workspace_bytes
-                    : scan.blocks ? scan.workspace_bytes
-                                  : plan_sorted(layout).workspace_bytes + 16 * count);
+  show("workspace", fixed.slots     ? fixed.workspace_bytes
+                    : filter.blocks ? filter.workspace_bytes
+                                    : plan_sorted(layout).workspace_bytes + 16 * count);
 }
 
 // element bytes, m, n, k; with b transposed
 GemmLaunch read_product() {
   const int64_t bytes = next(), m = next(), n = next(), k = next();
-  const Number number = bytes == 2   ? Number::kBFloat16
-                        : bytes == 4 ? Number::kFloat32
-                                     : Number::kFloat64;
-  return {number, m, n, k, {{kAligned, k, 1}, {kAligned, 1, k}, {}, {kAligned, n, 1}}, {1, 1}};
+  const DType dtype = bytes == 2   ? DType::kBFloat16
+                      : bytes == 4 ? DType::kFloat32
+                                   : DType::kFloat64;
+  return {dtype, m, n, k, {{kAligned, k, 1}, {kAligned, 1, k}, {}, {kAligned, n, 1}}, {1, 1}};
 }
 
 void plan_matmul() {
   const GemmLaunch gemm = read_product();
-  show("dots", suits_dot_kernel(gemm)), show("tensor_cores", suits_tensor_cores(gemm));
+  show("gemv", suits_gemv(gemm)), show("tensor_cores", suits_sm90(gemm));
   const Routing routing = choose_route(gemm, false, kH100);
-  show("ordinary_cores", routing.route == Route::kOrdinaryCores),
-      show("beats_cublas", routing.beats_cublas);
+  show("simt", routing.route == Route::kSimt), show("beats_cublas", routing.beats_cublas);
   show("beats_cublas_on_h20", choose_route(gemm, false, {78, kLargeTableBytes, true}).beats_cublas);
-  const TiledPlan tiled = plan_tiles(gemm, kH100);
-  show("tiled_splits", tiled.splits), show("tiled_depth", tiled.split_depth);
-  if (!suits_tensor_cores(gemm)) return;
-  const TensorPlan plan = plan_tensor_cores(gemm, true, kH100);
+  const SimtPlan simt = plan_simt(gemm, kH100);
+  show("simt_splits", simt.splits), show("simt_k", simt.k_per_split);
+  if (!suits_sm90(gemm)) return;
+  const Sm90Plan plan = plan_sm90(gemm, true, kH100);
   show("rows", kTileShapes[plan.shape].rows), show("columns", kTileShapes[plan.shape].columns);
   show("cluster", plan.cluster), show("splits", plan.splits), show("blocks", plan.blocks);
 }

@@ -71,7 +71,7 @@ def test_narrow_pieces(name, dtype, device):
     whole = random_bits((rows, sum(widths) + 3), dtype)
     dense = whole[:, 3:].contiguous()
     is_planes = name in ("two", "three", "four") and dtype.itemsize <= 8
-    expected = {"cpu": "copy_planes" if is_planes else "copy_weave", "gpu": "copy_weave"}
+    expected = {"cpu": "copy_planes" if is_planes else "copy_interleave", "gpu": "copy_interleave"}
     for _ in instruction_sets(device if is_planes else None):
         assert_ran(check_split(dense, widths, 1, device), device, **expected)
         pieces = [piece.contiguous() for piece in dense.split(widths, 1)]

@@ -192,7 +192,7 @@ OUTSIDE = "index {} is out of range for a dimension of length 8"
         "gather",
         "strict",
         "empty_gather",
-        "scan",
+        "filter",
         "fixed_point",
         "sorted",
         "spare_row",

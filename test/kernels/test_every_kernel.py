@@ -23,8 +23,8 @@ def copies():
     for dtype in WORDS:
         widths = [1, 3, 2, 1] * 10
         yield "copy_runs", "split", offset(t((5, 150), dtype), 1), [1, 70, 79], 1
-        yield "copy_weave", "split", t((901, 73), dtype)[:, 1:-2], widths, 1
-        yield "copy_weave", "concat", [t((901, width), dtype) for width in widths], 1
+        yield "copy_interleave", "split", t((901, 73), dtype)[:, 1:-2], widths, 1
+        yield "copy_interleave", "concat", [t((901, width), dtype) for width in widths], 1
         yield "copy_transposed", "concat", [t((70, 131), dtype).T, t((70, 64), dtype).T]
     for count in (30, 400, 2000):
         yield "copy_runs", "vstack", list(t((count, 3), HALF))
@@ -43,8 +43,8 @@ def gathers():
 def scatters():
     for dtype, width in ((HALF, 8), (HALF, 5), (FLOAT, 6), (DOUBLE, 2)):
         for kernel, count in (
-            ("scan", 200),
-            ("scan", 1100),
+            ("filter", 200),
+            ("filter", 1100),
             ("combine", 4200),
             ("fixed_point", 8500),
         ):
@@ -80,11 +80,11 @@ def grouped(rows, k, n, dtype):
 def portable_products():
     for sizes in ((17, 15, 131), (300, 270, 67), (700, 760, 9)):
         for dtype in (FLOAT, DOUBLE):
-            yield "matmul_tiled", "matmul", *operands(*sizes, dtype, LAYOUTS[1], bias=sizes[1:2])
+            yield "matmul_simt", "matmul", *operands(*sizes, dtype, LAYOUTS[1], bias=sizes[1:2])
     for dtype in (HALF, DOUBLE):
         yield "split_k", "matmul", *operands(17, 15, 2501, dtype, LAYOUTS[2], bias=(15,))
     for call in grouped(700, 9, 70, DOUBLE):
-        yield "grouped_tiled" if call[0] == "grouped_matmul" else "group_partials", *call
+        yield "grouped_simt" if call[0] == "grouped_matmul" else "group_partials", *call
 
 
 def tensor_core_products():
@@ -99,22 +99,22 @@ def tensor_core_products():
             "matmul",
             *operands(*COPIED_SIZES, HALF, layout, bias=(COPIED_SIZES[0], 1)),
         )
-        yield "split_planes", "matmul", *operands(*COPIED_SIZES, FLOAT, layout)
-    yield "hopper_dots", "matmul", *operands(3, 33, 520, HALF, LAYOUTS[1], bias=())
+        yield "split_bf16x3", "matmul", *operands(*COPIED_SIZES, FLOAT, layout)
+    yield "sm90_gemv", "matmul", *operands(3, 33, 520, HALF, LAYOUTS[1], bias=())
     for sizes in ((700, 136, 72, HALF), (700, 131, 67, FLOAT), (2300, 72, 1016, HALF)):
         for call in grouped(*sizes):
-            yield "hopper_grouped_" + ("rows" if call[0] == "grouped_matmul" else "outer"), *call
+            yield "sm90_grouped_" + ("rows" if call[0] == "grouped_matmul" else "outer"), *call
 
 
 # M, N and K for which the planner chooses each.
 TILE_SIZES = {
-    "hopper_128x256": (2573, 1296, 72),
-    "hopper_128x192": (413, 2816, 72),
-    "hopper_128x128": (149, 3200, 72),
-    "hopper_128x64": (65, 2208, 72),
-    "hopper_64x128": (2453, 72, 72),
-    "hopper_64x64": (10, 56, 72),
-    "hopper_64x32": (119, 56, 72),
+    "sm90_128x256": (2573, 1296, 72),
+    "sm90_128x192": (413, 2816, 72),
+    "sm90_128x128": (149, 3200, 72),
+    "sm90_128x64": (65, 2208, 72),
+    "sm90_64x128": (2453, 72, 72),
+    "sm90_64x64": (10, 56, 72),
+    "sm90_64x32": (119, 56, 72),
     "clustered": (65, 2040, 1288),
     "split_k": (17, 16, 1288),
 }
@@ -139,8 +139,8 @@ def test_portable_kernels(calls, gpu):
     check(calls, gpu)
 
 
-def test_tensor_core_kernels(hopper):
-    check(tensor_core_products, hopper)
+def test_tensor_core_kernels(sm90):
+    check(tensor_core_products, sm90)
 
 
 def names_in(*folders):

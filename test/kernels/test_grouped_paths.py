@@ -120,8 +120,8 @@ def test_the_same_bits_on_every_run(dtype, device):
 @pytest.mark.parametrize("stored", [None, 3000])
 @pytest.mark.parametrize("widths", [(128, 128), (520, 760), (1032, 392), (131, 259)], ids=str)
 @pytest.mark.parametrize("longest", [40, 1500])
-def test_tensor_cores_over_many_tiles(longest, widths, stored, transposed, dtype, hopper):
+def test_tensor_cores_over_many_tiles(longest, widths, stored, transposed, dtype, sm90):
     lengths = torch.randint(longest, (50,)).tolist()
-    kernels = check_both(hopper, *make(lengths, *widths, dtype, transposed, stored, spare=77))
-    assert "hopper_grouped_rows" in kernels
-    assert "hopper_grouped_outer" in kernels or (dtype == torch.float32 and longest < 128)
+    kernels = check_both(sm90, *make(lengths, *widths, dtype, transposed, stored, spare=77))
+    assert "sm90_grouped_rows" in kernels
+    assert "sm90_grouped_outer" in kernels or (dtype == torch.float32 and longest < 128)

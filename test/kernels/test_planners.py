@@ -52,11 +52,11 @@ def test_no_table_is_too_large(table, rows, plan):
         assert plan("concat", table, 2, rows, count, 1, 96)["largest_table"] <= table
 
 
-def test_only_many_untidy_narrow_pieces_are_woven(plan):
-    assert plan("concat", LARGE_TABLE, 2, 4096, 400, 1, 96)["woven"] == 1
-    assert plan("concat", LARGE_TABLE, 2, 20, 400, 1, 96)["woven"] == 0
-    assert plan("concat", LARGE_TABLE, 2, 4096, 400, 64, 64)["woven"] == 0
-    assert plan("concat", LARGE_TABLE, 2, 4096, 40, 301, 399)["woven"] == 0
+def test_only_many_untidy_narrow_pieces_are_interleaved(plan):
+    assert plan("concat", LARGE_TABLE, 2, 4096, 400, 1, 96)["interleaved"] == 1
+    assert plan("concat", LARGE_TABLE, 2, 20, 400, 1, 96)["interleaved"] == 0
+    assert plan("concat", LARGE_TABLE, 2, 4096, 400, 64, 64)["interleaved"] == 0
+    assert plan("concat", LARGE_TABLE, 2, 4096, 40, 301, 399)["interleaved"] == 0
 
 
 def test_a_gather_moves_the_widest_word_that_fits(plan):
@@ -72,7 +72,7 @@ def test_a_huge_gather_is_cut_into_parts_that_cover_it(row, count, plan):
 
 def test_small_scatters_take_one_launch_or_two(plan):
     found = [plan("scatter", count, 128, 5000) for count in (4096, 100_000, 200_000)]
-    assert [(each["scans"], each["combines"]) for each in found] == [(1, 0), (1, 1), (0, 0)]
+    assert [(each["filters"], each["combines"]) for each in found] == [(1, 0), (1, 1), (0, 0)]
 
 
 def test_only_many_narrow_rows_are_summed_in_fixed_point(plan):
@@ -93,7 +93,7 @@ def test_any_product_gets_a_plan_that_can_run(plan):
     for _ in range(2000):
         m, n, k = (spread(generator, 10**6) for _ in range(3))
         found = plan("matmul", generator.choice([2, 4]), m, n, k)
-        splits, depth = found["tiled_splits"], found["tiled_depth"]
+        splits, depth = found["simt_splits"], found["simt_k"]
         assert (splits - 1) * depth < k <= splits * depth
         assert splits == 1 or 4 * splits * m * n <= 32e6
         if not found["tensor_cores"]:
@@ -108,7 +108,7 @@ def test_any_product_gets_a_plan_that_can_run(plan):
 @pytest.mark.parametrize("kernel", TILE_SIZES)
 def test_each_kernel_is_chosen_for_some_size(kernel, plan):
     found = plan("matmul", 2, *TILE_SIZES[kernel])
-    chosen = {f"hopper_{found['rows']}x{found['columns']}"}
+    chosen = {f"sm90_{found['rows']}x{found['columns']}"}
     assert kernel in chosen | {
         "clustered" * (found["cluster"] > 1),
         "split_k" * (found["splits"] > 1),
@@ -117,18 +117,18 @@ def test_each_kernel_is_chosen_for_some_size(kernel, plan):
 
 @pytest.mark.parametrize("element_bytes", [2, 4])
 def test_the_tests_of_copied_operands_reach_tensor_cores(element_bytes, plan):
-    assert not plan("matmul", element_bytes, *COPIED_SIZES)["ordinary_cores"]
+    assert not plan("matmul", element_bytes, *COPIED_SIZES)["simt"]
 
 
 def test_classes_of_product(plan):
     large = plan("matmul", 2, 8192, 8192, 8192)
     assert (large["rows"], large["columns"], large["cluster"], large["splits"]) == (128, 256, 2, 1)
     assert plan("matmul", 2, 256, 256, 131_072)["splits"] > 1
-    assert plan("matmul", 2, 1, 4096, 4096)["dots"]
+    assert plan("matmul", 2, 1, 4096, 4096)["gemv"]
     assert plan("matmul", 2, 8192, 50_257, 768)["beats_cublas"]
     assert plan("matmul", 4, 4096, 4096, 4096)["beats_cublas"]
     deep = plan("matmul", 4, 64, 64, 4096)
-    assert deep["ordinary_cores"] and deep["tiled_splits"] > 1 and deep["beats_cublas"]
+    assert deep["simt"] and deep["simt_splits"] > 1 and deep["beats_cublas"]
     assert not plan("matmul", 4, 4096, 4096, 64)["tensor_cores"]
     assert not plan("matmul", 8, 4096, 4096, 4096)["tensor_cores"]
 

@@ -15,8 +15,8 @@ from support.tensors import (
 )
 
 scatter_sum = torch.ops.gpuops.scatter_sum
-# A GPU scans up to this many indices in each block, and sorts any more...
-MOST_SCANNED = 128 << 10
+# A GPU filters up to this many indices in each block, and sorts any more...
+MOST_FILTERED = 128 << 10
 # ...but adds narrow rows in fixed point from here on.
 FEWEST_FIXED = 8193
 
@@ -52,7 +52,7 @@ def test_counts_and_patterns(count, pattern, dtype, device):
     src, index = small_integers((count, 8), dtype), indices(pattern, count, 37)
     kernels = check(device, src, index, 37, 0, 0, "zero")
     assert_ran(
-        kernels, device, gpu="scatter_scan" if count < FEWEST_FIXED else "scatter_fixed_point"
+        kernels, device, gpu="scatter_filter" if count < FEWEST_FIXED else "scatter_fixed_point"
     )
     if count % 2 == 0:
         kernels = check(device, *unevenly_spaced(src, index), 37, 0, 0, "zero")
@@ -60,12 +60,14 @@ def test_counts_and_patterns(count, pattern, dtype, device):
 
 
 @pytest.mark.parametrize("pattern", ["skewed", "one_row"])
-@pytest.mark.parametrize("count", [MOST_SCANNED, MOST_SCANNED + 1])
-def test_the_most_that_are_scanned(count, pattern, device):
+@pytest.mark.parametrize("count", [MOST_FILTERED, MOST_FILTERED + 1])
+def test_the_most_that_are_filtered(count, pattern, device):
     kernels = check(
         device, small_integers((count, 26), torch.float32), indices(pattern, count, 37), 37
     )
-    assert_ran(kernels, device, gpu="scatter_scan" if count <= MOST_SCANNED else "scatter_sorted")
+    assert_ran(
+        kernels, device, gpu="scatter_filter" if count <= MOST_FILTERED else "scatter_sorted"
+    )
 
 
 @pytest.mark.parametrize("dtype", SUMMED, ids=name_of)

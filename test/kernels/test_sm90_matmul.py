@@ -34,53 +34,53 @@ SIZES = [
 @each_type
 @each_layout
 @pytest.mark.parametrize("sizes", SIZES, ids=str)
-def test_exact_at_ragged_edges(sizes, layout, dtype, hopper):
-    check_exact(hopper, *operands(*sizes, dtype, layout, bias=sizes[1:2]))
+def test_exact_at_ragged_edges(sizes, layout, dtype, sm90):
+    check_exact(sm90, *operands(*sizes, dtype, layout, bias=sizes[1:2]))
 
 
 @each_type
 @pytest.mark.parametrize("bias", [None, (), (300, 1), (300, 520), (3, 1, 520)], ids=str)
 @pytest.mark.parametrize("depth", [136, 4096])
-def test_every_shape_of_bias_in_a_batch(bias, depth, dtype, hopper):
-    check_exact(hopper, *operands(300, 520, depth, dtype, LAYOUTS[1], bias, batch=(3,)))
+def test_every_shape_of_bias_in_a_batch(bias, depth, dtype, sm90):
+    check_exact(sm90, *operands(300, 520, depth, dtype, LAYOUTS[1], bias, batch=(3,)))
 
 
 @each_type
 @each_layout
-def test_batches_that_share_an_operand(layout, dtype, hopper):
+def test_batches_that_share_an_operand(layout, dtype, sm90):
     a, b, _, *flags = operands(328, 392, 520, dtype, layout, batch=(3, 4))
-    check_exact(hopper, a[:, :1], b[0], None, *flags)
-    check_exact(hopper, offset(a[0, 0], 1), b.transpose(0, 1), None, *flags)
+    check_exact(sm90, a[:, :1], b[0], None, *flags)
+    check_exact(sm90, offset(a[0, 0], 1), b.transpose(0, 1), None, *flags)
 
 
 @each_type
 @pytest.mark.parametrize("rows", [1, 2, 3, 5, 8])
-def test_dot_products(rows, dtype, hopper):
+def test_gemv(rows, dtype, sm90):
     for n, k in ((1, 256), (33, 7176), (1001, 520)):
         a, b, bias, *flags = operands(rows, n, k, dtype, LAYOUTS[1], bias=(n,), batch=(2,))
-        assert "hopper_dots" in check_exact(hopper, a, b, bias, *flags)
-        assert "hopper_dots" in check_exact(hopper, b, a, None, *flags)
+        assert "sm90_gemv" in check_exact(sm90, a, b, bias, *flags)
+        assert "sm90_gemv" in check_exact(sm90, b, a, None, *flags)
 
 
 @each_type
 @pytest.mark.parametrize("sizes", [(2048, 2048, 512), (64, 64, 30_000), (2, 512, 4096)], ids=str)
-def test_the_same_bits_on_every_run(sizes, dtype, hopper):
-    arguments = moved(operands(*sizes, dtype, LAYOUTS[1], fill=normal), hopper)
+def test_the_same_bits_on_every_run(sizes, dtype, sm90):
+    arguments = moved(operands(*sizes, dtype, LAYOUTS[1], fill=normal), sm90)
     first = matmul(*arguments)
     assert all(torch.equal(matmul(*arguments), first) for _ in range(30))
 
 
-def test_each_product_waits_for_the_one_before(hopper):
-    shift = torch.eye(512, device=hopper, dtype=torch.float16).roll(1, 1)
+def test_each_product_waits_for_the_one_before(sm90):
+    shift = torch.eye(512, device=sm90, dtype=torch.float16).roll(1, 1)
     for rows in (1, 64, 2048):
-        x = start = torch.randn(rows, 512, device=hopper, dtype=torch.float16)
+        x = start = torch.randn(rows, 512, device=sm90, dtype=torch.float16)
         for _ in range(100):
             x = matmul(x, shift, None, False, True)
         assert_equal(x, start.roll(-100, 1))
 
 
-def test_from_a_thread_that_has_not_used_the_gpu(hopper):
-    arguments = moved(operands(128, 128, 128, torch.bfloat16, LAYOUTS[0]), hopper)
+def test_from_a_thread_that_has_not_used_the_gpu(sm90):
+    arguments = moved(operands(128, 128, 128, torch.bfloat16, LAYOUTS[0]), sm90)
     matmul(*arguments)  # leaves memory in the cache, so the thread calls nothing before our code
     results = []
     thread = threading.Thread(target=lambda: results.append(matmul(*arguments)))
@@ -98,11 +98,11 @@ DISTRIBUTIONS = {
 
 @pytest.mark.parametrize("data", DISTRIBUTIONS)
 @pytest.mark.parametrize("depth", [128, 768, 4096])
-def test_float32_errs_no_more_than_cublas(data, depth, hopper):
-    a, b = (DISTRIBUTIONS[data](*shape).to(hopper) for shape in ((2048, depth), (depth, 2048)))
+def test_float32_errs_no_more_than_cublas(data, depth, sm90):
+    a, b = (DISTRIBUTIONS[data](*shape).to(sm90) for shape in ((2048, depth), (depth, 2048)))
     result, kernels = traced(matmul, a, b)
     exact = a.double() @ b.double()
-    assert "split_planes" in kernels
+    assert "split_bf16x3" in kernels
     assert (result - exact).norm() <= (a @ b - exact).norm()
 
 
@@ -110,19 +110,19 @@ def test_float32_errs_no_more_than_cublas(data, depth, hopper):
     "value", [float("inf"), float("nan"), 3.4028234e38, 1.1754945e-38, 1.2345678e-34, 1e-42]
 )
 @pytest.mark.parametrize("depth", [1500, 20_000])
-def test_float32_extremes_come_out_as_in_plain_arithmetic(value, depth, hopper):
-    a, b = torch.zeros(600, depth, device=hopper), torch.eye(depth, 600, device=hopper)
+def test_float32_extremes_come_out_as_in_plain_arithmetic(value, depth, sm90):
+    a, b = torch.zeros(600, depth, device=sm90), torch.eye(depth, 600, device=sm90)
     a[7, 3], a[9, 5] = value, 1.2345678
     result, kernels = traced(matmul, a, b)
-    assert "split_planes" in kernels
+    assert "split_bf16x3" in kernels
     assert_equal(result, reference.matmul(a, b))
 
 
 @pytest.mark.parametrize(
     "scales", [(1e-35, 1), (1e-41, 1e20), (1e-19, 1e-19), (1e15, 1e15)], ids=str
 )
-def test_float32_is_exact_near_both_ends_of_the_range(scales, hopper):
-    a, b = (torch.randn(1024, 1024, device=hopper) * scale for scale in scales)
+def test_float32_is_exact_near_both_ends_of_the_range(scales, sm90):
+    a, b = (torch.randn(1024, 1024, device=sm90) * scale for scale in scales)
     exact = a.double() @ b.double()
     # Where our scaled sums overflow, both are the same plain arithmetic.
     assert (matmul(a, b) - exact).norm() <= (1.5 if scales[0] > 1 else 1) * (a @ b - exact).norm()
@@ -130,8 +130,8 @@ def test_float32_is_exact_near_both_ends_of_the_range(scales, hopper):
 
 @pytest.mark.parametrize("value", [1e-35, 1e-44, 3e38, float("inf"), float("nan")])
 @pytest.mark.parametrize("depth", [1024, 20_000])
-def test_no_value_changes_the_bits_of_another_row_or_column(value, depth, hopper):
-    a, b = torch.randn(600, depth, device=hopper), torch.randn(depth, 520, device=hopper)
+def test_no_value_changes_the_bits_of_another_row_or_column(value, depth, sm90):
+    a, b = torch.randn(600, depth, device=sm90), torch.randn(depth, 520, device=sm90)
     clean = matmul(a, b)
     a[7, 3] = b[5, 300] = value
     changed = matmul(a, b)
@@ -144,10 +144,10 @@ def test_no_value_changes_the_bits_of_another_row_or_column(value, depth, hopper
 
 
 @pytest.mark.parametrize("value", [1e-35, 1e33, float("inf"), float("nan")])
-def test_no_value_changes_the_bits_of_another_group(value, hopper):
-    ops, offsets = torch.ops.gpuops, torch.tensor([300, 2500, 3000], device=hopper)
-    x, weight = torch.randn(3000, 256, device=hopper), torch.randn(3, 256, 192, device=hopper)
-    y = torch.randn(3000, 192, device=hopper)
+def test_no_value_changes_the_bits_of_another_group(value, sm90):
+    ops, offsets = torch.ops.gpuops, torch.tensor([300, 2500, 3000], device=sm90)
+    x, weight = torch.randn(3000, 256, device=sm90), torch.randn(3, 256, 192, device=sm90)
+    y = torch.randn(3000, 192, device=sm90)
     clean = ops.grouped_matmul(x, weight, offsets), ops._grouped_outer(x, y, offsets)
     x[301, 5] = value
     changed = ops.grouped_matmul(x, weight, offsets), ops._grouped_outer(x, y, offsets)
@@ -158,9 +158,9 @@ def test_no_value_changes_the_bits_of_another_group(value, hopper):
     assert_same_bits(changed, clean)
 
 
-def test_tf32_goes_to_pytorch(hopper, monkeypatch):
+def test_tf32_goes_to_pytorch(sm90, monkeypatch):
     monkeypatch.setenv("GPUOPS_MATMUL", "auto")
-    a = torch.randn(2048, 2048, device=hopper)
+    a = torch.randn(2048, 2048, device=sm90)
     assert "aten" not in traced(matmul, a, a)[1]
     monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
     result, kernels = traced(matmul, a, a)

@@ -80,7 +80,7 @@ def test_tensors_on_two_devices_are_refused(musa):
 
 @pytest.mark.parametrize(
     ("dtype", "kernel"),
-    [(torch.float16, "aten"), (torch.float32, "matmul_tiled"), (torch.float64, "matmul_tiled")],
+    [(torch.float16, "aten"), (torch.float32, "matmul_simt"), (torch.float64, "matmul_simt")],
     ids=str,
 )
 def test_auto_hands_only_half_types_to_the_vendors_library(musa, dtype, kernel, monkeypatch):
@@ -89,7 +89,7 @@ def test_auto_hands_only_half_types_to_the_vendors_library(musa, dtype, kernel, 
     assert traced(ops.matmul, x, x)[1] == {kernel}
 
 
-@pytest.mark.parametrize(("card", "kernel"), [("musa:0", "aten"), ("musa:1", "matmul_tiled")])
+@pytest.mark.parametrize(("card", "kernel"), [("musa:0", "aten"), ("musa:1", "matmul_simt")])
 def test_auto_keeps_bfloat16_on_a_card_that_lacks_it(emulator, card, kernel, monkeypatch):
     monkeypatch.setenv("GPUOPS_MATMUL", "auto")
     x = torch.ones(8, 8, dtype=torch.bfloat16).to(card)
@@ -134,7 +134,7 @@ BAD_CALLS = {
     "past_32_bits": ("gather", (X, ints([2**32])), out_of_range("gather", 2**32, 3)),
     "in_many_blocks": ("gather", (X, ints([9] * 5000)), out_of_range("gather", 9, 3)),
     "empty_result": ("gather", (X[:, :0], ints([3])), out_of_range("gather", 3, 3)),
-    "scanned": ("scatter_sum", (X, ints([0, 4, 1]), 4), out_of_range("scatter_sum", 4, 4)),
+    "filtered": ("scatter_sum", (X, ints([0, 4, 1]), 4), out_of_range("scatter_sum", 4, 4)),
     "sorted": (
         "scatter_sum",
         (torch.ones(400_000), torch.arange(400_000), 399_999),

@@ -14,33 +14,33 @@ import torch_gpuops as gpuops
 # A kind of call: its share of the cases, and the kernels that it must reach on a CPU and on a GPU.
 KINDS = {
     ("pieces", "small"): (10, "copy_runs", "copy_runs"),
-    ("pieces", "narrow"): (2, "copy_weave copy_planes", "copy_weave"),
+    ("pieces", "narrow"): (2, "copy_interleave copy_planes", "copy_interleave"),
     ("pieces", "square"): (2, "copy_transposed", "copy_transposed"),
     ("gather", "small"): (6, "gather_runs gather_columns", "gather_words check_indices"),
     ("gather", "rows"): (2, "gather_runs", "gather_slots"),
     ("gather", "lines"): (2, "gather_columns", "gather_staged"),
-    ("scatter_sum", "small"): (6, "scatter_in_place", "scatter_scan"),
-    ("scatter_sum", "rows"): (2, "scatter_by_row", "scatter_scan"),
+    ("scatter_sum", "small"): (6, "scatter_in_place", "scatter_filter"),
+    ("scatter_sum", "rows"): (2, "scatter_by_row", "scatter_filter"),
     ("scatter_sum", "many"): (
         2,
         "scatter_in_place",
         "scatter_combine scatter_sorted scatter_fixed_point",
     ),
-    ("matmul", "small"): (6, "matmul_portable matmul_skinny", "matmul_tiled"),
+    ("matmul", "small"): (6, "matmul_portable matmul_skinny", "matmul_simt"),
     ("matmul", "thin"): (3, "matmul_skinny", "split_k"),
-    ("matmul", "tiles"): (2, "matmul_portable", "matmul_tiled"),
-    ("grouped", "small"): (4, "grouped_rows grouped_outer", "grouped_tiled"),
+    ("matmul", "tiles"): (2, "matmul_portable", "matmul_simt"),
+    ("grouped", "small"): (4, "grouped_rows grouped_outer", "grouped_simt"),
     ("grouped", "long"): (2, "grouped_outer", "group_partials"),
 }
 # Cases per share: 53 shares make over 100,000 long cases on a CPU, and 20,000 on a GPU.
 CASES = {"cpu": (30, 1900), "cuda": (30, 380), "musa": (20, 100)}
 TENSOR_CORE_KERNELS = {
     ("gather", "long_lines"): "gather_pipelined",
-    ("matmul", "thin"): "hopper_dots hopper_64x64",
-    ("matmul", "large"): "hopper_128x128 hopper_128x64 clustered split_k split_planes",
-    ("matmul", "wide"): "hopper_128x192 hopper_64x128",
-    ("matmul", "few_tiles"): "hopper_64x32",
-    ("grouped", "large"): "hopper_grouped_rows hopper_grouped_outer hopper_128x256 split_planes",
+    ("matmul", "thin"): "sm90_gemv sm90_64x64",
+    ("matmul", "large"): "sm90_128x128 sm90_128x64 clustered split_k split_bf16x3",
+    ("matmul", "wide"): "sm90_128x192 sm90_64x128",
+    ("matmul", "few_tiles"): "sm90_64x32",
+    ("grouped", "large"): "sm90_grouped_rows sm90_grouped_outer sm90_128x256 split_bf16x3",
 }
 
 
@@ -125,6 +125,6 @@ def test_random_calls_are_right_and_reach_their_kernels(maker, kind, device, req
 
 
 @pytest.mark.parametrize(("maker", "kind"), TENSOR_CORE_KERNELS)
-def test_random_products_on_tensor_cores(maker, kind, hopper, request):
-    seen = search(maker, kind, hopper, 400 if request.config.getoption("--long") else 120)
+def test_random_products_on_tensor_cores(maker, kind, sm90, request):
+    seen = search(maker, kind, sm90, 400 if request.config.getoption("--long") else 120)
     assert seen >= set(TENSOR_CORE_KERNELS[maker, kind].split())

@@ -13,7 +13,7 @@ DEVICE_CODE = r".*\.cuh?$|kernels/(vendor|overlap)\.h"
 FORBIDDEN = {
     "core": f"{TORCH}|{VENDOR}|(?!core/|sys/)\\w+/",
     "kernels": f"{TORCH}|(?!core/|kernels/)\\w+/",
-    "kernels/portable": f"{VENDOR}|kernels/hopper/",
+    "kernels/portable": f"{VENDOR}|kernels/sm90/",
     "ops": f"{VENDOR}|Python|(cpu|gpu|cuda|musa|kernels)/|(ATen|c10)/cuda/",
     "cpu": f"{VENDOR}|(gpu|cuda|musa|kernels)/",
     "cpu/simd": TORCH,

@@ -7,9 +7,9 @@ namespace gpuops::cpu {
 namespace {
 
 // Strands wider than eight cache lines stream well alone, and so do whole groups of four lines.
-constexpr WeaveRule kWeaveRule{8 * kCacheLine, 4 * kCacheLine, /*fewest_runs=*/512};
-// A tile of the whole stays in the first-level cache while each strand passes over it...
-constexpr int64_t kWeaveTileBytes = 16 << 10;
+constexpr InterleaveRule kInterleaveRule{8 * kCacheLine, 4 * kCacheLine, /*fewest_runs=*/512};
+// A tile of the whole stays in L1 while each strand passes over it...
+constexpr int64_t kInterleaveTileBytes = 16 << 10;
 // ...unless rows are so long that each strand would get less than a few cache lines.
 constexpr int64_t kStrandTileBytes = 12 * kCacheLine, kFewestTileRows = 4, kMostLongRows = 32;
 // Finding and starting a piece takes about as long as copying this many bytes.
@@ -157,30 +157,31 @@ void copy_series(const std::vector<Series>& all, CopyDirection direction) {
 }
 
 // A few dense strands, one word wide, that fill the rows: colour planes, or coordinates.
-bool is_planes(const Weave& weave) {
-  const auto count = static_cast<int64_t>(weave.strands.size());
-  const int64_t word = weave.strands[0].width;
-  return count <= kMostPlanes && word <= 8 && is_word_size(word) && weave.pitch == count * word &&
-         weave.strands[0].column == 0 &&
-         std::all_of(weave.strands.begin(), weave.strands.end(), [&](const Strand& strand) {
-           return strand.width == word && strand.pitch == word;
-         });
+bool is_planes(const Interleave& interleave) {
+  const auto count = static_cast<int64_t>(interleave.strands.size());
+  const int64_t word = interleave.strands[0].width;
+  return count <= kMostPlanes && word <= 8 && is_word_size(word) &&
+         interleave.pitch == count * word && interleave.strands[0].column == 0 &&
+         std::all_of(
+             interleave.strands.begin(), interleave.strands.end(),
+             [&](const Strand& strand) { return strand.width == word && strand.pitch == word; });
 }
 
 // The hardware foresees neither the jump from one piece to the next, nor many rows read in turns.
-void copy_strands(const Weave& weave, CopyDirection direction, int64_t row, int64_t rows) {
+void copy_strands(const Interleave& interleave, CopyDirection direction, int64_t row,
+                  int64_t rows) {
   constexpr int64_t kBytesAhead = 1024, kStrandsAhead = 4;
   constexpr size_t kFollowedStreams = 8;
   const bool splits = direction == CopyDirection::kSplit;
-  for (size_t s = 0; s < weave.strands.size(); ++s) {
-    const Strand strand = weave.strands[s],
-                 next = weave.strands[(s + kStrandsAhead) % weave.strands.size()];
-    char* const whole = weave.whole + row * weave.pitch + strand.column;
+  for (size_t s = 0; s < interleave.strands.size(); ++s) {
+    const Strand strand = interleave.strands[s],
+                 next = interleave.strands[(s + kStrandsAhead) % interleave.strands.size()];
+    char* const whole = interleave.whole + row * interleave.pitch + strand.column;
     char* const piece = strand.data + row * strand.pitch;
     const char* const coming = next.data + row * next.pitch;
-    const int64_t pitch = weave.pitch;
+    const int64_t pitch = interleave.pitch;
     if (pitch <= kBytesAhead || strand.width < kCacheLine / 2) {
-      if (weave.strands.size() > kFollowedStreams) prefetch(coming, rows * next.width);
+      if (interleave.strands.size() > kFollowedStreams) prefetch(coming, rows * next.width);
       splits ? copy_line(piece, strand.pitch, whole, pitch, rows, strand.width)
              : copy_line(whole, pitch, piece, strand.pitch, rows, strand.width);
       continue;
@@ -196,29 +197,30 @@ void copy_strands(const Weave& weave, CopyDirection direction, int64_t row, int6
   }
 }
 
-void copy_weave(const Weave& weave, CopyDirection direction) {
-  const bool planes = is_planes(weave);
-  note_kernel(planes ? "copy_planes" : "copy_weave");
+void copy_interleave(const Interleave& interleave, CopyDirection direction) {
+  const bool planes = is_planes(interleave);
+  note_kernel(planes ? "copy_planes" : "copy_interleave");
   int64_t mean_width = 0;
-  for (const Strand& strand : weave.strands) mean_width += strand.width;
-  mean_width /= static_cast<int64_t>(weave.strands.size());
+  for (const Strand& strand : interleave.strands) mean_width += strand.width;
+  mean_width /= static_cast<int64_t>(interleave.strands.size());
   const int64_t tile_rows =
       std::max(std::clamp(kStrandTileBytes / mean_width, kFewestTileRows, kMostLongRows),
-               kWeaveTileBytes / weave.pitch);
-  parallel_for(weave.rows, kBytesPerThread / weave.pitch, [&](int64_t begin, int64_t end) {
-    if (planes) return simd().copy_planes(weave, direction, begin, end);
-    for (int64_t row = begin; row < end; row += tile_rows) {
-      copy_strands(weave, direction, row, std::min(tile_rows, end - row));
-    }
-  });
+               kInterleaveTileBytes / interleave.pitch);
+  parallel_for(interleave.rows, kBytesPerThread / interleave.pitch,
+               [&](int64_t begin, int64_t end) {
+                 if (planes) return simd().copy_planes(interleave, direction, begin, end);
+                 for (int64_t row = begin; row < end; row += tile_rows) {
+                   copy_strands(interleave, direction, row, std::min(tile_rows, end - row));
+                 }
+               });
 }
 
 }  // namespace
 
 void copy(const CopyJob& job) {
-  const CopyPlan plan = plan_copy(job, kWeaveRule);
+  const CopyPlan plan = plan_copy(job, kInterleaveRule);
   if (!plan.series.empty()) copy_series(plan.series, job.direction);
-  if (!plan.weave.strands.empty()) copy_weave(plan.weave, job.direction);
+  if (!plan.interleave.strands.empty()) copy_interleave(plan.interleave, job.direction);
 }
 
 }  // namespace gpuops::cpu

@@ -90,7 +90,7 @@ GPUOPS_INLINE void transpose_vectors(char* to, int64_t to_pitch, const char* fro
   }
 }
 
-// Reads a few source rows at a time from end to end, so `to` should lie in the first-level cache.
+// Reads a few source rows at a time from end to end, so `to` should lie in L1.
 template <int Word>
 GPUOPS_INLINE void transpose(char* to, int64_t to_pitch, const char* from, int64_t from_pitch,
                              int64_t rows, int64_t columns) {
@@ -188,11 +188,12 @@ inline void copy_stepped(const SteppedLine& line) {
 
 // Plain loops, which compilers vectorise into shuffles once the number of planes is a constant.
 template <int Bytes, int Planes>
-void shuffle_planes(const Weave& weave, CopyDirection direction, int64_t begin, int64_t end) {
+void shuffle_planes(const Interleave& interleave, CopyDirection direction, int64_t begin,
+                    int64_t end) {
   typedef Unsigned<Bytes> Word __attribute__((aligned(1)));
-  Word* const whole = reinterpret_cast<Word*>(weave.whole);
+  Word* const whole = reinterpret_cast<Word*>(interleave.whole);
   Word* planes[Planes];
-  for (int p = 0; p < Planes; ++p) planes[p] = reinterpret_cast<Word*>(weave.strands[p].data);
+  for (int p = 0; p < Planes; ++p) planes[p] = reinterpret_cast<Word*>(interleave.strands[p].data);
   if (direction == CopyDirection::kSplit) {
 #pragma omp simd
     for (int64_t i = begin; i < end; ++i) {
@@ -208,13 +209,14 @@ void shuffle_planes(const Weave& weave, CopyDirection direction, int64_t begin, 
   }
 }
 
-inline void copy_planes(const Weave& weave, CopyDirection direction, int64_t begin, int64_t end) {
-  with_word_type(weave.strands[0].width, [&](auto word) {
+inline void copy_planes(const Interleave& interleave, CopyDirection direction, int64_t begin,
+                        int64_t end) {
+  with_word_type(interleave.strands[0].width, [&](auto word) {
     constexpr int kBytes = smaller(sizeof(word), 8);
-    const size_t count = weave.strands.size();
+    const size_t count = interleave.strands.size();
     (count == 2   ? shuffle_planes<kBytes, 2>
      : count == 3 ? shuffle_planes<kBytes, 3>
-                  : shuffle_planes<kBytes, kMostPlanes>)(weave, direction, begin, end);
+                  : shuffle_planes<kBytes, kMostPlanes>)(interleave, direction, begin, end);
   });
 }
 

@@ -23,14 +23,14 @@ struct Pairs {
   }
 
   static void pack(float* to, int64_t pitch, const Source& source, const Window& window,
-                   bool depth_is_columns) {
+                   bool k_is_columns) {
     const bool transposes = !source.reads_along_rows();
     const Source from = transposes ? source.transposed() : source;
     const Window part = transposes ? window.transposed() : window;
     const auto line = [&](int64_t r) {
       return r < part.rows ? from.row<BFloat16>(part.row + r, part.column) : nullptr;
     };
-    if (depth_is_columns != transposes) {
+    if (k_is_columns != transposes) {
       pack_lines(to, pitch, transposes, part.rows, ceil_div(part.columns, 2),
                  [&](float* words, int64_t r, int64_t first, int64_t count) {
                    copy_pairs(words, line(r), first, count, part.columns);

@@ -36,27 +36,27 @@ std::vector<int64_t> checked_picks(const GroupedGemm& job) {
 Product product_of(const GroupedGemm& job, const int64_t* picks, int64_t group, int64_t start,
                    int64_t end) {
   const GemmLaunch& all = job.gemm;
-  Product product{{all.number, all.m, all.n, all.k, all.matrix[kA], all.matrix[kB],
+  Product product{{all.dtype, all.m, all.n, all.k, all.matrix[kA], all.matrix[kB],
                    all.matrix[kBias], all.matrix[kC]}};
-  if (picks && !job.cuts_depth) {
+  if (picks && !job.groups_along_k) {
     product.a.row_stride = 0, product.a_picks.rows = picks + start;
   } else if (picks && job.picked == kA) {
     product.a.column_stride = 0, product.a_picks.columns = picks + start;
   } else if (picks) {
     product.b.row_stride = 0, product.b_picks.rows = picks + start;
   }
-  (job.cuts_depth ? product.k : product.m) = end - start;
+  (job.groups_along_k ? product.k : product.m) = end - start;
   const int64_t* step = all.batch_stride[0];
   static_cast<Gemm&>(product) =
-      job.cuts_depth ? product.part({start * product.a.column_stride, start * product.b.row_stride,
-                                     0, group * step[kC]})
-                     : product.part({start * product.a.row_stride, group * step[kB],
-                                     group * step[kBias], start * product.c.row_stride});
+      job.groups_along_k ? product.part({start * product.a.column_stride,
+                                         start * product.b.row_stride, 0, group * step[kC]})
+                         : product.part({start * product.a.row_stride, group * step[kB],
+                                         group * step[kBias], start * product.c.row_stride});
   return product;
 }
 
 void clear_rows_from(const GemmLaunch& gemm, int64_t first) {
-  const int64_t row_bytes = gemm.n * bytes_of(gemm.number);
+  const int64_t row_bytes = gemm.n * bytes_of(gemm.dtype);
   parallel_for(gemm.m - first, kBytesPerThread / row_bytes, [&](int64_t begin, int64_t end) {
     std::memset(gemm.matrix[kC].data + (first + begin) * row_bytes, 0, (end - begin) * row_bytes);
   });
@@ -67,15 +67,15 @@ void clear_rows_from(const GemmLaunch& gemm, int64_t first) {
 void multiply(const GroupedGemm& job) {
   const std::vector<int64_t> starts = checked_starts(job.groups), picks = checked_picks(job);
   if (job.gemm.m == 0 || job.gemm.n == 0) return;
-  note_kernel(job.cuts_depth ? "grouped_outer" : "grouped_rows");
-  if (!job.cuts_depth) clear_rows_from(job.gemm, starts.back());
+  note_kernel(job.groups_along_k ? "grouped_outer" : "grouped_rows");
+  if (!job.groups_along_k) clear_rows_from(job.gemm, starts.back());
 
   const auto run = [&](int64_t g) {
     multiply(product_of(job, picks.empty() ? nullptr : picks.data(), g, starts[g], starts[g + 1]));
   };
   const auto cost = [&](int64_t g) {
     const int64_t rows = starts[g + 1] - starts[g];
-    return rows > 0 || job.cuts_depth ? rows + kRowsPerGroup : 0;
+    return rows > 0 || job.groups_along_k ? rows + kRowsPerGroup : 0;
   };
   int64_t total = 0;
   for (int64_t g = 0; g < job.groups.count; ++g) total += cost(g);

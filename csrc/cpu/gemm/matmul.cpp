@@ -20,7 +20,7 @@ bool has_contiguous_side(const Matrix& matrix, const Picks& picks) {
 
 // That routine flushes subnormal numbers, and without products the bias must come out whole.
 bool multiplies_pairs(const Product& gemm) {
-  return gemm.number == Number::kBFloat16 && gemm.k > 0 && bfloat16_routine() &&
+  return gemm.dtype == DType::kBFloat16 && gemm.k > 0 && bfloat16_routine() &&
          has_contiguous_side(gemm.a, gemm.a_picks) && has_contiguous_side(gemm.b, gemm.b_picks);
 }
 
@@ -32,7 +32,7 @@ bool is_skinny(const Product& gemm) {
   const bool takes_dots = gemm.b.row_stride == 1;
   // A dot product ends by adding up its lanes, which a short K does not repay.
   const int64_t repaid =
-      takes_dots ? std::max<int64_t>(gemm.k * bytes_of(gemm.number) / kCacheLine, 1) : gemm.m;
+      takes_dots ? std::max<int64_t>(gemm.k * bytes_of(gemm.dtype) / kCacheLine, 1) : gemm.m;
   return gemm.m <= std::min(repaid, multiplies_pairs(gemm) ? kMostRowsBesidePairs
                                     : takes_dots           ? kMostDottedRows
                                                            : kMostScaledRows);
@@ -47,10 +47,12 @@ Multiply choose_routine(const Product& gemm) {
 
 // Into how many parts to cut the rows and the columns, so that threads pack as little as possible.
 std::pair<int64_t, int64_t> choose_grid(const Product& gemm, int64_t parts) {
-  const auto packed = [&](int64_t down) { return gemm.m / down + gemm.n / (parts / down); };
+  const auto packed = [&](int64_t parts_m) {
+    return gemm.m / parts_m + gemm.n / (parts / parts_m);
+  };
   int64_t best = 1;
-  for (int64_t down = 2; down <= parts && !is_skinny(gemm); ++down) {
-    if (parts % down == 0 && packed(down) < packed(best)) best = down;
+  for (int64_t parts_m = 2; parts_m <= parts && !is_skinny(gemm); ++parts_m) {
+    if (parts % parts_m == 0 && packed(parts_m) < packed(best)) best = parts_m;
   }
   return {best, parts / best};
 }
@@ -64,16 +66,16 @@ void multiply_blocks(const Product& gemm) {
   if (threads == 1 && batch == 1) return routine(gemm);
 
   // A long batch shares out evenly enough as it is.
-  const auto [down, across] =
+  const auto [parts_m, parts_n] =
       choose_grid(gemm, batch >= 8 * threads ? 1 : threads / std::gcd(threads, batch));
-  const int64_t rows = ceil_div(gemm.m, down);
-  const int64_t columns = round_up(ceil_div(gemm.n, across), kFewestColumns);
-  const Axes<4> blocks = [&, down = down, across = across] {
+  const int64_t rows = ceil_div(gemm.m, parts_m);
+  const int64_t columns = round_up(ceil_div(gemm.n, parts_n), kFewestColumns);
+  const Axes<4> blocks = [&, parts_m = parts_m, parts_n = parts_n] {
     Axes<4> axes{
-        {across,
+        {parts_n,
          {0, columns * gemm.b.column_stride, columns * gemm.bias.column_stride,
           columns * gemm.c.column_stride}},
-        {down,
+        {parts_m,
          {rows * gemm.a.row_stride, 0, rows * gemm.bias.row_stride, rows * gemm.c.row_stride}}};
     axes.append(gemm.batch.begin(), gemm.batch.end());
     return axes;
@@ -102,10 +104,10 @@ void multiply(const Product& gemm) {
 }
 
 bool prefers_aten(const Gemm& gemm) {
-  if (!is_half(gemm.number)) return !simd().is_tuned;
+  if (!is_half(gemm.dtype)) return !simd().is_tuned;
   // So few rows are bound by reading b, whatever multiplies them.
   constexpr int64_t kMostMemoryBoundRows = 4;
-  return gemm.number == Number::kBFloat16 && has_tile_units() &&
+  return gemm.dtype == DType::kBFloat16 && has_tile_units() &&
          std::min(gemm.m, gemm.n) > kMostMemoryBoundRows;
 }
 

@@ -1,4 +1,4 @@
-// The general product. A block of b is packed into the second-level cache, and panels of a are
+// The general product. A block of b is packed into L2, and panels of a are
 // packed, one after another, just before they pass over it.
 #pragma once
 
@@ -23,7 +23,7 @@ inline int64_t even_part(int64_t length, int64_t most, int64_t unit) {
 template <class T>
 struct Widened {
   using Value = T;
-  using Sum = SumOf<T>;
+  using Sum = AccOf<T>;
   static constexpr int kValuesPerWord = 1;
 
   static GPUOPS_INLINE Vector<Sum> multiply_add(Vector<Sum> sums, Sum a, Vector<Sum> b) {
@@ -61,14 +61,14 @@ void pack_panels(Sum* to, const Source& b, const Window& window) {
       Format::pack(to + c * words + r / Format::kValuesPerWord * kColumns, kColumns, b,
                    {window.row + r, window.column + c, smaller(band, window.rows - r),
                     smaller(kColumns, window.columns - c)},
-                   /*depth_is_columns=*/false);
+                   /*k_is_columns=*/false);
     }
   }
 }
 
 template <class T>
 bool sums_in_place(const Gemm& gemm) {
-  return std::is_same_v<T, SumOf<T>> && gemm.c.column_stride == 1;
+  return std::is_same_v<T, AccOf<T>> && gemm.c.column_stride == 1;
 }
 
 // Sums a window of the result over all of K.
@@ -85,29 +85,29 @@ void sum_window(const Product& gemm, const Window& window, Sum* sums, int64_t pi
   const Source a{gemm.a, gemm.a_picks};
   const bool along_rows = a.reads_along_rows();
   const int64_t band = along_rows ? kTileRows : kTransposedRows;
-  const int64_t most_depth = even_part(gemm.k, kDepth<Sum> * Format::kValuesPerWord, 8);
-  for (int64_t k = 0; k < gemm.k; k += most_depth) {
-    const int64_t depth = smaller(most_depth, gemm.k - k);
+  const int64_t most_k = even_part(gemm.k, kBlockK<Sum> * Format::kValuesPerWord, 8);
+  for (int64_t k = 0; k < gemm.k; k += most_k) {
+    const int64_t k_count = smaller(most_k, gemm.k - k);
     pack_panels<Format>(packed_b, {gemm.b, gemm.b_picks},
-                        {k, window.column, depth, window.columns});
+                        {k, window.column, k_count, window.columns});
     for (int64_t r = 0; r < window.rows; r += kTileRows) {
       const int64_t row = window.row + r, rows = smaller(kTileRows, window.rows - r);
       if (r % band == 0) {
         Format::pack(packed_a, kPackedPitch<Sum>, a,
-                     {row, k, smaller(band, window.rows - r), depth}, /*depth_is_columns=*/true);
+                     {row, k, smaller(band, window.rows - r), k_count}, /*k_is_columns=*/true);
       }
-      // Sums that are finished in one pass need not leave the first-level cache.
-      Sum* const row_sums = is_buffered && depth == gemm.k ? sums : sums + r * pitch;
+      // Sums that are finished in one pass need not leave L1.
+      Sum* const row_sums = is_buffered && k_count == gemm.k ? sums : sums + r * pitch;
       const Window strip{row, window.column, rows, window.columns};
       if (k == 0 && gemm.bias.data) start_sums<T>(row_sums, pitch, gemm, strip);
-      const bool finishes = is_buffered && k + depth == gemm.k;
+      const bool finishes = is_buffered && k + k_count == gemm.k;
       // Rounded straight from the registers, the stores drain while the next tile is multiplied.
       const bool tiles_round = finishes && gemm.c.column_stride == 1;
       TileRow<T> tiles{packed_a + r % band * kPackedPitch<Sum>,
                        packed_b,
                        row_sums,
                        pitch,
-                       ceil_div(depth, Format::kValuesPerWord),
+                       ceil_div(k_count, Format::kValuesPerWord),
                        window.columns,
                        k > 0 || gemm.bias.data,
                        tiles_round ? gemm.c.at<T>(row, window.column) : nullptr,
@@ -118,7 +118,7 @@ void sum_window(const Product& gemm, const Window& window, Sum* sums, int64_t pi
         tiles.coming[i] =
             coming ? reinterpret_cast<const char*>(coming) : reinterpret_cast<char*>(packed_a);
         // Each tile fetches one row, so those beyond the number of tiles are asked for here.
-        if (i * kTileColumns<Sum> >= window.columns) prefetch(tiles.coming[i], depth * sizeof(T));
+        if (i * kTileColumns<Sum> >= window.columns) prefetch(tiles.coming[i], k_count * sizeof(T));
       }
       multiply_tile_row<Format>(tiles, rows);
       if (finishes && !tiles_round) finish_sums<T>(row_sums, pitch, gemm, strip);
@@ -131,11 +131,11 @@ void multiply_packed_as(const Product& gemm) {
   using T = typename Format::Value;
   using Sum = typename Format::Sum;
   const bool in_place = sums_in_place<T>(gemm);
-  const int64_t fitting = second_level_cache_bytes() / 2 / (kDepth<Sum> * sizeof(Sum));
+  const int64_t fitting = second_level_cache_bytes() / 2 / (kBlockK<Sum> * sizeof(Sum));
   const int64_t columns = even_part(gemm.n, larger(fitting, kTileColumns<Sum>), kTileColumns<Sum>);
   const int64_t rows = in_place ? gemm.m : even_part(gemm.m, kBufferedRows, kTileRows);
 
-  const int64_t a_values = kTransposedRows * kPackedPitch<Sum>, b_values = kDepth<Sum> * columns;
+  const int64_t a_values = kTransposedRows * kPackedPitch<Sum>, b_values = kBlockK<Sum> * columns;
   const int64_t buffer_pitch = columns + kLanes<Sum>;
   const int64_t values = a_values + b_values + (in_place ? 0 : rows * buffer_pitch);
   Sum* const packed_a = reinterpret_cast<Sum*>(thread_scratch(values * sizeof(Sum)));
@@ -157,7 +157,7 @@ void multiply_packed_as(const Product& gemm) {
 }
 
 inline void multiply_packed(const Product& gemm) {
-  with_float_type(gemm.number,
+  with_float_type(gemm.dtype,
                   [&](auto value) { multiply_packed_as<Widened<decltype(value)>>(gemm); });
 }
 

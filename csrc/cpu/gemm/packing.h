@@ -59,19 +59,19 @@ GPUOPS_INLINE void pack_lines(Sum* to, int64_t pitch, bool transposes, int64_t l
 }
 
 template <class T>
-void pack(SumOf<T>* to, int64_t pitch, const Source& source, const Window& window) {
+void pack(AccOf<T>* to, int64_t pitch, const Source& source, const Window& window) {
   const bool transposes = !source.reads_along_rows();
   const Source from = transposes ? source.transposed() : source;
   const Window part = transposes ? window.transposed() : window;
   const int64_t step = from.matrix.column_stride;
-  if (std::is_same_v<T, SumOf<T>> && transposes && step == 1 && !from.picks.any()) {
-    return transpose<sizeof(SumOf<T>)>(
+  if (std::is_same_v<T, AccOf<T>> && transposes && step == 1 && !from.picks.any()) {
+    return transpose<sizeof(AccOf<T>)>(
         reinterpret_cast<char*>(to), pitch * sizeof(T),
         reinterpret_cast<const char*>(from.row<T>(part.row, part.column)),
         from.matrix.row_stride * sizeof(T), part.rows, part.columns);
   }
   pack_lines(to, pitch, transposes, part.rows, part.columns,
-             [&](SumOf<T>* words, int64_t r, int64_t first, int64_t count) {
+             [&](AccOf<T>* words, int64_t r, int64_t first, int64_t count) {
                const T* values = from.row<T>(part.row + r, part.column + first);
                if (!values) {
                  std::memset(words, 0, count * sizeof(*words));
@@ -85,7 +85,7 @@ void pack(SumOf<T>* to, int64_t pitch, const Source& source, const Window& windo
 
 // Starts the sums of a window of the result from the bias, or from zero.
 template <class T>
-void start_sums(SumOf<T>* sums, int64_t pitch, const Gemm& gemm, const Window& window) {
+void start_sums(AccOf<T>* sums, int64_t pitch, const Gemm& gemm, const Window& window) {
   if (gemm.bias.data) return pack<T>(sums, pitch, {gemm.bias}, window);
   for (int64_t r = 0; r < window.rows; ++r) {
     std::memset(sums + r * pitch, 0, window.columns * sizeof(*sums));
@@ -94,7 +94,7 @@ void start_sums(SumOf<T>* sums, int64_t pitch, const Gemm& gemm, const Window& w
 
 // Rounds finished sums into a window of the result.
 template <class T>
-void finish_sums(const SumOf<T>* sums, int64_t pitch, const Gemm& gemm, const Window& window) {
+void finish_sums(const AccOf<T>* sums, int64_t pitch, const Gemm& gemm, const Window& window) {
   for (int64_t r = 0; r < window.rows; ++r) {
     narrow_row(gemm.c.at<T>(window.row + r, window.column), gemm.c.column_stride, sums + r * pitch,
                window.columns);

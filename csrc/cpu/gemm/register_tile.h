@@ -14,25 +14,25 @@ template <class Sum>
 constexpr int kTileColumns = kTileVectors * kLanes<Sum>;
 
 // How much of K is summed before a tile returns to memory. Rows of a this long stay in the
-// first-level cache while b streams past them.
+// L1 cache while b streams past them.
 template <class Sum>
-constexpr int kDepth = 1024 / sizeof(Sum);
+constexpr int kBlockK = 1024 / sizeof(Sum);
 
 // One line more than a row needs, so that rows fall into different cache sets.
 template <class Sum>
-constexpr int kPackedPitch = kDepth<Sum> + kCacheLine / sizeof(Sum);
+constexpr int kPackedPitch = kBlockK<Sum> + kCacheLine / sizeof(Sum);
 
 // A shallow tile is done before memory answers, so rounded results are fetched this far ahead.
 constexpr int kTilesAhead = 3;
 
 // A panel of a against every panel of a packed block of b.
-template <class T, class Sum = SumOf<T>>
+template <class T, class Sum = AccOf<T>>
 struct TileRow {
   const Sum* a;  // [rows][kPackedPitch]
-  const Sum* b;  // [panels][depth][kTileColumns]
+  const Sum* b;  // [panels][K][kTileColumns]
   Sum* c;
   int64_t c_pitch;
-  int64_t depth;
+  int64_t k_count;
   int64_t columns;
   bool accumulates;
   // Unless null, the sums are finished: they are rounded into this, and c is only read.
@@ -46,9 +46,9 @@ template <class Format, int Rows, int Vectors, class T, class Sum>
 GPUOPS_INLINE void multiply_tile(const TileRow<T, Sum>& row, int64_t first, const char* coming) {
   constexpr int kStep = kLanes<Sum>, kUnroll = 4;
   const Sum* a = row.a;
-  const Sum* b = row.b + first * row.depth;
+  const Sum* b = row.b + first * row.k_count;
   Sum* const c = row.c + first;
-  const int64_t c_pitch = row.c_pitch, depth = row.depth;
+  const int64_t c_pitch = row.c_pitch, k_count = row.k_count;
   const bool rounds = !std::is_same_v<T, Sum> && row.rounded;
 
   Vector<Sum> sums[Rows][Vectors] = {};
@@ -69,7 +69,7 @@ GPUOPS_INLINE void multiply_tile(const TileRow<T, Sum>& row, int64_t first, cons
     for (int r = 0; r < Rows; ++r) __builtin_prefetch(row.rounded + r * row.rounded_pitch + ahead);
   }
   int64_t k = 0;
-  for (int64_t line = 0; k + kUnroll <= depth; k += kUnroll, ++line) {
+  for (int64_t line = 0; k + kUnroll <= k_count; k += kUnroll, ++line) {
     if (line < Rows) {
       prefetch(reinterpret_cast<const char*>(c + line * c_pitch), Vectors * kVectorBytes);
     } else {
@@ -84,7 +84,7 @@ GPUOPS_INLINE void multiply_tile(const TileRow<T, Sum>& row, int64_t first, cons
     a += kUnroll;
     b += kUnroll * kTileColumns<Sum>;
   }
-  for (; k < depth; ++k, ++a, b += kTileColumns<Sum>) step(0);
+  for (; k < k_count; ++k, ++a, b += kTileColumns<Sum>) step(0);
 
   const int64_t columns = row.columns - first;
   const bool accumulates = row.accumulates;

@@ -29,7 +29,7 @@ GPUOPS_INLINE Sum sum_of_lanes(Vector<Sum, Bytes> vector) {
 
 // For b with contiguous columns: adds dot products to Streams columns of the sums.
 template <int Rows, int Streams, class T, class Sum>
-GPUOPS_INLINE void add_dots(Sum* sums, const Sum* a, const T* b, int64_t b_pitch, int64_t depth) {
+GPUOPS_INLINE void add_dots(Sum* sums, const Sum* a, const T* b, int64_t b_pitch, int64_t k_count) {
   Vector<Sum> dots[Rows][Streams] = {};
   const auto add = [&](int64_t k, auto read) __attribute__((always_inline)) {
     Vector<Sum> from_b[Streams];
@@ -43,8 +43,8 @@ GPUOPS_INLINE void add_dots(Sum* sums, const Sum* a, const T* b, int64_t b_pitch
     }
   };
   int64_t k = 0;
-  for (; k + kLanes<T> <= depth; k += kLanes<T>) add(k, [](auto* from) { return load(from); });
-  if (k < depth) add(k, [&](auto* from) { return load_first(from, depth - k); });
+  for (; k + kLanes<T> <= k_count; k += kLanes<T>) add(k, [](auto* from) { return load(from); });
+  if (k < k_count) add(k, [&](auto* from) { return load_first(from, k_count - k); });
 #pragma GCC unroll 8
   for (int r = 0; r < Rows; ++r) {
 #pragma GCC unroll 4
@@ -100,7 +100,7 @@ void add_lines(Sum* sums, const Sum* a, int64_t rows, const Lines<T>& b, int64_t
 
 template <class T>
 void multiply_skinny_as(const Product& gemm) {
-  using Sum = SumOf<T>;
+  using Sum = AccOf<T>;
   Sum* const a = reinterpret_cast<Sum*>(thread_scratch(2 * gemm.m * kSkinnyPitch * sizeof(Sum)));
   Sum* const sums = a + gemm.m * kSkinnyPitch;
   const int64_t rows = ceil_div(gemm.m, ceil_div(gemm.m, kRowsAtOnce));
@@ -108,12 +108,13 @@ void multiply_skinny_as(const Product& gemm) {
     const int64_t columns = smaller(kSkinnyLength, gemm.n - column);
     start_sums<T>(sums, kSkinnyPitch, gemm, {0, column, gemm.m, columns});
     for (int64_t k = 0; k < gemm.k; k += kSkinnyLength) {
-      const int64_t depth = smaller(kSkinnyLength, gemm.k - k);
-      pack<T>(a, kSkinnyPitch, {gemm.a, gemm.a_picks}, {0, k, gemm.m, depth});
-      const Lines<T> b = gemm.b.row_stride == 1
-                             ? Lines<T>{gemm.b.at<T>(k, column), gemm.b.column_stride, depth, true}
-                             : Lines<T>{gemm.b.at<T>(k, column), gemm.b.row_stride, columns, false};
-      const int64_t lines = b.are_columns ? columns : depth;
+      const int64_t k_count = smaller(kSkinnyLength, gemm.k - k);
+      pack<T>(a, kSkinnyPitch, {gemm.a, gemm.a_picks}, {0, k, gemm.m, k_count});
+      const Lines<T> b =
+          gemm.b.row_stride == 1
+              ? Lines<T>{gemm.b.at<T>(k, column), gemm.b.column_stride, k_count, true}
+              : Lines<T>{gemm.b.at<T>(k, column), gemm.b.row_stride, columns, false};
+      const int64_t lines = b.are_columns ? columns : k_count;
       for (int64_t line = 0, streams; line < lines; line += streams) {
         streams = line + kSkinnyStreams <= lines ? kSkinnyStreams : 1;
         for (int64_t r = 0; r < gemm.m; r += rows) {
@@ -128,7 +129,7 @@ void multiply_skinny_as(const Product& gemm) {
 }
 
 void multiply_skinny(const Product& gemm) {
-  with_float_type(gemm.number, [&](auto value) { multiply_skinny_as<decltype(value)>(gemm); });
+  with_float_type(gemm.dtype, [&](auto value) { multiply_skinny_as<decltype(value)>(gemm); });
 }
 
 }  // namespace

@@ -11,7 +11,7 @@ constexpr int64_t kLinesAhead = 32;
 constexpr int64_t kLongestPrefetchedRow = 16 * kCacheLine;
 // Rows picked from less than this are in cache after the first few.
 constexpr int64_t kCachedSourceBytes = 256 << 10;
-// Offsets for this many indices fit the first-level cache beside the data.
+// Offsets for this many indices fit L1 beside the data.
 constexpr int64_t kIndicesPerPass = 2048;
 
 // A line of runs, each picked by an index of its own.

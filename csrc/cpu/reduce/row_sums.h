@@ -6,7 +6,7 @@
 namespace gpuops::cpu {
 namespace {
 
-// Sums of this many columns stay in the first-level cache.
+// Sums of this many columns stay in L1.
 constexpr int64_t kSummedColumns = 4096;
 // How many source bytes are asked for ahead of the row being added.
 constexpr int64_t kSourceBytesAhead = 2048;
@@ -15,7 +15,7 @@ constexpr int64_t kRowsAhead = 8;
 
 // Adds columns [first, first + count) of a source row to `sums`.
 template <class T>
-GPUOPS_INLINE void add_row(SumOf<T>* sums, const char* row, const Axes<1>* strided, int64_t first,
+GPUOPS_INLINE void add_row(AccOf<T>* sums, const char* row, const Axes<1>* strided, int64_t first,
                            int64_t count) {
   if (strided) {
     const int64_t step = (*strided)[0].stride[0];
@@ -36,22 +36,23 @@ const Axes<1>* strided_columns(const ScatterJob& job) {
 }
 
 template <class T>
-void add_to_slab_as(const ScatterJob& job, const Slab& slab) {
-  constexpr bool kIsHalf = !std::is_same_v<T, SumOf<T>>;
+void add_to_block_as(const ScatterJob& job, const ResultBlock& block) {
+  constexpr bool kIsHalf = !std::is_same_v<T, AccOf<T>>;
   const Axes<1>* strided = strided_columns(job);
-  const int64_t width = count_points(job.inner), columns = slab.columns;
+  const int64_t width = count_points(job.inner), columns = block.columns;
   const int64_t pitch = kIsHalf ? columns : width;
-  T* const corner = reinterpret_cast<T*>(slab.result) + slab.first_row * width + slab.first_column;
-  auto* const sums = static_cast<SumOf<T>*>(kIsHalf ? static_cast<void*>(slab.scratch) : corner);
+  T* const corner =
+      reinterpret_cast<T*>(block.result) + block.first_row * width + block.first_column;
+  auto* const sums = static_cast<AccOf<T>*>(kIsHalf ? static_cast<void*>(block.scratch) : corner);
   // Whole rows follow one another, and are one long line.
-  const int64_t lines = columns == width ? 1 : slab.rows, length = slab.rows / lines * columns;
-  for (int64_t l = 0; slab.starts && l < lines; ++l)
+  const int64_t lines = columns == width ? 1 : block.rows, length = block.rows / lines * columns;
+  for (int64_t l = 0; block.starts && l < lines; ++l)
     std::memset(sums + l * pitch, 0, length * sizeof(*sums));
 
-  const char* const source = slab.source;
-  const int64_t first_row = slab.first_row, first_column = slab.first_column;
-  const Placement* const end = slab.placements + slab.count;
-  for (const Placement* p = slab.placements; p != end; ++p) {
+  const char* const source = block.source;
+  const int64_t first_row = block.first_row, first_column = block.first_column;
+  const Placement* const end = block.placements + block.count;
+  for (const Placement* p = block.placements; p != end; ++p) {
     if (p->row < 0) continue;
     if (width == 1) {
       sums[p->row - first_row] += widen(load_bits<T>(source + p->offset));
@@ -64,7 +65,7 @@ void add_to_slab_as(const ScatterJob& job, const Slab& slab) {
     add_row<T>(sums + (p->row - first_row) * pitch, source + p->offset, strided, first_column,
                columns);
   }
-  for (int64_t l = 0; kIsHalf && slab.finishes && l < lines; ++l)
+  for (int64_t l = 0; kIsHalf && block.finishes && l < lines; ++l)
     narrow_row(corner + l * width, 1, sums + l * pitch, length);
 }
 
@@ -74,7 +75,7 @@ void sum_rows_as(const ScatterJob& job, const SortedRows& rows) {
   const int64_t width = count_points(job.inner), last = rows.starts[rows.count];
   const int64_t prefetched = smaller(width * int64_t{sizeof(T)}, kSourceBytesAhead / 4);
   const int64_t ahead = smaller(kSourceBytesAhead / prefetched, 16);
-  alignas(kCacheLine) SumOf<T> sums[kSummedColumns];
+  alignas(kCacheLine) AccOf<T> sums[kSummedColumns];
   for (int64_t r = 0; r < rows.count; ++r) {
     T* result = reinterpret_cast<T*>(rows.result) + r * width;
     if (rows.starts[r] == rows.starts[r + 1]) {
@@ -93,12 +94,12 @@ void sum_rows_as(const ScatterJob& job, const SortedRows& rows) {
   }
 }
 
-void add_to_slab(const ScatterJob& job, const Slab& slab) {
-  with_number_type(job.number, [&](auto value) { add_to_slab_as<decltype(value)>(job, slab); });
+void add_to_block(const ScatterJob& job, const ResultBlock& block) {
+  with_summed_type(job.dtype, [&](auto value) { add_to_block_as<decltype(value)>(job, block); });
 }
 
 void sum_rows(const ScatterJob& job, const SortedRows& rows) {
-  with_number_type(job.number, [&](auto value) { sum_rows_as<decltype(value)>(job, rows); });
+  with_summed_type(job.dtype, [&](auto value) { sum_rows_as<decltype(value)>(job, rows); });
 }
 
 }  // namespace

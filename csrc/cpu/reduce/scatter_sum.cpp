@@ -9,13 +9,13 @@
 namespace gpuops::cpu {
 namespace {
 
-// Half types are summed in a float32 copy of the result slab, one per thread.
+// Half types are summed in a float32 copy of the result block, one per thread.
 constexpr int64_t kScratchBytes = 1 << 20;
 // Each column of a column-major source is a stream, and the hardware prefetches this many.
 constexpr int64_t kMostStreams = 32;
-// A slab this small stays in the second-level cache while the source streams past.
-constexpr int64_t kCachedSlabBytes = 256 << 10;
-// The placements of this many positions stay in the first-level cache.
+// A block this small stays in L2 while the source streams past.
+constexpr int64_t kCachedBlockBytes = 256 << 10;
+// The placements of this many positions stay in L1.
 constexpr int64_t kPositionsPerStretch = 512;
 
 // Where each position in [begin, end) goes, and where it lies in the source.
@@ -39,16 +39,16 @@ std::unique_ptr<Placement[]> place_all(const ScatterJob& job) {
 }
 
 // Places the positions of a batch only as they are added.
-void add_in_stretches(const ScatterJob& job, int64_t batch, Slab slab) {
+void add_in_stretches(const ScatterJob& job, int64_t batch, ResultBlock block) {
   Placement stretch[kPositionsPerStretch];
-  slab.placements = stretch;
+  block.placements = stretch;
   const int64_t begin = batch * job.per_batch(), end = begin + job.per_batch();
   for (int64_t first = begin; first < end; first += kPositionsPerStretch) {
-    slab.count = std::min(kPositionsPerStretch, end - first);
-    slab.starts = first == begin;
-    slab.finishes = first + slab.count == end;
-    place(stretch, job, first, first + slab.count);
-    simd().add_to_slab(job, slab);
+    block.count = std::min(kPositionsPerStretch, end - first);
+    block.starts = first == begin;
+    block.finishes = first + block.count == end;
+    place(stretch, job, first, first + block.count);
+    simd().add_to_block(job, block);
   }
 }
 
@@ -91,20 +91,20 @@ bool is_column_major(const ScatterJob& job) {
          job.inner[job.inner.size() - 1].stride[0] >= kCacheLine;
 }
 
-// Streams the source, adding each row where it belongs. One thread takes a whole slab: a band of
+// Streams the source, adding each row where it belongs. One thread takes a whole block: a band of
 // the result's rows by a panel of its columns, for one batch and one outer point.
 void add_in_place(const ScatterJob& job) {
   note_kernel("scatter_in_place");
   const int64_t outer = count_points(job.outer), per_batch = job.per_batch();
   const int64_t bound = job.indices.bound, width = count_points(job.inner);
-  const int64_t bytes = bytes_of(job.number);
+  const int64_t bytes = bytes_of(job.dtype);
   const int64_t columns = is_column_major(job) ? smaller(width, kMostStreams) : width;
   const int64_t panels = ceil_div(width, columns);
   // Each band reads a column-major source again, so there a larger scratch pays.
   const int64_t scratch_bytes = larger(
       kScratchBytes, is_column_major(job) ? per_batch * width * bytes / 8 / thread_count() : 0);
   const int64_t fitting = larger(scratch_bytes / (columns * int64_t{sizeof(float)}), 1);
-  const bool has_bands = is_half(job.number) && bound > fitting;
+  const bool has_bands = is_half(job.dtype) && bound > fitting;
   const int band_bits = ceil_log2(fitting + 1) - 1;
   const int64_t rows = has_bands ? int64_t{1} << band_bits : bound, bands = ceil_div(bound, rows);
 
@@ -112,27 +112,27 @@ void add_in_place(const ScatterJob& job) {
   if (has_bands) {
     placed = sort_by_band(job, band_bits, [](const Placement& p) { return p; });
   } else if (outer * panels > 1 || per_batch <= kPositionsPerStretch) {
-    placed.items = place_all(job);  // a long table pays only if several slabs read it
+    placed.items = place_all(job);  // a long table pays only if several blocks read it
   }
   const int64_t grain = kBytesPerThread / ((rows + per_batch / bands) * columns * bytes);
   parallel_for(job.batches * outer * bands * panels, grain, [&](int64_t begin, int64_t end) {
-    std::vector<float> scratch(is_half(job.number) ? rows * columns : 0);
+    std::vector<float> scratch(is_half(job.dtype) ? rows * columns : 0);
     for (int64_t i = begin; i < end; ++i) {
       const auto [strip, band] = divide(i, bands);
       const auto [point, panel] = divide(strip, panels);
       const auto [batch, outer_point] = divide(point, outer);
       const int64_t key = batch * bands + band, row = band * rows;
       const int64_t first = has_bands ? placed.starts[key] : batch * per_batch;
-      const Slab slab{job.source + locate(job.outer, outer_point)[0],
-                      placed.items ? placed.items.get() + first : nullptr,
-                      has_bands ? placed.starts[key + 1] - first : per_batch,
-                      job.result + point * bound * width * bytes,
-                      scratch.data(),
-                      row,
-                      smaller(rows, bound - row),
-                      panel * columns,
-                      smaller(columns, width - panel * columns)};
-      placed.items ? simd().add_to_slab(job, slab) : add_in_stretches(job, batch, slab);
+      const ResultBlock block{job.source + locate(job.outer, outer_point)[0],
+                              placed.items ? placed.items.get() + first : nullptr,
+                              has_bands ? placed.starts[key + 1] - first : per_batch,
+                              job.result + point * bound * width * bytes,
+                              scratch.data(),
+                              row,
+                              smaller(rows, bound - row),
+                              panel * columns,
+                              smaller(columns, width - panel * columns)};
+      placed.items ? simd().add_to_block(job, block) : add_in_stretches(job, batch, block);
     }
   });
 }
@@ -146,7 +146,7 @@ void sum_by_row(const ScatterJob& job) {
 
   // Work is counted in rows read plus rows written, so skewed indices still share out evenly.
   const int64_t outer = count_points(job.outer), work = rows + starts[rows];
-  const int64_t row_bytes = count_points(job.inner) * bytes_of(job.number);
+  const int64_t row_bytes = count_points(job.inner) * bytes_of(job.dtype);
   const auto first_row_from = [&](int64_t done) {
     return std::partition_point(
                starts.data(), starts.data() + rows,
@@ -168,12 +168,12 @@ void sum_by_row(const ScatterJob& job) {
 }
 
 bool suits_adding_in_place(const ScatterJob& job) {
-  const int64_t row_bytes = count_points(job.inner) * bytes_of(job.number);
-  const int64_t slab_bytes = job.indices.bound * row_bytes;
+  const int64_t row_bytes = count_points(job.inner) * bytes_of(job.dtype);
+  const int64_t block_bytes = job.indices.bound * row_bytes;
   const bool fills_threads = job.batches * count_points(job.outer) >= thread_count() ||
                              job.per_batch() * row_bytes <= 2 * kBytesPerThread;
   return row_bytes < kCacheLine || is_column_major(job) ||
-         (slab_bytes <= kCachedSlabBytes && fills_threads);
+         (block_bytes <= kCachedBlockBytes && fills_threads);
 }
 
 }  // namespace

@@ -15,7 +15,7 @@ namespace {
 
 constexpr SimdTable make_table(const char* matmul_name) {
   return {matmul_name, kVectorBytes > 16, copy_vectors, transpose_tile,  copy_stepped,
-          copy_planes, add_to_slab,       sum_rows,     multiply_packed, multiply_skinny};
+          copy_planes, add_to_block,      sum_rows,     multiply_packed, multiply_skinny};
 }
 
 }  // namespace

@@ -36,14 +36,14 @@ struct Placement {
 };
 
 // A rectangle of the result, for one batch and one outer point, and the positions that go there.
-struct Slab {
+struct ResultBlock {
   const char* source;
   const Placement* placements;
   int64_t count;
-  char* result;    // at row 0 and column 0, which need not be in the slab
-  float* scratch;  // as large as the slab, for half types
+  char* result;    // at row 0 and column 0, which need not be in the block
+  float* scratch;  // as large as the block, for half types
   int64_t first_row, rows, first_column, columns;
-  // Whether these are the first placements of the slab, and the last.
+  // Whether these are the first placements of the block, and the last.
   bool starts = true, finishes = true;
 };
 
@@ -65,8 +65,8 @@ struct SimdTable {
   void (*copy_vectors)(char* to, const char* from, int64_t bytes);
   void (*transpose)(const TransposeTile&);
   void (*copy_stepped)(const SteppedLine&);
-  void (*copy_planes)(const Weave&, CopyDirection, int64_t begin, int64_t end);
-  void (*add_to_slab)(const ScatterJob&, const Slab&);
+  void (*copy_planes)(const Interleave&, CopyDirection, int64_t begin, int64_t end);
+  void (*add_to_block)(const ScatterJob&, const ResultBlock&);
   void (*sum_rows)(const ScatterJob&, const SortedRows&);
   Multiply multiply, multiply_skinny;
 };

@@ -18,7 +18,7 @@ template <class T, int Bytes = kVectorBytes>
 using Vector = typename VectorType<T, Bytes>::type;
 
 template <class T>
-constexpr int kLanes = kVectorBytes / sizeof(SumOf<T>);
+constexpr int kLanes = kVectorBytes / sizeof(AccOf<T>);
 
 using HalfBits = Vector<uint16_t, kVectorBytes / 2>;
 
@@ -37,8 +37,8 @@ GPUOPS_INLINE void store_bits(void* to, V value) {
 // One value.
 
 template <class T>
-GPUOPS_INLINE SumOf<T> widen(T value) {
-  if constexpr (std::is_same_v<T, SumOf<T>>) {
+GPUOPS_INLINE AccOf<T> widen(T value) {
+  if constexpr (std::is_same_v<T, AccOf<T>>) {
     return value;
 #ifdef GPUOPS_TARGET
   } else if constexpr (std::is_same_v<T, Float16>) {
@@ -50,7 +50,7 @@ GPUOPS_INLINE SumOf<T> widen(T value) {
 }
 
 template <class T>
-GPUOPS_INLINE T narrow(SumOf<T> value) {
+GPUOPS_INLINE T narrow(AccOf<T> value) {
   if constexpr (std::is_same_v<T, Float16>) {
     return to_float16(value);
   } else if constexpr (std::is_same_v<T, BFloat16>) {
@@ -63,7 +63,7 @@ GPUOPS_INLINE T narrow(SumOf<T> value) {
 // kLanes values.
 
 template <class T>
-GPUOPS_INLINE Vector<SumOf<T>> load(const T* from) {
+GPUOPS_INLINE Vector<AccOf<T>> load(const T* from) {
   return load_bits<Vector<T>>(from);
 }
 
@@ -89,7 +89,7 @@ GPUOPS_INLINE Vector<float> load(const Float16* from) {
 }
 
 template <class T>
-GPUOPS_INLINE void store(T* to, Vector<SumOf<T>> values) {
+GPUOPS_INLINE void store(T* to, Vector<AccOf<T>> values) {
   store_bits(to, values);
 }
 
@@ -117,7 +117,7 @@ GPUOPS_INLINE void store(Float16* to, Vector<float> values) {
 // The first `count` lanes, from 0 to kLanes. The others load as zeros, and touch no memory.
 
 template <class T>
-GPUOPS_INLINE Vector<SumOf<T>> load_first(const T* from, int64_t count) {
+GPUOPS_INLINE Vector<AccOf<T>> load_first(const T* from, int64_t count) {
   T values[kLanes<T>] = {};
 #if GPUOPS_VECTOR_BYTES == 64
   const uint64_t lanes = (uint64_t{1} << count) - 1;
@@ -133,7 +133,7 @@ GPUOPS_INLINE Vector<SumOf<T>> load_first(const T* from, int64_t count) {
 }
 
 template <class T>
-GPUOPS_INLINE void store_first(T* to, int64_t count, Vector<SumOf<T>> sums) {
+GPUOPS_INLINE void store_first(T* to, int64_t count, Vector<AccOf<T>> sums) {
   T values[kLanes<T>];
   store(values, sums);
 #if GPUOPS_VECTOR_BYTES == 64
@@ -161,7 +161,7 @@ GPUOPS_INLINE void convert_row(To* to, const From* from, int64_t count) {
 }
 
 template <class T>
-GPUOPS_INLINE void narrow_row(T* to, int64_t to_step, const SumOf<T>* from, int64_t count) {
+GPUOPS_INLINE void narrow_row(T* to, int64_t to_step, const AccOf<T>* from, int64_t count) {
   if (to_step == 1) return convert_row(to, from, count);
   for (int64_t i = 0; i < count; ++i) to[i * to_step] = narrow<T>(from[i]);
 }

@@ -28,11 +28,11 @@ void multiply_groups(const GroupedGemm& job, const Queue& queue) {
               ": a GPU takes under 2^30 rows and groups together, but this call has ",
               job.groups.rows(), " and ", job.groups.count);
   if (job.has_products() && tuned_matmul && tuned_matmul->multiply(job, queue)) return;
-  const int side = portable_tile_side(job);
+  const int side = simt_tile_side(job);
   const GroupSchedule schedule(job, {side, side}, queue);
   if (!job.has_products()) return;
-  note_kernel("grouped_tiled");
-  kernels::multiply_groups_tiled(job, schedule.table(), queue.chip, queue.stream);
+  note_kernel("grouped_simt");
+  kernels::multiply_groups_simt(job, schedule.table(), queue.chip, queue.stream);
   schedule.finish();
 }
 

@@ -1,5 +1,6 @@
-// Lets a kernel's launch and set-up overlap the end of the kernel ahead of it, which saves about a
-// microsecond. Only CUDA has this, from Hopper on. Elsewhere these are a plain launch and nothing.
+// Programmatic dependent launch (PDL): a kernel's launch and set-up run beside the end of the
+// kernel ahead of it, which saves about a microsecond. Only CUDA has this, from sm_90 on. Elsewhere
+// these are a plain launch and nothing.
 #pragma once
 
 #include <atomic>
@@ -8,8 +9,8 @@
 
 namespace gpuops::kernels {
 
-// A kernel that launch_overlapping() starts must call this before it touches global memory.
-GPUOPS_DEVICE void take_turn() {
+// A kernel that launch_pdl() starts must call this before it touches global memory.
+GPUOPS_DEVICE void pdl_wait() {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900 && !defined(__MUSACC__)
   asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
 #endif
@@ -18,7 +19,7 @@ GPUOPS_DEVICE void take_turn() {
 #if defined(__MUSACC__)
 
 template <class... Arguments>
-void launch_overlapping(const Arguments&... arguments) {
+void launch_pdl(const Arguments&... arguments) {
   launch(arguments...);
 }
 
@@ -58,11 +59,11 @@ void allow_all_shared_memory() {
 }
 
 template <class... Parameters, class... Arguments>
-void launch_overlapping(void (*kernel)(Parameters...), const Grid& grid, void* stream,
-                        const Arguments&... arguments) {
-  // A new chip may be running code that was built for an older one, in which take_turn() is empty.
+void launch_pdl(void (*kernel)(Parameters...), const Grid& grid, void* stream,
+                const Arguments&... arguments) {
+  // A new chip may be running code that was built for an older one, in which pdl_wait() is empty.
   // Kernels with the same parameters are built alike, so any one of them tells.
-  const bool takes_turns = once_per_device([kernel] {
+  const bool uses_pdl = once_per_device([kernel] {
     cudaFuncAttributes attributes;
     check_status(cudaFuncGetAttributes(&attributes, kernel));
     return attributes.ptxVersion >= 90;
@@ -76,14 +77,14 @@ void launch_overlapping(void (*kernel)(Parameters...), const Grid& grid, void* s
                                   static_cast<size_t>(grid.shared_bytes),
                                   static_cast<cudaStream_t>(stream),
                                   attributes,
-                                  grid.cluster > 1 ? 2u : unsigned{takes_turns}};
+                                  grid.cluster > 1 ? 2u : unsigned{uses_pdl}};
   check_status(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 
 template <class... Parameters, class... Arguments>
-void launch_overlapping(void (*kernel)(Parameters...), int64_t blocks, int threads, void* stream,
-                        const Arguments&... arguments) {
-  launch_overlapping(kernel, Grid{blocks, threads}, stream, arguments...);
+void launch_pdl(void (*kernel)(Parameters...), int64_t blocks, int threads, void* stream,
+                const Arguments&... arguments) {
+  launch_pdl(kernel, Grid{blocks, threads}, stream, arguments...);
 }
 
 #endif

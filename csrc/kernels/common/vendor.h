@@ -6,7 +6,9 @@
 #include <musa_fp16.h>
 #include <musa_runtime.h>
 #define GPUOPS_RUNTIME(name) musa##name
-#define GPUOPS_IN_PLACE
+// On CUDA, this lets a kernel index an argument without first copying it to local memory.
+#undef __grid_constant__
+#define __grid_constant__
 #define GPUOPS_MOST_TABLE_BYTES kPortableTableBytes
 #else
 #include <cuda_fp16.h>
@@ -15,8 +17,6 @@
 #undef NDEBUG
 #include <cassert>
 #define GPUOPS_RUNTIME(name) cuda##name
-// Lets a kernel index an argument without first copying it to local memory.
-#define GPUOPS_IN_PLACE __grid_constant__
 #define GPUOPS_MOST_TABLE_BYTES most_cuda_table_bytes(CUDART_VERSION)
 #endif
 
@@ -78,7 +78,7 @@ GPUOPS_DEVICE void add_atomically(uint64_t* sum, uint64_t term) {
 }
 
 template <class T>
-GPUOPS_DEVICE SumOf<T> widen(T value) {
+GPUOPS_DEVICE AccOf<T> widen(T value) {
   if constexpr (std::is_same_v<T, Float16>) {
     return __half2float(__ushort_as_half(value.bits));
   } else if constexpr (std::is_same_v<T, BFloat16>) {
@@ -89,7 +89,7 @@ GPUOPS_DEVICE SumOf<T> widen(T value) {
 }
 
 template <class T>
-GPUOPS_DEVICE T narrow(SumOf<T> value) {
+GPUOPS_DEVICE T narrow(AccOf<T> value) {
   if constexpr (std::is_same_v<T, Float16>) {
     return {__half_as_ushort(__float2half(value))};
   } else if constexpr (std::is_same_v<T, BFloat16>) {

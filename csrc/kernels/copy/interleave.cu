@@ -104,29 +104,31 @@ GPUOPS_DEVICE void move_strands(const LineTile& tile, int64_t first_row, const S
 
 template <class Word, bool Splits, int Bytes>
 __global__ void __launch_bounds__(kCopyThreads)
-    weave_kernel(const WeaveLayout weave, const GPUOPS_IN_PLACE Table<Bytes> table) {
-  __shared__ Word16 shared[kWeaveTileBytes / sizeof(Word16)];
+    interleave_kernel(const InterleaveLayout interleave,
+                      const __grid_constant__ Table<Bytes> table) {
+  __shared__ Word16 shared[kInterleaveTileBytes / sizeof(Word16)];
   __shared__ StrandEntry strands[kMostGroupStrands];
 
-  const uint32_t band = weave.groups.divide(blockIdx.x);
+  const uint32_t band = interleave.groups.divide(blockIdx.x);
   const StrandGroup group =
-      table.template entries<StrandGroup>()[blockIdx.x - band * weave.groups.divisor];
-  const int64_t first_row = int64_t{band} * weave.tile_rows;
-  char* const whole = weave.whole + first_row * weave.pitch + group.column;
-  const LineTile tile{reinterpret_cast<char*>(shared) + address_of(whole) % kWidestWord,
-                      whole,
-                      weave.pitch,
-                      group.tile_pitch,
-                      static_cast<uint32_t>(smaller(weave.rows - first_row, weave.tile_rows)),
-                      group.width};
+      table.template entries<StrandGroup>()[blockIdx.x - band * interleave.groups.divisor];
+  const int64_t first_row = int64_t{band} * interleave.tile_rows;
+  char* const whole = interleave.whole + first_row * interleave.pitch + group.column;
+  const LineTile tile{
+      reinterpret_cast<char*>(shared) + address_of(whole) % kWidestWord,
+      whole,
+      interleave.pitch,
+      group.tile_pitch,
+      static_cast<uint32_t>(smaller(interleave.rows - first_row, interleave.tile_rows)),
+      group.width};
   if (threadIdx.x < group.count) {
     strands[threadIdx.x] = table.template tail<StrandEntry>(group.strands_at)[threadIdx.x];
   }
 
-  take_turn();
+  pdl_wait();
   if (Splits) move_lines<Word, true>(tile);
   __syncthreads();
-  move_strands<Word, !Splits>(tile, first_row, strands, group.count, weave.vectors_per_column);
+  move_strands<Word, !Splits>(tile, first_row, strands, group.count, interleave.vectors_per_column);
   if (Splits) return;
   __syncthreads();
   move_lines<Word, false>(tile);
@@ -134,15 +136,14 @@ __global__ void __launch_bounds__(kCopyThreads)
 
 }  // namespace
 
-void copy_weave(const CopyLaunch& copy, Stream stream) {
+void copy_interleave(const CopyLaunch& copy, Stream stream) {
   with_word_type(copy.word, [&](auto word) {
     with_table(copy, [&](const auto& table) {
       using Word = decltype(word);
       constexpr int kBytes = sizeof(table.bytes);
-      launch_overlapping(copy.direction == CopyDirection::kSplit
-                             ? weave_kernel<Word, true, kBytes>
-                             : weave_kernel<Word, false, kBytes>,
-                         copy.blocks, kCopyThreads, stream, copy.weave, table);
+      launch_pdl(copy.direction == CopyDirection::kSplit ? interleave_kernel<Word, true, kBytes>
+                                                         : interleave_kernel<Word, false, kBytes>,
+                 copy.blocks, kCopyThreads, stream, copy.interleave, table);
     });
   });
 }

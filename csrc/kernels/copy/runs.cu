@@ -11,7 +11,7 @@ GPUOPS_DEVICE void copy_shares(const PieceBlock& piece) {
   constexpr int kCount = Share::kPerThread;
   const Shares<kCount, 2> shares(piece.block, piece.entry.shares, piece.axes, piece.entry.rank);
   const uint32_t run = piece.entry.run;
-  take_turn();
+  pdl_wait();
   Share held[kCount];
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
@@ -28,7 +28,7 @@ GPUOPS_DEVICE void copy_shares(const PieceBlock& piece) {
 // The word is chosen per block, so one misaligned piece slows no other.
 template <int Bytes>
 __global__ void __launch_bounds__(kCopyThreads)
-    runs_kernel(const GPUOPS_IN_PLACE Table<Bytes> table) {
+    runs_kernel(const __grid_constant__ Table<Bytes> table) {
   const PieceBlock piece = find_piece(table);
   const RunCut cut = piece.entry.cut;
   if (cut.word == 16) return copy_shares<WordShare<Word16>>(piece);
@@ -44,7 +44,7 @@ __global__ void __launch_bounds__(kCopyThreads)
 
 void copy_runs(const CopyLaunch& copy, Stream stream) {
   with_table(copy, [&](const auto& table) {
-    launch_overlapping(runs_kernel<sizeof(table.bytes)>, copy.blocks, kCopyThreads, stream, table);
+    launch_pdl(runs_kernel<sizeof(table.bytes)>, copy.blocks, kCopyThreads, stream, table);
   });
 }
 

@@ -79,7 +79,7 @@ GPUOPS_DEVICE void transpose_tile(const PieceBlock& piece, Word16* shared) {
   const TransposeTile<Word> tile{reinterpret_cast<Word*>(shared), entry.along_bits,
                                  entry.across_bits, along.size.divisor - i,
                                  across.size.divisor - j};
-  take_turn();
+  pdl_wait();
   if (entry.loads_vectors) {
     tile.template load<kVector>(piece.from + offset[0][kFrom], along.stride[kFrom]);
   } else {
@@ -95,7 +95,7 @@ GPUOPS_DEVICE void transpose_tile(const PieceBlock& piece, Word16* shared) {
 
 template <int Bytes>
 __global__ void __launch_bounds__(kCopyThreads)
-    transposed_kernel(const GPUOPS_IN_PLACE Table<Bytes> table) {
+    transposed_kernel(const __grid_constant__ Table<Bytes> table) {
   // Padding adds the most, a half, to a tile of bytes with the shortest lines.
   __shared__ Word16 shared[kTransposeTileBytes * 3 / 2 / sizeof(Word16)];
   const PieceBlock piece = find_piece(table);
@@ -111,8 +111,7 @@ __global__ void __launch_bounds__(kCopyThreads)
 
 void copy_transposed(const CopyLaunch& copy, Stream stream) {
   with_table(copy, [&](const auto& table) {
-    launch_overlapping(transposed_kernel<sizeof(table.bytes)>, copy.blocks, kCopyThreads, stream,
-                       table);
+    launch_pdl(transposed_kernel<sizeof(table.bytes)>, copy.blocks, kCopyThreads, stream, table);
   });
 }
 

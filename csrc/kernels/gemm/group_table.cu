@@ -11,7 +11,7 @@ namespace {
 constexpr int kGroupThreads = 256;
 constexpr int kCheckedPerThread = 8;
 // Blocks that share a loop, beyond which they would only take longer to start.
-constexpr int kLoopingBlocksPerMultiprocessor = 4;
+constexpr int kLoopingBlocksPerSm = 4;
 
 __device__ __noinline__ void report_bad_offset(const Groups& groups, int64_t group) {
   if (!is_first_failure()) return;
@@ -33,7 +33,7 @@ GPUOPS_DEVICE void count_parts(const GroupedGemm& job, const GroupTable& table) 
   const uint32_t end = smaller(first + stretch, table.groups);
   const auto parts_of = [&](uint32_t g) {
     const auto rows = static_cast<uint32_t>(job.groups.end(g) - job.groups.start(g));
-    return larger(ceil_div(rows, table.part_rows), job.cuts_depth ? 1u : 0u);
+    return larger(ceil_div(rows, table.part_rows), job.groups_along_k ? 1u : 0u);
   };
   if (threadIdx.x == 0) first_bad = table.groups;
   __syncthreads();
@@ -97,9 +97,9 @@ GPUOPS_DEVICE void clear_spare_rows(const GroupedGemm& job, int64_t row_bytes, i
 }
 
 __global__ void __launch_bounds__(kGroupThreads)
-    table_kernel(const GPUOPS_IN_PLACE GroupedGemm job, const GroupTable table,
+    table_kernel(const __grid_constant__ GroupedGemm job, const GroupTable table,
                  int64_t cleared_row_bytes) {
-  take_turn();
+  pdl_wait();
   if (blockIdx.x == 0) return count_parts(job, table);
   const int64_t thread = int64_t{blockIdx.x - 1} * kGroupThreads + threadIdx.x;
   const int64_t threads = int64_t{gridDim.x - 1} * kGroupThreads;
@@ -113,9 +113,9 @@ __global__ void __launch_bounds__(kGroupThreads)
 // first such row add up the group.
 template <class T>
 __global__ void __launch_bounds__(kGroupThreads)
-    group_partials_kernel(const GPUOPS_IN_PLACE GemmLaunch gemm, const GroupTable table,
+    group_partials_kernel(const __grid_constant__ GemmLaunch gemm, const GroupTable table,
                           uint32_t blocks_per_row) {
-  take_turn();
+  pdl_wait();
   const uint32_t row = blockIdx.x / blocks_per_row * table.part_rows;
   const GroupPart group = table.group(table.find(&GroupStart::row, row));
   if (group.parts < 2 || row >= group.first_row + table.part_rows) return;
@@ -123,11 +123,11 @@ __global__ void __launch_bounds__(kGroupThreads)
   for (int64_t i = blockIdx.x % blocks_per_row * kGroupThreads + threadIdx.x; i < gemm.m * gemm.n;
        i += blocks_per_row * kGroupThreads) {
     const Division place = divide(i, gemm.n);
-    SumOf<T> sum = 0;
+    AccOf<T> sum = 0;
 #pragma unroll 4
     for (uint32_t part = group.first_part; part < group.first_part + group.parts; ++part) {
-      const Matrix partial = table.partial_sums<SumOf<T>>(gemm, group, part);
-      sum += *partial.at<SumOf<T>>(place.quotient, place.remainder);
+      const Matrix partial = table.partial_sums<AccOf<T>>(gemm, group, part);
+      sum += *partial.at<AccOf<T>>(place.quotient, place.remainder);
     }
     *c.at<T>(place.quotient, place.remainder) = narrow<T>(sum);
   }
@@ -137,22 +137,21 @@ __global__ void __launch_bounds__(kGroupThreads)
 
 void make_group_table(const GroupedGemm& job, const GroupTable& table, const Chip& chip,
                       Stream stream) {
-  const int64_t row_bytes = job.cuts_depth ? 0 : job.gemm.n * bytes_of(job.gemm.number);
+  const int64_t row_bytes = job.groups_along_k ? 0 : job.gemm.n * bytes_of(job.gemm.dtype);
   const int64_t words = job.groups.rows() * (1 + row_bytes / kWidestWord);
   const int64_t helpers = smaller(ceil_div(words, kGroupThreads * kCheckedPerThread),
-                                  kLoopingBlocksPerMultiprocessor * chip.multiprocessors);
-  launch_overlapping(table_kernel, 1 + helpers, kGroupThreads, stream, job, table, row_bytes);
+                                  kLoopingBlocksPerSm * chip.sm_count);
+  launch_pdl(table_kernel, 1 + helpers, kGroupThreads, stream, job, table, row_bytes);
 }
 
 void sum_group_partials(const GroupedGemm& job, const GroupTable& table, const Chip& chip,
                         Stream stream) {
-  const auto blocks_per_row =
-      static_cast<uint32_t>(smaller(ceil_div(job.gemm.m * job.gemm.n, 4 * kGroupThreads),
-                                    kLoopingBlocksPerMultiprocessor * chip.multiprocessors));
-  with_float_type(job.gemm.number, [&](auto value) {
-    launch_overlapping(group_partials_kernel<decltype(value)>,
-                       ceil_div(job.groups.rows(), table.part_rows) * blocks_per_row, kGroupThreads,
-                       stream, job.gemm, table, blocks_per_row);
+  const auto blocks_per_row = static_cast<uint32_t>(smaller(
+      ceil_div(job.gemm.m * job.gemm.n, 4 * kGroupThreads), kLoopingBlocksPerSm * chip.sm_count));
+  with_float_type(job.gemm.dtype, [&](auto value) {
+    launch_pdl(group_partials_kernel<decltype(value)>,
+               ceil_div(job.groups.rows(), table.part_rows) * blocks_per_row, kGroupThreads, stream,
+               job.gemm, table, blocks_per_row);
   });
 }
 

@@ -16,9 +16,9 @@ constexpr int kMostSharingBits = 3;
 // pair. There are under 2^31 pairs, as the planners bound them.
 template <class T>
 __global__ void __launch_bounds__(kThreads)
-    partials_kernel(const GPUOPS_IN_PLACE GemmLaunch gemm, const char* partials, int splits,
+    partials_kernel(const __grid_constant__ GemmLaunch gemm, const char* partials, int splits,
                     uint32_t pairs, int sharing_bits) {
-  using Pair = Pack<SumOf<T>, 2>;
+  using Pair = Pack<AccOf<T>, 2>;
   __shared__ Pair shares[kThreads];
   const uint32_t per_block = kThreads >> sharing_bits, share = threadIdx.x / per_block;
   const uint32_t pair = blockIdx.x * per_block + threadIdx.x % per_block;
@@ -26,7 +26,7 @@ __global__ void __launch_bounds__(kThreads)
   const uint32_t column = pair % per_row * 2, row = pair / per_row % m, entry = pair / per_row / m;
   const Matrix c = gemm.operand<T>(kC, entry % batch_inner, entry / batch_inner);
   const Matrix bias = gemm.operand<T>(kBias, entry % batch_inner, entry / batch_inner);
-  take_turn();
+  pdl_wait();
 
   const bool writes = pair < pairs && share == 0;
   T addends[2] = {};
@@ -66,9 +66,9 @@ __global__ void __launch_bounds__(kThreads)
 void sum_partials(const GemmLaunch& gemm, const char* partials, int splits, Stream stream) {
   const auto pairs = static_cast<uint32_t>(gemm.batch() * gemm.m * partial_pitch(gemm.n) / 2);
   const int sharing_bits = smaller(ceil_log2(ceil_div(splits, kBatch)), kMostSharingBits);
-  with_float_type(gemm.number, [&](auto value) {
-    launch_overlapping(partials_kernel<decltype(value)>, ceil_div(pairs << sharing_bits, kThreads),
-                       kThreads, stream, gemm, partials, splits, pairs, sharing_bits);
+  with_float_type(gemm.dtype, [&](auto value) {
+    launch_pdl(partials_kernel<decltype(value)>, ceil_div(pairs << sharing_bits, kThreads),
+               kThreads, stream, gemm, partials, splits, pairs, sharing_bits);
   });
 }
 

@@ -9,10 +9,10 @@ namespace {
 // Threads are laid out along the result, so a warp packs as many short rows as fit.
 template <class Share>
 __global__ void __launch_bounds__(kCopyThreads)
-    gather_kernel(const GPUOPS_IN_PLACE GatherLaunch job) {
+    gather_kernel(const __grid_constant__ GatherLaunch job) {
   constexpr int kCount = Share::kPerThread;
   const Shares<kCount, 3> shares(blockIdx.x, job.shares, job.axes, job.rank);
-  take_turn();
+  pdl_wait();
   int64_t index[kCount];
   load_indices(
       index, job.indices, [&shares](int i) { return shares.has(i); },
@@ -38,11 +38,11 @@ __global__ void __launch_bounds__(kCopyThreads)
 
 template <class Word>
 __global__ void __launch_bounds__(kCopyThreads)
-    staged_gather_kernel(const GPUOPS_IN_PLACE GatherLaunch job) {
+    staged_gather_kernel(const __grid_constant__ GatherLaunch job) {
   __shared__ Word16 shared[kStagedBytes / sizeof(Word16)];
   const Staging staging = job.staging;
   LinePicker<Word, kCopyThreads> picker(job);
-  take_turn();
+  pdl_wait();
   picker.read_indices();
   for (uint32_t line = picker.first_line; line < picker.end_line; line += staging.lines_per_tile) {
     const uint32_t lines = smaller(staging.lines_per_tile, picker.end_line - line);
@@ -67,13 +67,13 @@ __global__ void check_kernel(const Indices indices, int64_t count, int64_t strid
 
 void gather(const GatherLaunch& job, Stream stream) {
   if (job.is_staged) {
-    return launch_overlapping(job.cut.word == 1   ? staged_gather_kernel<uint8_t>
-                              : job.cut.word == 2 ? staged_gather_kernel<uint16_t>
-                                                  : staged_gather_kernel<uint32_t>,
-                              job.blocks, kCopyThreads, stream, job);
+    return launch_pdl(job.cut.word == 1   ? staged_gather_kernel<uint8_t>
+                      : job.cut.word == 2 ? staged_gather_kernel<uint16_t>
+                                          : staged_gather_kernel<uint32_t>,
+                      job.blocks, kCopyThreads, stream, job);
   }
   with_share_type(job.cut, [&](auto share) {
-    launch_overlapping(gather_kernel<decltype(share)>, job.blocks, kCopyThreads, stream, job);
+    launch_pdl(gather_kernel<decltype(share)>, job.blocks, kCopyThreads, stream, job);
   });
 }
 

@@ -25,8 +25,8 @@ template <class T, int Vector>
 struct ColumnSum {
   using Stored = Pack<T, Vector>;
   // Aligned for the widest access, not to its own size, which can be 32 bytes.
-  struct alignas(smaller(sizeof(SumOf<T>) * Vector, kWidestWord)) Sums {
-    SumOf<T> at[Vector];
+  struct alignas(smaller(sizeof(AccOf<T>) * Vector, kWidestWord)) Sums {
+    AccOf<T> at[Vector];
   };
 
   Sums sums = {};
@@ -87,7 +87,7 @@ GPUOPS_DEVICE const char* source_column(const ScatterLayout& layout, int64_t out
 // Calls visit(ColumnSum{}) with the instantiation that `layout` names.
 template <class Visit>
 void with_column_type(const ScatterLayout& layout, Visit&& visit) {
-  with_number_type(layout.number, [&](auto value) {
+  with_summed_type(layout.dtype, [&](auto value) {
     using T = decltype(value);
     if (layout.vector == 1) return visit(ColumnSum<T, 1>{});
     if (layout.vector == 2) return visit(ColumnSum<T, 2>{});

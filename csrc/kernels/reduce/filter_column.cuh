@@ -1,4 +1,4 @@
-// What the kernels of a scanning scatter_sum share: their arguments, and one thread's column.
+// What the kernels of a filtering scatter_sum share: their arguments, and one thread's column.
 #pragma once
 
 #include "kernels/reduce/column_sums.cuh"
@@ -10,9 +10,9 @@ constexpr uint32_t kFlag = kChunkLength, kPlaceMask = kChunkLength - 1;
 constexpr int kEntryRowShift = kChunkBits + 1;
 constexpr uint32_t kNoRow = 1u << 31;
 
-struct Scan {
+struct Filter {
   ScatterLayout layout;
-  ScanPlan plan;
+  FilterPlan plan;
   char* workspace;
 
   // [batches, chunks, kChunkLength]. Flagged, an entry's place is that of a partial sum.
@@ -38,30 +38,30 @@ struct Scan {
 };
 
 template <class T, bool IsPacked>
-class ScanColumn {
-  static constexpr int kCount = kWidestWord / sizeof(SumOf<T>);
+class FilterColumn {
+  static constexpr int kCount = kWidestWord / sizeof(AccOf<T>);
 
  public:
   using Sum = ColumnSum<T, kCount>;
   // Values as they were loaded, or a partial sum. Either kind waits in the same registers.
   using Held = typename Sum::Sums;
 
-  GPUOPS_DEVICE ScanColumn(const Scan& scan, uint32_t batch, uint32_t slab, int lane_bits)
-      : number(slab << lane_bits | (threadIdx.x & ((1u << lane_bits) - 1))),
-        exists(number < scan.plan.columns),
-        scan_(scan) {
-    const ScatterLayout& layout = scan.layout;
-    const uint32_t outer = scan.plan.inner_columns.divide(number);
+  GPUOPS_DEVICE FilterColumn(const Filter& filter, uint32_t batch, uint32_t slice, int lane_bits)
+      : number(slice << lane_bits | (threadIdx.x & ((1u << lane_bits) - 1))),
+        exists(number < filter.plan.columns),
+        filter_(filter) {
+    const ScatterLayout& layout = filter.layout;
+    const uint32_t outer = filter.plan.inner_columns.divide(number);
     first_ = (number - outer * gap()) * (IsPacked ? kCount : 1);
     source_ = layout.source + offset_in(layout.outer, outer) + first_ * layout.inner.stride[0] +
               batch * layout.per_batch * layout.source_positions.stride[0];
     result_ = reinterpret_cast<T*>(layout.result) +
-              (batch * layout.outer_points + outer) * layout.indices.bound * scan.plan.width +
+              (batch * layout.outer_points + outer) * layout.indices.bound * filter.plan.width +
               first_;
   }
 
   GPUOPS_DEVICE void load(Held& held, uint32_t position) const {
-    const char* const from = source_ + position * scan_.layout.source_positions.stride[0];
+    const char* const from = source_ + position * filter_.layout.source_positions.stride[0];
     if constexpr (IsPacked) {
       const auto values = *reinterpret_cast<const typename Sum::Stored*>(from);
       __builtin_memcpy(&held, &values, sizeof(values));
@@ -70,7 +70,7 @@ class ScanColumn {
       for (int v = 0; v < kCount; ++v) {
         if (!has(v)) continue;
         const T value =
-            *reinterpret_cast<const T*>(from + v * gap() * scan_.layout.inner.stride[0]);
+            *reinterpret_cast<const T*>(from + v * gap() * filter_.layout.inner.stride[0]);
         __builtin_memcpy(&held.at[v], &value, sizeof(value));
       }
     }
@@ -81,11 +81,11 @@ class ScanColumn {
     const auto values = bit_cast<Pack<T, sizeof(Held) / sizeof(T)>>(held);
 #pragma unroll
     for (int v = 0; v < kCount; ++v)
-      sum.sums.at[v] += widen(values.at[IsPacked ? v : v * sizeof(SumOf<T>) / sizeof(T)]);
+      sum.sums.at[v] += widen(values.at[IsPacked ? v : v * sizeof(AccOf<T>) / sizeof(T)]);
   }
 
   GPUOPS_DEVICE void store(uint32_t row, const Sum& sum) const {
-    T* const to = result_ + row * scan_.plan.width;
+    T* const to = result_ + row * filter_.plan.width;
     if constexpr (IsPacked) {
       *reinterpret_cast<typename Sum::Stored*>(to) = sum.rounded();
     } else {
@@ -100,10 +100,10 @@ class ScanColumn {
   const bool exists;
 
  private:
-  GPUOPS_DEVICE uint32_t gap() const { return scan_.plan.inner_columns.divisor; }
-  GPUOPS_DEVICE bool has(int v) const { return v == 0 || first_ + v * gap() < scan_.plan.width; }
+  GPUOPS_DEVICE uint32_t gap() const { return filter_.plan.inner_columns.divisor; }
+  GPUOPS_DEVICE bool has(int v) const { return v == 0 || first_ + v * gap() < filter_.plan.width; }
 
-  const Scan& scan_;
+  const Filter& filter_;
   const char* source_;
   T* result_;
   uint32_t first_;

@@ -51,7 +51,7 @@ struct FixedPoint {
       double value = static_cast<int64_t>(sum.at[0]);
       if (kLimbs > 1) value += static_cast<int64_t>(sum.at[kLimbs - 1]) * power_of_two(-limb_bits);
       value = largest < kInfiniteMagnitude ? scaled(value, -shift()) : not_finite(sum.at[0]);
-      return narrow<T>(static_cast<SumOf<T>>(value));
+      return narrow<T>(static_cast<AccOf<T>>(value));
     }
   }
 

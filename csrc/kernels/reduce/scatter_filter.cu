@@ -23,29 +23,30 @@ struct ChunkReader {
 };
 
 template <class Column>
-__global__ void __launch_bounds__(kChunkLength) combine_kernel(const GPUOPS_IN_PLACE Scan scan) {
+__global__ void __launch_bounds__(kChunkLength)
+    combine_kernel(const __grid_constant__ Filter filter) {
   using Sum = typename Column::Sum;
   using Sums = typename Sum::Sums;
   __shared__ uint32_t combined_count;
   __shared__ Word16 key_words[kChunkLength / 4];
   __shared__ Sums heads[kChunkLength];
-  const ScanPlan& plan = scan.plan;
-  const uint32_t owner = plan.chunk_slabs.divide(blockIdx.x),
-                 slab = blockIdx.x - owner * plan.chunk_slabs.divisor;
+  const FilterPlan& plan = filter.plan;
+  const uint32_t owner = plan.chunk_slices.divide(blockIdx.x),
+                 slice = blockIdx.x - owner * plan.chunk_slices.divisor;
   const uint32_t batch = owner / plan.chunks, chunk = owner - batch * plan.chunks;
   const uint32_t first = chunk * kChunkLength, i = threadIdx.x;
-  const Column column(scan, batch, slab, plan.chunk_lane_bits);
+  const Column column(filter, batch, slice, plan.chunk_lane_bits);
   const KeyList<kChunkLength, kChunkLength> list{key_words[0].at, kChunkLength, kEntryRowShift,
                                                  plan.chunk_lane_bits};
-  take_turn();
+  pdl_wait();
 
-  RowFinder finder(scan.layout.indices);
+  RowFinder finder(filter.layout.indices);
   const int64_t found =
-      first + i < scan.layout.per_batch
-          ? finder.row_of(scan.layout.indices.load(scan.index_offset(batch, first + i)))
+      first + i < filter.layout.per_batch
+          ? finder.row_of(filter.layout.indices.load(filter.index_offset(batch, first + i)))
           : -1;
   finder.finish();
-  list.keys[i] = scan.entry_of(found, i);
+  list.keys[i] = filter.entry_of(found, i);
   if (i == 0) combined_count = 0;
   list.sort(heads);
 
@@ -60,14 +61,14 @@ __global__ void __launch_bounds__(kChunkLength) combine_kernel(const GPUOPS_IN_P
   if (leads) atomicAdd(&combined_count, 1u);
   // Combined rows start at least kFewestCombined keys apart, so each has a partial sum of its own.
   const uint32_t partial = row << kEntryRowShift | kFlag | i / kFewestCombined;
-  if (slab == 0) scan.entries(batch)[first + i] = leads ? partial : is_combined ? kNoRow : key;
+  if (slice == 0) filter.entries(batch)[first + i] = leads ? partial : is_combined ? kNoRow : key;
   __syncthreads();
   if (combined_count == 0) return;
   if (is_combined) list.keys[i] = key | kFlag;
   __syncthreads();
 
   Sums* const partials =
-      scan.partials<Sums>(batch, column.number) + chunk * kPartialsPerChunk * plan.columns;
+      filter.partials<Sums>(batch, column.number) + chunk * kPartialsPerChunk * plan.columns;
   list.template sum_rows<Sum>(column.exists, heads, ChunkReader<Column>{column, first},
                               [&](uint32_t start, const Sum& sum) {
                                 if (list.keys[start] & kFlag)
@@ -104,40 +105,42 @@ GPUOPS_DEVICE uint32_t lowest_bit(uint32_t bits) {
 
 // Lists the positions of a range of the rows that a block owns.
 struct Collector {
-  const Scan& scan;
+  const Filter& filter;
   uint32_t *keys, *count;
   uint32_t batch, row_class, first_row, rows;
 
-  GPUOPS_DEVICE void collect() const { scan.plan.combines ? collect_entries() : collect_indices(); }
+  GPUOPS_DEVICE void collect() const {
+    filter.plan.combines ? collect_entries() : collect_indices();
+  }
 
  private:
   // Keys past the end of the list are only counted.
   GPUOPS_DEVICE void append(uint32_t entry, uint32_t chunk) const {
-    const uint32_t own = entry >> kEntryRowShift >> scan.plan.class_bits;
+    const uint32_t own = entry >> kEntryRowShift >> filter.plan.class_bits;
     if (own - first_row >= rows) return;
     const uint32_t at = atomicAdd(count, 1u);
-    if (at >= kScanListLength) return;
+    if (at >= kFilterListLength) return;
     keys[at] =
-        (own << scan.plan.chunk_bits | chunk) << kEntryRowShift | (entry & (kFlag | kPlaceMask));
+        (own << filter.plan.chunk_bits | chunk) << kEntryRowShift | (entry & (kFlag | kPlaceMask));
   }
 
   GPUOPS_DEVICE bool owns(uint32_t entry) const {
-    return (entry & (kNoRow | scan.plan.class_mask() << kEntryRowShift)) == row_class
-                                                                                << kEntryRowShift;
+    return (entry & (kNoRow | filter.plan.class_mask() << kEntryRowShift)) == row_class
+                                                                                  << kEntryRowShift;
   }
 
   GPUOPS_DEVICE void collect_indices() const {
-    constexpr int kCount = kMostUncombined / kScanThreads;
-    const auto position = [](int i) { return threadIdx.x + i * kScanThreads; };
-    const auto has = [&](int i) { return position(i) < scan.layout.per_batch; };
+    constexpr int kCount = kMostUncombined / kFilterThreads;
+    const auto position = [](int i) { return threadIdx.x + i * kFilterThreads; };
+    const auto has = [&](int i) { return position(i) < filter.layout.per_batch; };
     int64_t index[kCount];
-    load_indices(index, scan.layout.indices, has,
-                 [&](int i) { return scan.index_offset(batch, position(i)); });
-    RowFinder finder(scan.layout.indices);
+    load_indices(index, filter.layout.indices, has,
+                 [&](int i) { return filter.index_offset(batch, position(i)); });
+    RowFinder finder(filter.layout.indices);
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       if (!has(i)) break;
-      const uint32_t entry = scan.entry_of(finder.row_of(index[i]), position(i) & kPlaceMask);
+      const uint32_t entry = filter.entry_of(finder.row_of(index[i]), position(i) & kPlaceMask);
       if (owns(entry)) append(entry, position(i) >> kChunkBits);
     }
     finder.finish();
@@ -145,19 +148,20 @@ struct Collector {
 
   GPUOPS_DEVICE void collect_entries() const {
     constexpr int kBatch = 4, kWordsPerChunk = kChunkLength / 4;
-    const Word16* const words = reinterpret_cast<const Word16*>(scan.entries(batch));
-    const uint32_t end = scan.plan.chunks * kWordsPerChunk;
+    const Word16* const words = reinterpret_cast<const Word16*>(filter.entries(batch));
+    const uint32_t end = filter.plan.chunks * kWordsPerChunk;
 #pragma unroll 1
-    for (uint32_t first = threadIdx.x; first < end; first += kBatch * kScanThreads) {
+    for (uint32_t first = threadIdx.x; first < end; first += kBatch * kFilterThreads) {
       Word16 held[kBatch];
 #pragma unroll
-      for (int b = 0; b < kBatch; ++b) held[b] = words[smaller(first + b * kScanThreads, end - 1)];
+      for (int b = 0; b < kBatch; ++b)
+        held[b] = words[smaller(first + b * kFilterThreads, end - 1)];
       // Nearly all entries are another block's, so they are first sifted without a branch.
       uint32_t owned = 0;
 #pragma unroll
       for (int i = 0; i < 4 * kBatch; ++i) owned |= uint32_t{owns(held[i / 4].at[i % 4])} << i;
       for (; owned; owned &= owned - 1) {
-        const uint32_t i = lowest_bit(owned), word = first + i / 4 * kScanThreads;
+        const uint32_t i = lowest_bit(owned), word = first + i / 4 * kFilterThreads;
         if (word < end) append(words[word].at[i % 4], word / kWordsPerChunk);
       }
     }
@@ -165,39 +169,41 @@ struct Collector {
 };
 
 template <class Column>
-__global__ void __launch_bounds__(kScanThreads, 2) scan_kernel(const GPUOPS_IN_PLACE Scan scan) {
+__global__ void __launch_bounds__(kFilterThreads, 2)
+    filter_kernel(const __grid_constant__ Filter filter) {
   using Sum = typename Column::Sum;
-  __shared__ Word16 key_words[kScanListLength / 4];
-  __shared__ typename Sum::Sums heads[kScanThreads];
+  __shared__ Word16 key_words[kFilterListLength / 4];
+  __shared__ typename Sum::Sums heads[kFilterThreads];
   __shared__ uint32_t count;
-  const ScanPlan& plan = scan.plan;
-  const uint32_t owner = plan.slabs.divide(blockIdx.x), batch = owner >> plan.class_bits;
-  const uint32_t row_class = owner - (batch << plan.class_bits), bound = scan.layout.indices.bound;
+  const FilterPlan& plan = filter.plan;
+  const uint32_t owner = plan.slices.divide(blockIdx.x), batch = owner >> plan.class_bits;
+  const uint32_t row_class = owner - (batch << plan.class_bits),
+                 bound = filter.layout.indices.bound;
   const uint32_t own_rows = ((bound - 1) >> plan.class_bits) + 1;
-  const Column column(scan, batch, blockIdx.x - owner * plan.slabs.divisor, plan.lane_bits);
+  const Column column(filter, batch, blockIdx.x - owner * plan.slices.divisor, plan.lane_bits);
   const OwnerReader<Column> reader{
-      column, plan.combines ? scan.partials<typename Sum::Sums>(batch, column.number) : nullptr,
+      column, plan.combines ? filter.partials<typename Sum::Sums>(batch, column.number) : nullptr,
       plan.columns, (1u << plan.chunk_bits) - 1};
   const auto row_of = [&](uint32_t own) { return plan.mix(own << plan.class_bits | row_class); };
-  take_turn();
+  pdl_wait();
 
   // Writing a row twice costs less than finding out whether it has positions.
   for (uint32_t own = threadIdx.x >> plan.lane_bits; column.exists && own < own_rows;
-       own += kScanThreads >> plan.lane_bits) {
+       own += kFilterThreads >> plan.lane_bits) {
     if (row_of(own) < bound) column.store(row_of(own), {});
   }
 
   // Rows that overfill the list are taken in halves, until they thin out again. One row always
   // fits.
-  for (Collector range{scan, key_words[0].at, &count, batch, row_class, 0, own_rows};
+  for (Collector range{filter, key_words[0].at, &count, batch, row_class, 0, own_rows};
        range.first_row < own_rows;) {
     if (threadIdx.x == 0) count = 0;
     __syncthreads();
     range.collect();
     __syncthreads();
-    const KeyList<kScanThreads, kScanListLength> list{
+    const KeyList<kFilterThreads, kFilterListLength> list{
         range.keys, count, plan.chunk_bits + kEntryRowShift, plan.lane_bits};
-    if (list.count > kScanListLength) {
+    if (list.count > kFilterListLength) {
       range.rows = ceil_div(range.rows, 2);
       __syncthreads();
       continue;
@@ -207,29 +213,29 @@ __global__ void __launch_bounds__(kScanThreads, 2) scan_kernel(const GPUOPS_IN_P
       column.store(row_of(list.row_at(start)), sum);
     });
     range.first_row += range.rows;
-    if (list.count <= kScanListLength / 2) range.rows *= 2;
+    if (list.count <= kFilterListLength / 2) range.rows *= 2;
   }
 }
 
 template <class Column>
-void launch_scan(const Scan& scan, Stream stream) {
-  const ScanPlan& plan = scan.plan;
+void launch_filter(const Filter& filter, Stream stream) {
+  const FilterPlan& plan = filter.plan;
   if (plan.combines) {
-    const int64_t blocks = int64_t{scan.layout.batches} * plan.chunks * plan.chunk_slabs.divisor;
-    launch_overlapping(combine_kernel<Column>, blocks, kChunkLength, stream, scan);
+    const int64_t blocks = int64_t{filter.layout.batches} * plan.chunks * plan.chunk_slices.divisor;
+    launch_pdl(combine_kernel<Column>, blocks, kChunkLength, stream, filter);
   }
-  launch_overlapping(scan_kernel<Column>, plan.blocks, kScanThreads, stream, scan);
+  launch_pdl(filter_kernel<Column>, plan.blocks, kFilterThreads, stream, filter);
 }
 
 }  // namespace
 
-void scatter_by_scan(const ScatterLayout& layout, const ScanPlan& plan, char* workspace,
-                     Stream stream) {
-  const Scan scan{layout, plan, workspace};
-  with_number_type(layout.number, [&](auto value) {
+void scatter_by_filter(const ScatterLayout& layout, const FilterPlan& plan, char* workspace,
+                       Stream stream) {
+  const Filter filter{layout, plan, workspace};
+  with_summed_type(layout.dtype, [&](auto value) {
     using T = decltype(value);
-    plan.is_packed ? launch_scan<ScanColumn<T, true>>(scan, stream)
-                   : launch_scan<ScanColumn<T, false>>(scan, stream);
+    plan.is_packed ? launch_filter<FilterColumn<T, true>>(filter, stream)
+                   : launch_filter<FilterColumn<T, false>>(filter, stream);
   });
 }
 

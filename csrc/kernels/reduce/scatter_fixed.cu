@@ -46,8 +46,8 @@ struct Terms {
       const uint32_t term = first + i * kFixedThreads, line = plan.width.divide(term);
       const uint32_t column = term - line * plan.width.divisor, outer = plan.positions.divide(line);
       positions[i] = line - outer * plan.positions.divisor;
-      const uint32_t slab = plan.per_batch.divide(positions[i]) * layout.outer_points + outer;
-      slots[i] = slab * layout.indices.bound * plan.width.divisor + column;
+      const uint32_t slice = plan.per_batch.divide(positions[i]) * layout.outer_points + outer;
+      slots[i] = slice * layout.indices.bound * plan.width.divisor + column;
       if (!has(i)) continue;
       values[i] = *reinterpret_cast<const T*>(layout.source + outer * layout.outer.stride[0] +
                                               positions[i] * layout.source_positions.stride[0] +
@@ -69,7 +69,7 @@ struct Terms {
 template <class T, class Visit>
 GPUOPS_DEVICE void for_each_share(const FixedSums& job, Visit visit) {
   constexpr uint32_t kPerBlock = kFixedThreads * kTermsPerThread;
-  take_turn();
+  pdl_wait();
   for (uint32_t first = blockIdx.x * kPerBlock + threadIdx.x; first < job.plan.terms;
        first += gridDim.x * kPerBlock) {
     visit(Terms<T>(job, first));
@@ -110,14 +110,14 @@ struct Cells {
 };
 
 __global__ void clear_kernel(Word16* words, uint32_t count) {
-  take_turn();
+  pdl_wait();
   const uint32_t word = blockIdx.x * kFixedThreads + threadIdx.x;
   if (word < count) words[word] = {};
 }
 
 template <class T>
 __global__ void __launch_bounds__(kFixedThreads)
-    largest_kernel(const GPUOPS_IN_PLACE FixedSums job) {
+    largest_kernel(const __grid_constant__ FixedSums job) {
   __shared__ Cells<1> cells;
   cells.clear();
   for_each_share<T>(job, [&](const Terms<T>& terms) {
@@ -137,7 +137,7 @@ __global__ void __launch_bounds__(kFixedThreads)
 }
 
 template <class T>
-__global__ void __launch_bounds__(kFixedThreads) add_kernel(const GPUOPS_IN_PLACE FixedSums job) {
+__global__ void __launch_bounds__(kFixedThreads) add_kernel(const __grid_constant__ FixedSums job) {
   constexpr int kLimbs = FixedPoint<T>::kLimbs;
   // Shared memory adds only 32 bits at once, so a cell has the halves of each limb.
   __shared__ Cells<2 * kLimbs> cells;
@@ -175,8 +175,8 @@ __global__ void __launch_bounds__(kFixedThreads) add_kernel(const GPUOPS_IN_PLAC
 }
 
 template <class T>
-__global__ void round_kernel(const GPUOPS_IN_PLACE FixedSums job) {
-  take_turn();
+__global__ void round_kernel(const __grid_constant__ FixedSums job) {
+  pdl_wait();
   const uint32_t slot = blockIdx.x * kFixedThreads + threadIdx.x;
   if (slot >= job.plan.slots) return;
   reinterpret_cast<T*>(job.layout.result)[slot] =
@@ -189,13 +189,12 @@ void scatter_in_fixed_point(const ScatterLayout& layout, const FixedPlan& plan, 
                             Stream stream) {
   const FixedSums job{layout, plan, workspace};
   const auto start = [&](auto kernel, int64_t threads, const auto&... arguments) {
-    launch_overlapping(kernel, ceil_div(threads, kFixedThreads), kFixedThreads, stream,
-                       arguments...);
+    launch_pdl(kernel, ceil_div(threads, kFixedThreads), kFixedThreads, stream, arguments...);
   };
   const auto words = static_cast<uint32_t>(plan.workspace_bytes / kWidestWord);
   const int64_t adders = plan.blocks * kFixedThreads;
   start(clear_kernel, words, reinterpret_cast<Word16*>(workspace), words);
-  with_number_type(layout.number, [&](auto value) {
+  with_summed_type(layout.dtype, [&](auto value) {
     using T = decltype(value);
     if constexpr (!std::is_integral_v<T>) start(largest_kernel<T>, adders, job);
     start(add_kernel<T>, adders, job);

@@ -26,8 +26,8 @@ struct SortedPositions {
 
 GPUOPS_DEVICE int64_t thread_number() { return int64_t{blockIdx.x} * kSumThreads + threadIdx.x; }
 
-__global__ void pairs_kernel(const GPUOPS_IN_PLACE ScatterLayout layout, uint32_t* pairs) {
-  take_turn();
+__global__ void pairs_kernel(const __grid_constant__ ScatterLayout layout, uint32_t* pairs) {
+  pdl_wait();
   if (thread_number() >= layout.positions()) return;
   const auto position = static_cast<uint32_t>(thread_number());
   RowFinder finder(layout.indices);
@@ -40,7 +40,7 @@ __global__ void pairs_kernel(const GPUOPS_IN_PLACE ScatterLayout layout, uint32_
 }
 
 __global__ void row_starts_kernel(const SortedPositions sorted, uint32_t count, int64_t rows) {
-  take_turn();
+  pdl_wait();
   if (thread_number() > rows) return;
   const auto row = static_cast<uint32_t>(thread_number());
   uint32_t start = 0;
@@ -68,10 +68,10 @@ GPUOPS_DEVICE void add_sorted_rows(Sum& sum, const Nest& nest, const char* colum
 
 template <class Sum>
 __global__ void __launch_bounds__(kSumThreads)
-    partials_kernel(const GPUOPS_IN_PLACE ScatterLayout layout,
-                    const GPUOPS_IN_PLACE SortedPositions sorted, int level) {
+    partials_kernel(const __grid_constant__ ScatterLayout layout,
+                    const __grid_constant__ SortedPositions sorted, int level) {
   using Sums = typename Sum::Sums;
-  take_turn();
+  pdl_wait();
   const Division place = divide(thread_number(), layout.columns());
   const int bits = level * kFanOutBits;
   if (place.quotient >= layout.positions() >> bits) return;
@@ -97,9 +97,9 @@ __global__ void __launch_bounds__(kSumThreads)
 // the stretches that the next level has summed.
 template <class Sum>
 __global__ void __launch_bounds__(kSumThreads)
-    owner_kernel(const GPUOPS_IN_PLACE ScatterLayout layout,
-                 const GPUOPS_IN_PLACE SortedPositions sorted) {
-  take_turn();
+    owner_kernel(const __grid_constant__ ScatterLayout layout,
+                 const __grid_constant__ SortedPositions sorted) {
+  pdl_wait();
   if (thread_number() >= layout.rows() * layout.columns()) return;
   const Division inner = divide(thread_number(), layout.inner_columns);
   int64_t key = inner.quotient, outer = 0;
@@ -140,24 +140,24 @@ __global__ void __launch_bounds__(kSumThreads)
 }  // namespace
 
 void make_scatter_pairs(const ScatterLayout& layout, uint32_t* pairs, Stream stream) {
-  launch_overlapping(pairs_kernel, ceil_div(layout.positions(), kSumThreads), kSumThreads, stream,
-                     layout, pairs);
+  launch_pdl(pairs_kernel, ceil_div(layout.positions(), kSumThreads), kSumThreads, stream, layout,
+             pairs);
 }
 
 void scatter_sorted(const ScatterLayout& layout, const SortedPlan& plan, const uint32_t* pairs,
                     char* workspace, Stream stream) {
   const SortedPositions sorted{pairs, pairs + layout.positions(), workspace, plan};
   const auto blocks = [](int64_t threads) { return ceil_div(threads, kSumThreads); };
-  launch_overlapping(row_starts_kernel, blocks(layout.rows() + 1), kSumThreads, stream, sorted,
-                     layout.positions(), layout.rows());
+  launch_pdl(row_starts_kernel, blocks(layout.rows() + 1), kSumThreads, stream, sorted,
+             layout.positions(), layout.rows());
   with_column_type(layout, [&](auto sum) {
     for (int level = 1; level <= plan.levels; ++level) {
       const int64_t stretches = layout.positions() >> (level * kFanOutBits);
-      launch_overlapping(partials_kernel<decltype(sum)>, blocks(stretches * layout.columns()),
-                         kSumThreads, stream, layout, sorted, level);
+      launch_pdl(partials_kernel<decltype(sum)>, blocks(stretches * layout.columns()), kSumThreads,
+                 stream, layout, sorted, level);
     }
-    launch_overlapping(owner_kernel<decltype(sum)>, blocks(layout.rows() * layout.columns()),
-                       kSumThreads, stream, layout, sorted);
+    launch_pdl(owner_kernel<decltype(sum)>, blocks(layout.rows() * layout.columns()), kSumThreads,
+               stream, layout, sorted);
   });
 }
 

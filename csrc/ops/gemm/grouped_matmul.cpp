@@ -64,7 +64,7 @@ Matrix last_matrix(const at::Tensor& tensor, bool transposed = false) {
 template <class InAten>
 void run_groups(const Call& call, const GroupedRows& rows, GroupedGemm job, Multiplier multiplier,
                 InAten in_aten) {
-  const IndexUser user = job.cuts_depth ? IndexUser::kGroupedOuter : IndexUser::kGroupedMatmul;
+  const IndexUser user = job.groups_along_k ? IndexUser::kGroupedOuter : IndexUser::kGroupedMatmul;
   const auto byte_stride = [](const at::Tensor& t) { return t.stride(0) * t.element_size(); };
   job.groups = {Indexing{rows.offsets, IndexMode::kRaise, 0, 0}.indices(user, rows.count()),
                 byte_stride(rows.offsets), rows.offsets.size(0)};
@@ -102,7 +102,7 @@ at::Tensor grouped_matmul(const Call& call, const at::Tensor& x, const at::Tenso
   at::Tensor result = call.result({count, width}, x.scalar_type(), x.device());
   if (!call.has_data()) return result;
 
-  GroupedGemm job{{*number_of(x.scalar_type()), result.size(0), result.size(1), x.size(1)}};
+  GroupedGemm job{{*dtype_of(x.scalar_type()), result.size(0), result.size(1), x.size(1)}};
   job.gemm.matrix[kA] = last_matrix(x);
   job.gemm.matrix[kB] = last_matrix(weight, transpose_weight);
   job.gemm.matrix[kC] = last_matrix(result);
@@ -134,7 +134,7 @@ at::Tensor grouped_outer(const Call& call, const at::Tensor& x, const at::Tensor
                                   x.scalar_type(), x.device());
   if (!call.has_data()) return result;
 
-  GroupedGemm job{{*number_of(x.scalar_type()), result.size(1), result.size(2), y.size(0)}, true};
+  GroupedGemm job{{*dtype_of(x.scalar_type()), result.size(1), result.size(2), y.size(0)}, true};
   job.picked = transpose ? kB : kA;
   job.gemm.matrix[kA] = last_matrix(left, true);
   job.gemm.matrix[kB] = last_matrix(right);

@@ -33,9 +33,9 @@ Shape product_shape(const Call& call, const Factor& a, const Factor& b) {
                     " and b has shape ", b.tensor.sym_sizes(),
                     !b.is_vector() && b.kept < b.summed ? ", transposed" : "");
   };
-  const c10::SymInt a_depth = a.tensor.sym_size(a.summed), b_depth = b.tensor.sym_size(b.summed);
-  TORCH_SYM_CHECK(a_depth.sym_eq(b_depth), call, "the inner lengths must be equal, but are ",
-                  a_depth, " and ", b_depth, ": ", operands());
+  const c10::SymInt a_k = a.tensor.sym_size(a.summed), b_k = b.tensor.sym_size(b.summed);
+  TORCH_SYM_CHECK(a_k.sym_eq(b_k), call, "the inner lengths must be equal, but are ", a_k, " and ",
+                  b_k, ": ", operands());
 
   const bool a_leads = a.batch_rank >= b.batch_rank;
   const auto longer = (a_leads ? a : b).batch(), shorter = (a_leads ? b : a).batch();
@@ -81,7 +81,7 @@ Gemm describe(const Factor& a, const Factor& b, const at::Tensor& bias, const at
   };
   const auto in_result = [&](int64_t dim) { return broadcast_stride(result, dim); };
 
-  Gemm gemm{*number_of(result.scalar_type()),
+  Gemm gemm{*dtype_of(result.scalar_type()),
             a.is_vector() ? 1 : result.size(row_dim),
             b.is_vector() ? 1 : result.size(column_dim),
             a.tensor.size(a.summed),

@@ -67,7 +67,7 @@ void check_factor(const Call& call, const char* name, const at::Tensor& operand,
   const at::ScalarType dtype = operand.scalar_type();
   TORCH_CHECK(dtype == first.scalar_type(), call, "all operands must have one dtype, but found ",
               name_of(first.scalar_type()), ", and ", name_of(dtype), " in ", name);
-  TORCH_CHECK(c10::isFloatingType(dtype) && number_of(dtype), call, name,
+  TORCH_CHECK(c10::isFloatingType(dtype) && dtype_of(dtype), call, name,
               " must be float16, bfloat16, float32 or float64, not ", name_of(dtype));
 }
 

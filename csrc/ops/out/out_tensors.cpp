@@ -51,12 +51,12 @@ class Surveyor {
 
 }  // namespace
 
-bool Destination::has_lazy_inputs() const {
+bool OutTensors::has_lazy_inputs() const {
   return std::any_of(inputs_.begin(), inputs_.end(),
                      [](const at::Tensor* input) { return input->is_conj() || input->is_neg(); });
 }
 
-at::Tensor Destination::take(const Call& call, c10::SymIntArrayRef sizes, at::ScalarType dtype) {
+at::Tensor OutTensors::take(const Call& call, c10::SymIntArrayRef sizes, at::ScalarType dtype) {
   const size_t position = taken_++;
   const at::Tensor& out = out_[position];
   call.check_operand("out", out, *inputs_[0]);
@@ -76,18 +76,18 @@ at::Tensor Destination::take(const Call& call, c10::SymIntArrayRef sizes, at::Sc
   return call.has_data() ? without_lazy_bits(out) : out;
 }
 
-void Destination::apply_lazy_bits() const {
+void OutTensors::apply_lazy_bits() const {
   for (const at::Tensor& out : out_) {
     if (out.is_conj()) without_lazy_bits(out).conj_physical_();
     if (out.is_neg()) without_lazy_bits(out).neg_();
   }
 }
 
-std::string Destination::name(size_t position) const {
+std::string OutTensors::name(size_t position) const {
   return is_list_ ? c10::str("out[", position, "]") : "out";
 }
 
-void Destination::check_memory(const Call& call) const {
+void OutTensors::check_memory(const Call& call) const {
   Surveyor surveyor(call.has_data());
   std::vector<Footprint> written;
   std::vector<size_t> positions;

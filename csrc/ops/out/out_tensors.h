@@ -9,9 +9,9 @@ class OperatorHandle;
 
 namespace gpuops {
 
-class Destination {
+class OutTensors {
  public:
-  Destination(at::TensorList out, bool is_list) : out_(out), is_list_(is_list) {}
+  OutTensors(at::TensorList out, bool is_list) : out_(out), is_list_(is_list) {}
 
   // Notes an argument of the call, which must outlive this object. Only tensors matter.
   void note(const at::Tensor& input) { inputs_.push_back(&input); }
@@ -43,7 +43,7 @@ class Destination {
   size_t taken_ = 0;
 };
 
-// The operators whose last argument is a destination.
+// The operators whose last argument is out tensors.
 inline constexpr const char* kOutOperators[] = {
     "_split_out", "_split_equal_out", "_concat_out", "_vstack_out", "_gather_out", "_matmul_out",
 };

@@ -1,4 +1,4 @@
-// The private operators behind out=. Each runs its public twin with a destination for a result.
+// The private operators behind out=. Each runs its public twin with the out tensors as its results.
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
@@ -26,15 +26,15 @@ const Other& resolved(const Other& argument) {
 }
 
 template <class Operator, class... Arguments>
-void run_into(Destination destination, Call call, Operator op, const Arguments&... arguments) {
-  (destination.note(arguments), ...);
-  call.destination = &destination;
-  if (call.has_data() && destination.has_lazy_inputs()) {
+void run_into(OutTensors out_tensors, Call call, Operator op, const Arguments&... arguments) {
+  (out_tensors.note(arguments), ...);
+  call.out_tensors = &out_tensors;
+  if (call.has_data() && out_tensors.has_lazy_inputs()) {
     op(call, resolved(arguments)...);
   } else {
     op(call, arguments...);
   }
-  if (call.has_data()) destination.apply_lazy_bits();
+  if (call.has_data()) out_tensors.apply_lazy_bits();
 }
 
 std::string out_name(const Call& call) { return c10::str("_", call.op, "_out"); }
@@ -91,10 +91,10 @@ void compute_and_copy(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
 
   const auto results = tensors_in(torch::jit::pop(*stack)), out = tensors_in(written);
   check_count(call, static_cast<int64_t>(results.size()), out);
-  Destination destination(out, written.isTensorList());
-  destination.note(at::TensorList(inputs));
+  OutTensors out_tensors(out, written.isTensorList());
+  out_tensors.note(at::TensorList(inputs));
   for (const auto& result : results)
-    destination.take(call, result.sym_sizes(), result.scalar_type());
+    out_tensors.take(call, result.sym_sizes(), result.scalar_type());
   for (size_t i = 0; i < out.size(); ++i) out[i].copy_(results[i]);
 }
 

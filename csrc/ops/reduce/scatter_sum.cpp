@@ -8,7 +8,7 @@ ScatterJob describe_sums(const at::Tensor& src, const Indexing& indexing,
                          const at::Tensor& result) {
   const at::Tensor& index = indexing.index;
   const int64_t dim = indexing.dim, first_inner = dim + indexing.picking_dims();
-  ScatterJob job{*number_of(c10::toRealValueType(src.scalar_type())),
+  ScatterJob job{*dtype_of(c10::toRealValueType(src.scalar_type())),
                  readable(src),
                  writable(result),
                  indexing.indices(IndexUser::kScatterSum, result.size(dim)),
@@ -16,7 +16,7 @@ ScatterJob describe_sums(const at::Tensor& src, const Indexing& indexing,
                  {},
                  {},
                  {}};
-  if (src.is_complex()) job.inner.push_back({2, {bytes_of(job.number)}});
+  if (src.is_complex()) job.inner.push_back({2, {bytes_of(job.dtype)}});
   for (int64_t d = src.dim() - 1; d >= 0; --d) {
     const int64_t size = src.size(d), stride = src.stride(d) * src.element_size();
     if (d >= first_inner) {
@@ -49,7 +49,7 @@ void sum_into(const Call& call, const at::Tensor& src, const Indexing& indexing,
 at::Tensor scatter_sum(const Call& call, const at::Tensor& src, const at::Tensor& index,
                        c10::SymInt size, int64_t dim, int64_t batch_dims, std::string_view mode) {
   call.check_operand("src", src, src);
-  TORCH_CHECK(number_of(c10::toRealValueType(src.scalar_type())), call,
+  TORCH_CHECK(dtype_of(c10::toRealValueType(src.scalar_type())), call,
               "src must be float16, bfloat16, float32, float64, complex, int32 or int64, not ",
               name_of(src.scalar_type()));
   TORCH_SYM_CHECK(size.sym_ge(0), call, "size must be 0 or more, not ", size);

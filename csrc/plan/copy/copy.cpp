@@ -6,7 +6,7 @@ namespace gpuops {
 namespace {
 
 // A tile of fewer rows cannot fill one vector of a one-element strand.
-constexpr int64_t kFewestWovenRows = 16;
+constexpr int64_t kFewestInterleavedRows = 16;
 // Along a shorter axis, neighbouring strided accesses share cache lines anyway.
 constexpr int64_t kShortestTransposedSide = 8;
 
@@ -52,14 +52,14 @@ std::vector<Series> find_series(const CopyJob& job) {
   return found;
 }
 
-// Moves stretches of neighbouring narrow series into the weave.
-class Weaver {
+// Moves stretches of neighbouring narrow series into the interleave.
+class Interleaver {
  public:
-  Weaver(const CopyJob& job, const WeaveRule& rule)
+  Interleaver(const CopyJob& job, const InterleaveRule& rule)
       : rule_(rule),
         whole_side_(job.direction == CopyDirection::kSplit ? kFrom : kTo),
         piece_side_(1 - whole_side_) {
-    plan_.weave.whole = job.whole;
+    plan_.interleave.whole = job.whole;
   }
 
   CopyPlan sort_out(std::vector<Series> all) {
@@ -69,7 +69,7 @@ class Weaver {
       if (is_narrow(*first)) {
         while (last != all.end() && is_narrow(*last) && same_rows(*first, *last)) ++last;
       }
-      if (is_narrow(*first) && gains_from_weaving(first, last)) {
+      if (is_narrow(*first) && gains_from_interleaving(first, last)) {
         for (auto series = first; series != last; ++series) add_strands(*series);
       } else {
         kept = kept == first ? last : std::copy(first, last, kept);
@@ -88,7 +88,7 @@ class Weaver {
 
   bool is_narrow(const Series& series) const {
     return series.axes.size() == 1 && series.run <= rule_.widest_strand &&
-           series.whole_step == series.run && series.axes[0].size >= kFewestWovenRows &&
+           series.whole_step == series.run && series.axes[0].size >= kFewestInterleavedRows &&
            series.axes[0].stride[piece_side_] < kInt32Bound;
   }
 
@@ -96,10 +96,11 @@ class Weaver {
     return a.axes[0].size == b.axes[0].size && whole_pitch(a) == whole_pitch(b);
   }
 
-  bool gains_from_weaving(Iterator first, Iterator last) const {
-    const Weave& weave = plan_.weave;
+  bool gains_from_interleaving(Iterator first, Iterator last) const {
+    const Interleave& interleave = plan_.interleave;
     const int64_t rows = first->axes[0].size, pitch = whole_pitch(*first);
-    if (!weave.strands.empty() && (rows != weave.rows || pitch != weave.pitch)) return false;
+    if (!interleave.strands.empty() && (rows != interleave.rows || pitch != interleave.pitch))
+      return false;
     int64_t pieces = 0, width = 0;
     uint64_t edges = address_of(first->whole) | pitch;
     for (auto series = first; series != last; ++series) {
@@ -112,24 +113,24 @@ class Weaver {
   }
 
   void add_strands(const Series& series) {
-    Weave& weave = plan_.weave;
-    weave.rows = series.axes[0].size;
-    weave.pitch = whole_pitch(series);
+    Interleave& interleave = plan_.interleave;
+    interleave.rows = series.axes[0].size;
+    interleave.pitch = whole_pitch(series);
     for (int64_t i = 0; i < series.count; ++i) {
-      weave.strands.push_back({series.pieces[i].data, series.axes[0].stride[piece_side_],
-                               series.whole - weave.whole + i * series.run, series.run});
+      interleave.strands.push_back({series.pieces[i].data, series.axes[0].stride[piece_side_],
+                                    series.whole - interleave.whole + i * series.run, series.run});
     }
   }
 
-  const WeaveRule rule_;
+  const InterleaveRule rule_;
   const int whole_side_, piece_side_;
   CopyPlan plan_;
 };
 
 }  // namespace
 
-CopyPlan plan_copy(const CopyJob& job, const WeaveRule& rule) {
-  return Weaver(job, rule).sort_out(find_series(job));
+CopyPlan plan_copy(const CopyJob& job, const InterleaveRule& rule) {
+  return Interleaver(job, rule).sort_out(find_series(job));
 }
 
 size_t transposed_axis(const Series& series) {

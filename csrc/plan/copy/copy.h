@@ -51,7 +51,7 @@ struct Strand {
 
 // Narrow pieces that lie side by side. Copied one by one, each would touch every cache line of the
 // whole, so they are copied together, a tile of rows at a time.
-struct Weave {
+struct Interleave {
   char* whole = nullptr;
   int64_t rows = 0;
   int64_t pitch = 0;
@@ -60,20 +60,20 @@ struct Weave {
 
 struct CopyPlan {
   std::vector<Series> series;
-  Weave weave;
+  Interleave interleave;
 };
 
-// What a device gains from weaving.
-struct WeaveRule {
+// What a device gains from interleaving.
+struct InterleaveRule {
   int64_t widest_strand;
   // Pieces that start and end on multiples of this many bytes copy well alone.
   int64_t tidy_bytes;
-  // Weaving saves a little on every run. With fewer than this, it does not repay its set-up.
+  // Interleaving saves a little on every run. With fewer than this, it does not repay its set-up.
   int64_t fewest_runs;
 };
 
 // The plan points into job.pieces.
-CopyPlan plan_copy(const CopyJob& job, const WeaveRule& rule);
+CopyPlan plan_copy(const CopyJob& job, const InterleaveRule& rule);
 
 // The axis along which the source is contiguous, if the destination is contiguous along axis 0
 // instead and both are long enough to fill part of a tile. Otherwise 0.

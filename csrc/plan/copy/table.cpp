@@ -8,10 +8,10 @@ namespace {
 using Launch = std::function<void(const CopyLaunch&)>;
 
 // Pieces of whole 128-byte lines reach memory speed alone, and wider ones than 512 bytes nearly do.
-// The weave takes a microsecond longer to start, in which the plain kernel copies 32K runs.
-constexpr WeaveRule kWeaveRule{512, 128, 32 << 10};
+// The interleave takes a microsecond longer to start, in which the plain kernel copies 32K runs.
+constexpr InterleaveRule kInterleaveRule{512, 128, 32 << 10};
 // The widest group that leaves a tile 32 rows, padding included.
-constexpr int64_t kWidestGroup = kWeaveTileBytes / 32 - 2 * kWidestWord;
+constexpr int64_t kWidestGroup = kInterleaveTileBytes / 32 - 2 * kWidestWord;
 // A transpose whose tiles would be emptier than one part in this many is copied as plain runs.
 constexpr int64_t kEmptiestTile = 8;
 // So is a small one with short rows, whose few tiles would leave most of the chip idle.
@@ -181,39 +181,41 @@ std::vector<size_t> group_strands(const std::vector<Strand>& strands) {
   return starts;
 }
 
-void launch_weave(const Weave& weave, CopyDirection direction, const Chip& chip,
-                  const Launch& launch) {
-  uint64_t bits = address_of(weave.whole) | weave.pitch;
-  for (const Strand& s : weave.strands) bits |= address_of(s.data) | s.pitch | s.column | s.width;
-  CopyLaunch table{CopyKernel::kWeave, direction, widest_word(bits)};
+void launch_interleave(const Interleave& interleave, CopyDirection direction, const Chip& chip,
+                       const Launch& launch) {
+  uint64_t bits = address_of(interleave.whole) | interleave.pitch;
+  for (const Strand& s : interleave.strands)
+    bits |= address_of(s.data) | s.pitch | s.column | s.width;
+  CopyLaunch table{CopyKernel::kInterleave, direction, widest_word(bits)};
 
   int64_t widest_pitch = 0;
   const auto finish = [&] {
-    // Tiles start on multiples of 16 rows, where dense strands are aligned. Short weaves get low
-    // tiles, so that every multiprocessor has work.
-    const int64_t fitting = (kWeaveTileBytes - kWidestWord) / widest_pitch / 16 * 16;
-    const int64_t spread = ceil_div(weave.rows * table.count, 4 * chip.multiprocessors);
+    // Tiles start on multiples of 16 rows, where dense strands are aligned. Short interleaves get
+    // low tiles, so that every SM has work.
+    const int64_t fitting = (kInterleaveTileBytes - kWidestWord) / widest_pitch / 16 * 16;
+    const int64_t spread = ceil_div(interleave.rows * table.count, 4 * chip.sm_count);
     const int64_t tile_rows = std::min(fitting, round_up(spread, 16));
-    table.weave = {weave.whole,
-                   weave.rows,
-                   weave.pitch,
-                   static_cast<uint32_t>(tile_rows),
-                   FastDivider::of(table.count),
-                   FastDivider::of(tile_rows / strand_vector_words(table.word))};
-    table.blocks = static_cast<uint32_t>(ceil_div(weave.rows, tile_rows) * table.count);
+    table.interleave = {interleave.whole,
+                        interleave.rows,
+                        interleave.pitch,
+                        static_cast<uint32_t>(tile_rows),
+                        FastDivider::of(table.count),
+                        FastDivider::of(tile_rows / strand_vector_words(table.word))};
+    table.blocks = static_cast<uint32_t>(ceil_div(interleave.rows, tile_rows) * table.count);
     flush(table, launch);
     widest_pitch = 0;
   };
 
-  const std::vector<size_t> starts = group_strands(weave.strands);
+  const std::vector<size_t> starts = group_strands(interleave.strands);
   for (size_t g = 0; g + 1 < starts.size(); ++g) {
-    const Strand *first = &weave.strands[starts[g]], *last = &weave.strands[starts[g + 1] - 1];
+    const Strand *first = &interleave.strands[starts[g]],
+                 *last = &interleave.strands[starts[g + 1] - 1];
     const int64_t count = last - first + 1, width = last->column + last->width - first->column;
     if (table.bytes() + sizeof(StrandGroup) + count * sizeof(StrandEntry) >
         size_t(chip.table_bytes)) {
       finish();
     }
-    const int64_t tile_pitch = matching_pitch(width, weave.pitch);
+    const int64_t tile_pitch = matching_pitch(width, interleave.pitch);
     widest_pitch = std::max(widest_pitch, tile_pitch);
     const StrandGroup group{first->column, static_cast<uint16_t>(table.tail.size()),
                             static_cast<uint16_t>(count), static_cast<uint16_t>(width),
@@ -233,7 +235,7 @@ void launch_weave(const Weave& weave, CopyDirection direction, const Chip& chip,
 }  // namespace
 
 void for_each_copy_launch(const CopyJob& job, const Chip& chip, const Launch& launch) {
-  const CopyPlan plan = plan_copy(job, kWeaveRule);
+  const CopyPlan plan = plan_copy(job, kInterleaveRule);
   SeriesTable runs(CopyKernel::kRuns, job.direction, chip, launch);
   SeriesTable transposes(CopyKernel::kTransposed, job.direction, chip, launch);
   for (const Series& series : plan.series) {
@@ -241,7 +243,8 @@ void for_each_copy_launch(const CopyJob& job, const Chip& chip, const Launch& la
   }
   runs.finish();
   transposes.finish();
-  if (!plan.weave.strands.empty()) launch_weave(plan.weave, job.direction, chip, launch);
+  if (!plan.interleave.strands.empty())
+    launch_interleave(plan.interleave, job.direction, chip, launch);
 }
 
 }  // namespace gpuops

@@ -10,7 +10,7 @@
 
 namespace gpuops {
 
-enum class CopyKernel : uint8_t { kRuns, kTransposed, kWeave };
+enum class CopyKernel : uint8_t { kRuns, kTransposed, kInterleave };
 
 // Pieces that one kernel moves in one way. Their axes and addresses lie in the table's tail.
 struct SeriesEntry {
@@ -45,13 +45,13 @@ struct StrandEntry {
   uint16_t start, width;  // in words, within the group
 };
 
-constexpr int kWeaveTileBytes = 24 << 10;
+constexpr int kInterleaveTileBytes = 24 << 10;
 constexpr int kMostGroupStrands = 128;
 
 // How many words of a strand one thread moves as a vector.
 GPUOPS_HOST_DEVICE constexpr int strand_vector_words(int word) { return kWidestWord / word; }
 
-struct WeaveLayout {
+struct InterleaveLayout {
   char* whole;
   int64_t rows, pitch;
   uint32_t tile_rows;
@@ -65,8 +65,8 @@ using TableBytes = SmallVector<char, kSmallTableBytes>;
 struct CopyLaunch {
   CopyKernel kernel;
   CopyDirection direction;
-  int word = 0;  // kWeave
-  WeaveLayout weave{};
+  int word = 0;  // kInterleave
+  InterleaveLayout interleave{};
   uint32_t blocks = 0, count = 0;
   TableBytes entries, tail;
 

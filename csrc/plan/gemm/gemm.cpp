@@ -32,7 +32,7 @@ void settle_strides(Matrix& matrix, int64_t rows, int64_t columns) {
 }  // namespace
 
 Gemm Gemm::transposed() const {
-  Gemm swapped{number,         n,    m, k, b.transposed(), a.transposed(), bias.transposed(),
+  Gemm swapped{dtype,          n,    m, k, b.transposed(), a.transposed(), bias.transposed(),
                c.transposed(), batch};
   for (auto& axis : swapped.batch) std::swap(axis.stride[kA], axis.stride[kB]);
   return swapped;
@@ -40,10 +40,10 @@ Gemm Gemm::transposed() const {
 
 Gemm Gemm::part(const Offsets<4>& offsets, Axes<4> axes) const {
   const auto moved = [&](Matrix matrix, GemmOperand operand) {
-    if (matrix.data) matrix.data += offsets[operand] * bytes_of(number);
+    if (matrix.data) matrix.data += offsets[operand] * bytes_of(dtype);
     return matrix;
   };
-  return {number,         m, n, k, moved(a, kA), moved(b, kB), moved(bias, kBias), moved(c, kC),
+  return {dtype,          m, n, k, moved(a, kA), moved(b, kB), moved(bias, kBias), moved(c, kC),
           std::move(axes)};
 }
 

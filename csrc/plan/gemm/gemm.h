@@ -25,7 +25,7 @@ enum GemmOperand { kA, kB, kBias, kC };
 
 // m and n are at least 1; k may be 0. Without a bias, bias.data is null.
 struct Gemm {
-  Number number;
+  DType dtype;
   int64_t m, n, k;
   Matrix a, b, bias, c;
   Axes<4> batch;

@@ -13,7 +13,7 @@ struct TileShape {
 };
 
 struct GemmLaunch {
-  Number number;
+  DType dtype;
   int64_t m, n, k;
   Matrix matrix[4];  // by GemmOperand
   int64_t batch_size[kBatchAxes];
@@ -52,11 +52,10 @@ GPUOPS_HOST_DEVICE Matrix partial_sums(const GemmLaunch& gemm, char* partials, i
 }
 
 inline int64_t partial_bytes(const GemmLaunch& gemm, int splits) {
-  return splits * gemm.batch() * gemm.m * partial_pitch(gemm.n) *
-         std::max(bytes_of(gemm.number), 4);
+  return splits * gemm.batch() * gemm.m * partial_pitch(gemm.n) * std::max(bytes_of(gemm.dtype), 4);
 }
 
-// From 1 to `wanted`, and few enough that the partial sums stay in the second-level cache.
+// From 1 to `wanted`, and few enough that the partial sums stay in L2.
 inline int64_t most_splits(const GemmLaunch& gemm, int64_t wanted) {
   constexpr int64_t kMostPartialBytes = 24 << 20;
   return wanted < 2 ? 1
@@ -73,7 +72,7 @@ void for_each_gemm_launch(const Gemm& gemm, Visit&& visit) {
   while (axes.size() < kBatchAxes) axes.push_back({1, {}});
   for (int64_t i = 0; i < count_points(axes) / axes[0].size / axes[1].size; ++i) {
     const Gemm part = gemm.part(locate(axes, i, kBatchAxes));
-    GemmLaunch launch{part.number, part.m, part.n, part.k, {part.a, part.b, part.bias, part.c}};
+    GemmLaunch launch{part.dtype, part.m, part.n, part.k, {part.a, part.b, part.bias, part.c}};
     for (size_t a = 0; a < kBatchAxes; ++a) {
       launch.batch_size[a] = axes[a].size;
       std::copy(axes[a].stride.begin(), axes[a].stride.end(), launch.batch_stride[a]);

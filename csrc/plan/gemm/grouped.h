@@ -41,18 +41,18 @@ struct RowPicker {
 // each group has its own c. Either way, the groups are batch axis 0, and any length may be 0.
 struct GroupedGemm {
   GemmLaunch gemm;
-  bool cuts_depth;
+  bool groups_along_k;
   Groups groups;
   RowPicker picker;
   GemmOperand picked;
 
   // An operand that is cut into groups, as [rows, width].
   GPUOPS_HOST_DEVICE Matrix rows_of(GemmOperand which) const {
-    return cuts_depth && which == kA ? gemm.matrix[kA].transposed() : gemm.matrix[which];
+    return groups_along_k && which == kA ? gemm.matrix[kA].transposed() : gemm.matrix[which];
   }
 
   GPUOPS_HOST_DEVICE int64_t width_of(GemmOperand which) const {
-    return !cuts_depth ? gemm.k : which == kA ? gemm.m : gemm.n;
+    return !groups_along_k ? gemm.k : which == kA ? gemm.m : gemm.n;
   }
 
   GPUOPS_HOST_DEVICE RowPicker picker_of(GemmOperand which) const {

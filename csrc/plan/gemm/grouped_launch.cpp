@@ -5,8 +5,8 @@
 namespace gpuops {
 namespace {
 
-// With this many pieces of work each, multiprocessors finish at about the same time.
-constexpr int64_t kWorkPerMultiprocessor = 8;
+// With this many pieces of work each, SMs finish at about the same time.
+constexpr int64_t kWorkPerSm = 8;
 // Writing and reading the partial sums of a shorter part would take longer than summing it.
 constexpr int64_t kShortestPart = 512;
 constexpr int64_t kMostPartialBytes = 48 << 20;
@@ -17,22 +17,23 @@ constexpr int64_t kPartUnit = 64;
 GroupPlan plan_groups(const GroupedGemm& job, TileShape tile, const Chip& chip) {
   const GemmLaunch& gemm = job.gemm;
   const int64_t rows = job.groups.rows(), groups = job.groups.count;
-  if (!job.cuts_depth) return {tile.rows, std::min(rows, rows / tile.rows + groups), 0};
+  if (!job.groups_along_k) return {tile.rows, std::min(rows, rows / tile.rows + groups), 0};
 
   const int64_t tiles = ceil_div(gemm.m, tile.rows) * ceil_div(gemm.n, tile.columns);
-  const int64_t slot_bytes = gemm.m * partial_pitch(gemm.n) * std::max(bytes_of(gemm.number), 4);
+  const int64_t slot_bytes = gemm.m * partial_pitch(gemm.n) * std::max(bytes_of(gemm.dtype), 4);
   const int64_t cuts = tiles == 0 ? 0
-                                  : std::min(kWorkPerMultiprocessor * chip.multiprocessors / tiles,
+                                  : std::min(kWorkPerSm * chip.sm_count / tiles,
                                              kMostPartialBytes / (2 * slot_bytes));
   const int64_t part_rows = round_up(std::max(ceil_div(rows, cuts + 1), kShortestPart), kPartUnit);
   const int64_t extra_parts = rows > 0 ? (rows - 1) / part_rows : 0;
   return {part_rows, groups + extra_parts, 2 * extra_parts * slot_bytes};
 }
 
-int portable_tile_side(const GroupedGemm& job) {
+int simt_tile_side(const GroupedGemm& job) {
   // Large tiles halve the loads per product.
-  const int64_t down = job.cuts_depth ? job.gemm.m : job.gemm.m / larger(job.groups.count, 1) / 4;
-  return std::min(down, job.gemm.n) > 64 ? largest_tile_side(bytes_of(job.gemm.number)) : 64;
+  const int64_t tiles_m =
+      job.groups_along_k ? job.gemm.m : job.gemm.m / larger(job.groups.count, 1) / 4;
+  return std::min(tiles_m, job.gemm.n) > 64 ? largest_tile_side(bytes_of(job.gemm.dtype)) : 64;
 }
 
 }  // namespace gpuops

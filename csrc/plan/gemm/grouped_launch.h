@@ -65,6 +65,6 @@ struct GroupPlan {
 GroupPlan plan_groups(const GroupedGemm& job, TileShape tile, const Chip& chip);
 
 // The side of the portable kernel's square tiles.
-int portable_tile_side(const GroupedGemm& job);
+int simt_tile_side(const GroupedGemm& job);
 
 }  // namespace gpuops

@@ -9,13 +9,13 @@ namespace gpuops {
 // The sums of a larger tile would not fit the registers.
 constexpr int largest_tile_side(int value_bytes) { return value_bytes < 8 ? 128 : 64; }
 
-struct TiledPlan {
+struct SimtPlan {
   int side;  // 16, 32, 64 or 128
   int splits;
-  int64_t split_depth;
+  int64_t k_per_split;
   double time;  // in microseconds, on an H100
 };
 
-TiledPlan plan_tiles(const GemmLaunch& gemm, const Chip& chip);
+SimtPlan plan_simt(const GemmLaunch& gemm, const Chip& chip);
 
 }  // namespace gpuops

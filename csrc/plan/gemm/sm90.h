@@ -8,23 +8,23 @@
 namespace gpuops {
 
 // One stage of the pipeline covers this much of K: 128 bytes, the span of the swizzle.
-constexpr int kStageDepth = 64;
+constexpr int kBlockK = 64;
 
-// An operand that is copied gets rows of a multiple of this many values, which the copy engine
+// An operand that is copied gets rows of a multiple of this many values, which TMA
 // reads.
 constexpr int kPaddedRowUnit = 8;
 
 // float32 is multiplied as three bfloat16 parts that add up to it.
-constexpr int kFloatPlanes = 3;
+constexpr int kBf16x3Parts = 3;
 // Values are scaled by this first. It maps float32's least subnormal to bfloat16's, so the parts of
 // even the tiniest value are exact. In exchange, sums from 2^94 on overflow, and are repaired.
-constexpr float kPlaneScale = 0x1p16f;
+constexpr float kBf16x3Scale = 0x1p16f;
 
 constexpr TileShape kTileShapes[] = {{128, 256}, {128, 192}, {128, 128}, {128, 64},
                                      {64, 128},  {64, 64},   {64, 32}};
 constexpr int kTileShapeCount = sizeof(kTileShapes) / sizeof(TileShape);
 
-// Two blocks of low tiles can share a multiprocessor, and one then multiplies while the other
+// Two blocks of low tiles can share an SM, and one then multiplies while the other
 // finishes a tile.
 constexpr int blocks_at_once(TileShape tile) { return tile.rows == 64 ? 2 : 1; }
 
@@ -34,25 +34,25 @@ constexpr int kFloatTileShape = 2;
 constexpr int kGroupedShapes[] = {0, 2, 4};
 
 inline const char* shape_name(int shape) {
-  constexpr const char* kNames[kTileShapeCount] = {
-      "hopper_128x256", "hopper_128x192", "hopper_128x128", "hopper_128x64",
-      "hopper_64x128",  "hopper_64x64",   "hopper_64x32"};
+  constexpr const char* kNames[kTileShapeCount] = {"sm90_128x256", "sm90_128x192", "sm90_128x128",
+                                                   "sm90_128x64",  "sm90_64x128",  "sm90_64x64",
+                                                   "sm90_64x32"};
   return kNames[shape];
 }
 
 // A wave of 132 tiles of 128 x 256 is nearest to a square when it is this many tiles tall.
-constexpr int kBandRows = 16;
+constexpr int kRasterSwizzle = 16;
 
-struct TensorPlan {
+struct Sm90Plan {
   int shape;    // in kTileShapes
   int cluster;  // blocks, stacked along M, that share their loads of b
   int splits;   // parts of K, summed afterwards in a fixed order
-  int band;     // tile rows that one wave of blocks covers, to reuse the second-level cache
+  int swizzle;  // tile rows that one wave of blocks covers, to reuse L2
   int blocks;
 };
 
-// `b_is_deep`: whether b, as the kernel will read it, is contiguous along K.
-TensorPlan plan_tensor_cores(const GemmLaunch& gemm, bool b_is_deep, const Chip& chip);
+// `b_is_k_major` is about b as the kernel will read it, which may be a copy.
+Sm90Plan plan_sm90(const GemmLaunch& gemm, bool b_is_k_major, const Chip& chip);
 
 // An operand as [lines, K]: the rows of a, or the columns of b.
 inline Matrix lines_of(const GemmLaunch& gemm, GemmOperand which) {
@@ -62,18 +62,18 @@ inline Matrix lines_of(const GemmLaunch& gemm, GemmOperand which) {
 // Whether the rows of `matrix`, which is operand `which`, are contiguous and 16-byte aligned.
 bool has_aligned_rows(const GemmLaunch& gemm, GemmOperand which, const Matrix& matrix);
 
-constexpr int kMostDotRows = 8;
+constexpr int kMostGemvRows = 8;
 
 // A product with few columns is a product with few rows, seen from the other side.
-inline GemmLaunch for_dots(const GemmLaunch& gemm) {
+inline GemmLaunch for_gemv(const GemmLaunch& gemm) {
   return gemm.n < gemm.m ? gemm.transposed() : gemm;
 }
 
-// Whether to take dot products on ordinary cores: a few rows, with both operands deep and aligned.
-bool suits_dot_kernel(const GemmLaunch& gemm);
+// Whether to run the GEMV kernel: a few rows, with both operands K-major and aligned.
+bool suits_gemv(const GemmLaunch& gemm);
 
-bool suits_tensor_cores(const GemmLaunch& gemm);
-bool suits_tensor_cores(const GroupedGemm& job);
+bool suits_sm90(const GemmLaunch& gemm);
+bool suits_sm90(const GroupedGemm& job);
 
 // Whether a weight gradient uses each picked row so often that storing the rows pays.
 bool gains_from_gathering_first(const GroupedGemm& job);

@@ -10,8 +10,8 @@ namespace {
 // One step of K. A line is 128 bytes of an operand.
 constexpr double kStepPerSum = 2.02e-5;
 constexpr double kShortestStep = 0.138;
-constexpr double kStepPerLine = 4.09e-4;        // into one multiprocessor
-constexpr double kStepPerCachedLine = 1.15e-5;  // out of the second-level cache, for all of them
+constexpr double kStepPerLine = 4.09e-4;        // into one SM
+constexpr double kStepPerCachedLine = 1.15e-5;  // out of L2, for all of them
 constexpr double kStraddlingLine = 1.79;        // one that lies across two cache lines
 constexpr double kSharedLine = 0.748;           // one that a cluster loads together
 
@@ -19,7 +19,7 @@ constexpr double kSharedLine = 0.748;           // one that a cluster loads toge
 constexpr double kPerTile = 0.045, kPerStoredSum = 2.02e-5, kStraddlingStore = 1.53;
 
 constexpr double kPerMemoryByte = 3.54e-7;
-// Memory serves tall tiles, and two blocks to a multiprocessor, a little less well.
+// Memory serves tall tiles, and two blocks to an SM, a little less well.
 constexpr double kTallTileWrites = 1.01, kPairedStreams = 1.01;
 
 // The launch. A kernel that leaves half the chip free lets the next one start early.
@@ -40,14 +40,14 @@ uint64_t alignment_of(const GemmLaunch& gemm, GemmOperand which) {
   if (matrix.row_stride != 1 && matrix.column_stride != 1) return 1;
   const uint64_t pitch = matrix.column_stride == 1 ? matrix.row_stride : matrix.column_stride;
   const uint64_t strides = pitch | gemm.batch_stride[0][which] | gemm.batch_stride[1][which];
-  const uint64_t bits = address_of(matrix.data) | strides * bytes_of(gemm.number) | 128;
+  const uint64_t bits = address_of(matrix.data) | strides * bytes_of(gemm.dtype) | 128;
   return bits & (0 - bits);
 }
 
-// An operand that the copy engine cannot read is copied to aligned rows first.
+// An operand that TMA cannot read is copied to aligned rows first.
 bool straddles_lines(const GemmLaunch& gemm, GemmOperand which) {
   const uint64_t alignment = alignment_of(gemm, which);
-  return is_half(gemm.number) && alignment >= kWidestWord && alignment < 128;
+  return is_half(gemm.dtype) && alignment >= kWidestWord && alignment < 128;
 }
 
 double values_in(const GemmLaunch& gemm, GemmOperand which) {
@@ -64,7 +64,7 @@ double products_in(const GemmLaunch& gemm) {
 }
 
 // float32 takes five launches, and first reads 4 bytes and writes 6 for every value.
-double with_planes(const GemmLaunch& gemm, double multiplying) {
+double with_bf16x3_split(const GemmLaunch& gemm, double multiplying) {
   constexpr double kExtraLaunches = 12;
   return multiplying + kExtraLaunches +
          10 * kPerMemoryByte * (values_in(gemm, kA) + values_in(gemm, kB));
@@ -102,88 +102,87 @@ bool beats_cublas_when_aligned(const GemmLaunch& gemm, uint64_t alignment, doubl
 
 // On small products, cuBLAS is quick while K is short, but spreads a longer K over too few blocks.
 // The constants bound its time from below, on the shapes that the tiles' costs are fitted to.
-bool beats_cublas_on_ordinary_cores(const GemmLaunch& gemm, bool allows_tf32, double ours) {
-  constexpr double kLaunchOfCublas = 2.5, kPerDepth = 0.017, kLongestFitted = 40;
+bool simt_beats_cublas(const GemmLaunch& gemm, bool allows_tf32, double ours) {
+  constexpr double kLaunchOfCublas = 2.5, kPerK = 0.017, kLongestFitted = 40;
   constexpr double kPerFloatProduct = 3.5e-8, kPerFloatValue = 1.2e-6;
-  constexpr int64_t kLongDepth = 256;
-  double cublas = kLaunchOfCublas + kPerDepth * std::min(gemm.k, kLongDepth);
-  if (gemm.number == Number::kFloat32 && !allows_tf32) {
+  constexpr int64_t kLongK = 256;
+  double cublas = kLaunchOfCublas + kPerK * std::min(gemm.k, kLongK);
+  if (gemm.dtype == DType::kFloat32 && !allows_tf32) {
     cublas += kPerFloatProduct * products_in(gemm) +
               kPerFloatValue * (values_in(gemm, kA) + values_in(gemm, kB) + values_in(gemm, kC));
   }
   return ours < std::min(cublas, kLongestFitted);
 }
 
-// An H20 is sm_90 too, with 78 multiprocessors and a seventh of the tensor rate. Every H100, H200
+// An H20 is sm_90 too, with 78 SMs and a seventh of the tensor rate. Every H100, H200
 // and H800 has this many or more.
-bool is_of_the_measured_class(const Chip& chip) { return chip.multiprocessors >= 114; }
+bool is_of_the_measured_class(const Chip& chip) { return chip.sm_count >= 114; }
 
 Routing choose_route_on_h100(const GemmLaunch& gemm, bool allows_tf32, const Chip& chip);
 
 }  // namespace
 
-double estimate_time(const GemmLaunch& gemm, const TensorPlan& plan, const Chip& chip) {
+double estimate_time(const GemmLaunch& gemm, const Sm90Plan& plan, const Chip& chip) {
   const auto [rows, columns] = kTileShapes[plan.shape];
-  const bool is_float = gemm.number == Number::kFloat32;
-  const double planes = is_float ? kFloatPlanes : 1, products = is_float ? 6 : 1;
-  const int64_t down = round_up(ceil_div(gemm.m, rows), plan.cluster),
-                across = ceil_div(gemm.n, columns);
-  const int64_t work = down * across * gemm.batch() * plan.splits;
-  const double waves = ceil_div(work, chip.multiprocessors);
-  const double steps = ceil_div(ceil_div(gemm.k, kStageDepth), plan.splits);
+  const bool is_float = gemm.dtype == DType::kFloat32;
+  const double parts = is_float ? kBf16x3Parts : 1, products = is_float ? 6 : 1;
+  const int64_t tiles_m = round_up(ceil_div(gemm.m, rows), plan.cluster),
+                tiles_n = ceil_div(gemm.n, columns);
+  const int64_t work = tiles_m * tiles_n * gemm.batch() * plan.splits;
+  const double waves = ceil_div(work, chip.sm_count);
+  const double steps = ceil_div(ceil_div(gemm.k, kBlockK), plan.splits);
 
-  const double a_lines = double(gemm.m) / down, b_lines = double(gemm.n) / across;
+  const double a_lines = double(gemm.m) / tiles_m, b_lines = double(gemm.n) / tiles_n;
   const auto weight = [&](GemmOperand which) {
     return straddles_lines(gemm, which) ? kStraddlingLine : 1;
   };
   const double lines =
-      planes * (a_lines * weight(kA) + b_lines * weight(kB) * (plan.cluster > 1 ? kSharedLine : 1));
+      parts * (a_lines * weight(kA) + b_lines * weight(kB) * (plan.cluster > 1 ? kSharedLine : 1));
   const double step =
       soft_maximum({products * rows * columns * kStepPerSum,
-                    kShortestStep / ceil_div(plan.blocks, chip.multiprocessors),
-                    lines * kStepPerLine, lines * work / waves * kStepPerCachedLine});
+                    kShortestStep / ceil_div(plan.blocks, chip.sm_count), lines * kStepPerLine,
+                    lines * work / waves * kStepPerCachedLine});
   const double store = a_lines * b_lines * kPerStoredSum * (gemm.n % 64 ? kStraddlingStore : 1);
   const double computing = waves * (steps * step + kPerTile + store);
 
   const double results = values_in(gemm, kC);
-  const double bytes = 2 * planes * (values_in(gemm, kA) + values_in(gemm, kB)) +
-                       bytes_of(gemm.number) * results * (rows > 64 ? kTallTileWrites : 1);
+  const double bytes = 2 * parts * (values_in(gemm, kA) + values_in(gemm, kB)) +
+                       bytes_of(gemm.dtype) * results * (rows > 64 ? kTallTileWrites : 1);
   const double launch =
       kLaunch + kLaunchPerLine * (rows + columns) + (plan.cluster > 1) * kClusterLaunch +
-      (2 * work > chip.multiprocessors) * kCrowdedLaunch + (columns < 64) * kNarrowTileLaunch;
+      (2 * work > chip.sm_count) * kCrowdedLaunch + (columns < 64) * kNarrowTileLaunch;
   return launch +
          soft_maximum({computing, bytes * kPerMemoryByte *
-                                      (plan.blocks > chip.multiprocessors ? kPairedStreams : 1)}) +
+                                      (plan.blocks > chip.sm_count ? kPairedStreams : 1)}) +
          (plan.splits > 1 ? kSplitLaunch + 4 * plan.splits * results * kPerPartialByte : 0);
 }
 
 Routing choose_route(const GemmLaunch& gemm, bool allows_tf32, const Chip& chip) {
   Routing routing = choose_route_on_h100(gemm, allows_tf32, chip);
   // Dot products are bound by memory, whatever the tensor rate.
-  routing.beats_cublas &= is_of_the_measured_class(chip) || routing.route == Route::kDots;
+  routing.beats_cublas &= is_of_the_measured_class(chip) || routing.route == Route::kGemv;
   return routing;
 }
 
 namespace {
 
 Routing choose_route_on_h100(const GemmLaunch& gemm, bool allows_tf32, const Chip& chip) {
-  if (gemm.number == Number::kFloat64) return {Route::kOrdinaryCores, false};
-  if (suits_dot_kernel(for_dots(gemm))) return {Route::kDots, true};
-  const bool is_float = gemm.number == Number::kFloat32;
+  if (gemm.dtype == DType::kFloat64) return {Route::kSimt, false};
+  if (suits_gemv(for_gemv(gemm))) return {Route::kGemv, true};
+  const bool is_float = gemm.dtype == DType::kFloat32;
   const uint64_t of_factors = std::min(alignment_of(gemm, kA), alignment_of(gemm, kB));
-  const double ordinary = plan_tiles(gemm, chip).time;
+  const double ordinary = plan_simt(gemm, chip).time;
   // Tensor cores are quicker for any operands that they can read in place.
-  if ((is_float || of_factors < kWidestWord) &&
-      beats_cublas_on_ordinary_cores(gemm, allows_tf32, ordinary)) {
-    return {Route::kOrdinaryCores, true};
+  if ((is_float || of_factors < kWidestWord) && simt_beats_cublas(gemm, allows_tf32, ordinary)) {
+    return {Route::kSimt, true};
   }
-  if (!suits_tensor_cores(gemm)) return {Route::kOrdinaryCores, false};
+  if (!suits_sm90(gemm)) return {Route::kSimt, false};
 
-  const TensorPlan plan = plan_tensor_cores(gemm, gemm.matrix[kB].row_stride == 1, chip);
+  const Sm90Plan plan = plan_sm90(gemm, gemm.matrix[kB].row_stride == 1, chip);
   const double ours = estimate_time(gemm, plan, chip);
   if (is_float) {
-    const double whole = with_planes(gemm, ours);
-    if (ordinary < whole) return {Route::kOrdinaryCores, false};
+    const double whole = with_bf16x3_split(gemm, ours);
+    if (ordinary < whole) return {Route::kSimt, false};
     return {Route::kTensorCores, !allows_tf32 && beats_cublas_in_float32(gemm, whole)};
   }
   const uint64_t of_all = std::min(of_factors, alignment_of(gemm, kC));

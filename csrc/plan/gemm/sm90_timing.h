@@ -8,9 +8,9 @@
 namespace gpuops {
 
 // The tensor-core kernel and the sum of its splits, without any preparing of operands.
-double estimate_time(const GemmLaunch& gemm, const TensorPlan& plan, const Chip& chip);
+double estimate_time(const GemmLaunch& gemm, const Sm90Plan& plan, const Chip& chip);
 
-enum class Route : uint8_t { kDots, kTensorCores, kOrdinaryCores };
+enum class Route : uint8_t { kGemv, kTensorCores, kSimt };
 
 struct Routing {
   Route route;

@@ -10,7 +10,7 @@ constexpr int64_t kSectorBytes = 32;
 // Every block reads the indices again, so it should serve several lines.
 constexpr int64_t kFewestStagedLines = 4, kMostStagedLines = 16;
 // Enough blocks that the last wave is a small part of the whole.
-constexpr int64_t kBlocksPerMultiprocessor = 16;
+constexpr int64_t kBlocksPerSm = 16;
 
 // From here on, the portable kernel has room for only one line, and waits for each.
 constexpr int64_t kShortestPipelinedLine = kStagedBytes / 2;
@@ -44,9 +44,9 @@ void plan_staging(GatherLaunch& launch, const Axes<3>& axes, const Chip& chip) {
   const int64_t lines = axes[1].size * stretches * outer;
   // A pipeline is best kept full, so its blocks are one wave where they can be.
   const int64_t per_block =
-      stages ? ceil_div(axes[1].size, larger(chip.multiprocessors / (stretches * outer), 1))
-             : std::clamp<int64_t>(ceil_div(lines, kBlocksPerMultiprocessor * chip.multiprocessors),
-                                   1, std::max(kMostStagedLines, fitting));
+      stages ? ceil_div(axes[1].size, larger(chip.sm_count / (stretches * outer), 1))
+             : std::clamp<int64_t>(ceil_div(lines, kBlocksPerSm * chip.sm_count), 1,
+                                   std::max(kMostStagedLines, fitting));
   launch.staging = {static_cast<uint32_t>(line_bytes), static_cast<uint32_t>(fitting),
                     static_cast<uint32_t>(per_block), static_cast<uint32_t>(stages)};
   launch.blocks = static_cast<uint32_t>(stretches * ceil_div(axes[1].size, per_block) * outer);

@@ -15,7 +15,7 @@ constexpr int kMostGatherAxes = 32;
 // Staging: whole source lines go to shared memory, where picking single words is cheap.
 constexpr int kStagedIndicesPerThread = 16;
 constexpr int kStagedBytes = kPortableSharedBytes;
-// On CUDA, one large block to a multiprocessor takes long lines, and loads the next ones meanwhile.
+// On CUDA, one large block to an SM takes long lines, and loads the next ones meanwhile.
 constexpr int kPipelinedThreads = 1024, kMostGatherStages = 4;
 
 struct Staging {

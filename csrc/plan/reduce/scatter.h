@@ -14,7 +14,7 @@ constexpr size_t kMostScatterAxes = 6;
 
 // Strides are in bytes. The result is contiguous; neither it nor the source is empty.
 struct ScatterJob {
-  Number number;
+  DType dtype;
   const char* source;
   char* result;
   Indices indices;
@@ -27,7 +27,7 @@ struct ScatterJob {
   int64_t result_rows() const { return batches * indices.bound; }
 
   bool inner_is_contiguous() const {
-    return inner.empty() || (inner.size() == 1 && inner[0].stride[0] == bytes_of(number));
+    return inner.empty() || (inner.size() == 1 && inner[0].stride[0] == bytes_of(dtype));
   }
 };
 

@@ -3,16 +3,16 @@
 namespace gpuops {
 namespace {
 
-// Past these, scanning the indices in every block, or the imbalance between blocks, costs more than
-// the launches of a sort.
-constexpr int64_t kMostScannedIndices = 128 << 10;
-constexpr int64_t kMostScannedBytes = 56 << 20;
-static_assert(kMostScannedIndices / kChunkLength * (kFewestCombined - 1) <= kScanListLength,
+// Past these, filtering the indices in every block, or the imbalance between blocks, costs more
+// than the launches of a sort.
+constexpr int64_t kMostFilteredIndices = 128 << 10;
+constexpr int64_t kMostFilteredBytes = 56 << 20;
+static_assert(kMostFilteredIndices / kChunkLength * (kFewestCombined - 1) <= kFilterListLength,
               "the keys of one row must fit the list");
 constexpr int64_t kMostWorkspaceBytes = 14 << 20;  // beyond an eighth of the source
 // Rows narrower than a sector are written in fragments.
 constexpr int64_t kSectorBytes = 32, kMostFragmentedBytes = 4 << 20;
-// A slab spans at least a cache line of sums.
+// A slice spans at least a cache line of sums.
 constexpr int64_t kFewestLanes = 8;
 // A list this short sorts quickly...
 constexpr int64_t kShortList = 192;
@@ -21,32 +21,34 @@ constexpr int64_t kLongList = 512;
 
 // With more indices, the room for their sum would leave a term under 38 bits.
 constexpr int64_t kMostFixedIndices = 16 << 20;
-// Atomics are quick only while their slots stay in the second-level cache.
+// Atomics are quick only while their slots stay in L2.
 constexpr int64_t kMostFixedBytes = 32 << 20;
 
 // A block sends one atomic for a frequent slot however many terms it takes, so blocks are few.
-constexpr int kFixedBlocksPerMultiprocessor = 4;
+constexpr int kFixedBlocksPerSm = 4;
 
-// Fixed point takes four launches, and a time for each term and slot. Scanning takes one for each
+// Fixed point takes four launches, and a time for each term and slot. Filtering takes one for each
 // index of a batch, and sorting a long start and a shorter one for every index.
-bool is_quickest_in_fixed_point(const ScatterLayout& layout, bool can_scan, int64_t work) {
-  constexpr int64_t kMostOrdered = 8192, kWorkPerScanned = 24, kWorkPerSorted = 2;
-  constexpr int64_t kWorkPerScan = 200'000, kWorkPerSort = 2'800'000;
-  const int64_t indices = can_scan ? layout.per_batch : layout.positions();
-  return indices > kMostOrdered && work <= (can_scan ? kWorkPerScan + kWorkPerScanned * indices
-                                                     : kWorkPerSort + kWorkPerSorted * indices);
+bool is_quickest_in_fixed_point(const ScatterLayout& layout, bool can_filter, int64_t work) {
+  constexpr int64_t kMostOrdered = 8192, kWorkPerFiltered = 24, kWorkPerSorted = 2;
+  constexpr int64_t kWorkPerFilter = 200'000, kWorkPerSort = 2'800'000;
+  const int64_t indices = can_filter ? layout.per_batch : layout.positions();
+  return indices > kMostOrdered && work <= (can_filter ? kWorkPerFilter + kWorkPerFiltered * indices
+                                                       : kWorkPerSort + kWorkPerSorted * indices);
 }
 
-// log2 of the columns in a slab, so that there are at most `most_slabs` if a block is wide enough.
-int choose_lane_bits(int64_t columns, int64_t most_slabs, int64_t threads) {
-  const int64_t lanes = std::max(kFewestLanes, ceil_div(columns, std::max<int64_t>(most_slabs, 1)));
+// log2 of the columns in a slice, so that there are at most `most_slices` if a block is wide
+// enough.
+int choose_lane_bits(int64_t columns, int64_t most_slices, int64_t threads) {
+  const int64_t lanes =
+      std::max(kFewestLanes, ceil_div(columns, std::max<int64_t>(most_slices, 1)));
   return ceil_log2(std::min({lanes, columns, threads}));
 }
 
 }  // namespace
 
 ScatterLayout lay_out(const ScatterJob& job) {
-  const int bytes = bytes_of(job.number);
+  const int bytes = bytes_of(job.dtype);
   const int64_t width = count_points(job.inner);
   int vector = 1;
   if (job.inner_is_contiguous()) {
@@ -55,7 +57,7 @@ ScatterLayout lay_out(const ScatterJob& job) {
                     stride_bits(job.positions, kScatterSource) | stride_bits(job.outer, 0));
     vector = word == kWidestWord ? word / bytes : word > bytes ? 2 : 1;
   }
-  return {job.number,
+  return {job.dtype,
           vector,
           job.source,
           job.result,
@@ -70,13 +72,13 @@ ScatterLayout lay_out(const ScatterJob& job) {
           Nest::of(job.inner, 0)};
 }
 
-ScanPlan plan_scan(const ScatterLayout& layout, const Chip& chip) {
-  const int64_t bytes = bytes_of(layout.number), width = layout.inner_columns * layout.vector;
+FilterPlan plan_filter(const ScatterLayout& layout, const Chip& chip) {
+  const int64_t bytes = bytes_of(layout.dtype), width = layout.inner_columns * layout.vector;
   const int64_t row_bytes = layout.outer_points * width * bytes, indices = layout.per_batch;
   // An entry holds a row, a flag and a place in a chunk.
-  if (layout.source_positions.rank > 1 || layout.inner.rank > 1 || indices > kMostScannedIndices ||
+  if (layout.source_positions.rank > 1 || layout.inner.rank > 1 || indices > kMostFilteredIndices ||
       layout.indices.bound >> (30 - kChunkBits) != 0 ||
-      row_bytes > kMostScannedBytes / (layout.positions() + layout.rows()) ||
+      row_bytes > kMostFilteredBytes / (layout.positions() + layout.rows()) ||
       (width * bytes < kSectorBytes && layout.rows() * row_bytes > kMostFragmentedBytes)) {
     return {};
   }
@@ -84,21 +86,21 @@ ScanPlan plan_scan(const ScatterLayout& layout, const Chip& chip) {
                 inner_columns = ceil_div(width, values);
   const int64_t columns = layout.outer_points * inner_columns;
 
-  // Two blocks fit a multiprocessor, but with many indices one does better, as each reads them all.
-  const int64_t wanted = chip.multiprocessors * (indices > 128 * columns + 4096 ? 1 : 2);
+  // Two blocks fit an SM, but with many indices one does better, as each reads them all.
+  const int64_t wanted = chip.sm_count * (indices > 128 * columns + 4096 ? 1 : 2);
   const int64_t per_batch = std::max<int64_t>(wanted / layout.batches, 1);
   const int row_bits = ceil_log2(layout.indices.bound);
-  ScanPlan plan{0, layout.vector >= values, static_cast<uint32_t>(width),
-                static_cast<uint32_t>(columns), FastDivider::of(inner_columns)};
-  // Once lists are short, slabs come before classes: they spread even one row over many blocks.
+  FilterPlan plan{0, layout.vector >= values, static_cast<uint32_t>(width),
+                  static_cast<uint32_t>(columns), FastDivider::of(inner_columns)};
+  // Once lists are short, slices come before classes: they spread even one row over many blocks.
   const int fewest_class_bits = std::min(row_bits, ceil_log2(ceil_div(indices, kShortList)));
-  plan.lane_bits = choose_lane_bits(columns, per_batch >> fewest_class_bits, kScanThreads);
-  plan.slabs = FastDivider::of(ceil_div(columns, 1 << plan.lane_bits));
+  plan.lane_bits = choose_lane_bits(columns, per_batch >> fewest_class_bits, kFilterThreads);
+  plan.slices = FastDivider::of(ceil_div(columns, 1 << plan.lane_bits));
   plan.class_bits =
-      std::min(row_bits, ceil_log2(std::max<int64_t>(per_batch / plan.slabs.divisor, 1) + 1) - 1);
+      std::min(row_bits, ceil_log2(std::max<int64_t>(per_batch / plan.slices.divisor, 1) + 1) - 1);
   plan.chunks = static_cast<uint32_t>(ceil_div(indices, kChunkLength));
   plan.chunk_bits = ceil_log2(plan.chunks);
-  const int64_t blocks = int64_t{layout.batches} * plan.slabs.divisor << plan.class_bits;
+  const int64_t blocks = int64_t{layout.batches} * plan.slices.divisor << plan.class_bits;
   // A key has 31 bits. Many tiny batches would leave blocks nearly idle.
   if (row_bits - plan.class_bits + plan.chunk_bits + kChunkBits + 1 > 31 || blocks > 16 * wanted)
     return {};
@@ -108,13 +110,13 @@ ScanPlan plan_scan(const ScatterLayout& layout, const Chip& chip) {
   plan.combines = indices > kMostUncombined || list > kLongList;
   if (!plan.combines) return plan;
   const int64_t chunks = int64_t{layout.batches} * plan.chunks;
-  plan.chunk_lane_bits = choose_lane_bits(columns, 2 * chip.multiprocessors / chunks, kChunkLength);
-  plan.chunk_slabs = FastDivider::of(ceil_div(columns, 1 << plan.chunk_lane_bits));
+  plan.chunk_lane_bits = choose_lane_bits(columns, 2 * chip.sm_count / chunks, kChunkLength);
+  plan.chunk_slices = FastDivider::of(ceil_div(columns, 1 << plan.chunk_lane_bits));
   plan.workspace_bytes =
       chunks * (kChunkLength * sizeof(uint32_t) + kPartialsPerChunk * columns * kWidestWord);
   return plan.workspace_bytes <= kMostWorkspaceBytes + layout.positions() * row_bytes / 8
              ? plan
-             : ScanPlan{};
+             : FilterPlan{};
 }
 
 SortedPlan plan_sorted(const ScatterLayout& layout) {
@@ -130,24 +132,25 @@ SortedPlan plan_sorted(const ScatterLayout& layout) {
   return plan;
 }
 
-FixedPlan plan_fixed_point(const ScatterLayout& layout, const ScanPlan& scan, const Chip& chip) {
+FixedPlan plan_fixed_point(const ScatterLayout& layout, const FilterPlan& filter,
+                           const Chip& chip) {
   const int64_t width = layout.inner_columns * layout.vector, positions = layout.positions();
   const int64_t row_values = layout.outer_points * width;
   const int64_t terms = positions * row_values, slots = layout.rows() * row_values;
   if (layout.source_positions.rank > 1 || layout.inner.rank > 1 || layout.outer.rank > 1 ||
       layout.per_batch > kMostFixedIndices || terms >= kInt32Bound / 2 ||
-      !is_quickest_in_fixed_point(layout, scan.blocks > 0, terms + slots / 2)) {
+      !is_quickest_in_fixed_point(layout, filter.blocks > 0, terms + slots / 2)) {
     return {};
   }
-  const bool is_integer = layout.number == Number::kInt32 || layout.number == Number::kInt64;
-  const int64_t largest_at = slots * limbs_of(bytes_of(layout.number), is_integer) * 8;
+  const bool is_integer = layout.dtype == DType::kInt32 || layout.dtype == DType::kInt64;
+  const int64_t largest_at = slots * limbs_of(bytes_of(layout.dtype), is_integer) * 8;
   const int64_t bytes = round_up(largest_at + (is_integer ? 0 : slots * 4), kWidestWord);
   const int64_t allowed = kMostWorkspaceBytes + 48 * positions + 8 * layout.rows();
   if (bytes > std::min(kMostFixedBytes, allowed)) return {};
   // A double holds a term and one bit more, to round it by.
   const int limb_bits = std::min(62 - ceil_log2(layout.per_batch), 52);
   const int64_t shares = ceil_div(terms, kFixedThreads * kTermsPerThread);
-  const int64_t rounds = ceil_div(shares, kFixedBlocksPerMultiprocessor * chip.multiprocessors);
+  const int64_t rounds = ceil_div(shares, kFixedBlocksPerSm * chip.sm_count);
   return {static_cast<uint32_t>(slots),
           static_cast<uint32_t>(terms),
           static_cast<uint32_t>(ceil_div(shares, rounds)),

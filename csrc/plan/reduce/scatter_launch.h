@@ -26,7 +26,7 @@ struct Nest {
 
 // What all scatter kernels know. A thread sums one column: `vector` neighbouring values.
 struct ScatterLayout {
-  Number number;
+  DType dtype;
   int vector;
   const char* source;
   char* result;
@@ -38,38 +38,38 @@ struct ScatterLayout {
   GPUOPS_HOST_DEVICE uint32_t positions() const { return batches * per_batch; }
   GPUOPS_HOST_DEVICE int64_t rows() const { return batches * indices.bound; }
   GPUOPS_HOST_DEVICE int64_t columns() const { return outer_points * inner_columns; }
-  int64_t sum_bytes() const { return vector * (is_half(number) ? 4 : bytes_of(number)); }
+  int64_t sum_bytes() const { return vector * (is_half(dtype) ? 4 : bytes_of(dtype)); }
 };
 
 ScatterLayout lay_out(const ScatterJob& job);
 
-// Scanning. Each block reads all the indices of a batch, lists those of the rows it owns, sorts the
-// list in shared memory, and sums a slab of columns.
+// Filtering. Each block reads all the indices of a batch, lists those of the rows it owns, sorts
+// the list in shared memory, and sums a slice of columns.
 //
 // With many indices, a frequent row would keep its block busy long after the others. A first launch
 // then combines: it takes positions a chunk at a time, and replaces those of any row that is
 // frequent in the chunk by one partial sum.
 
-constexpr int kScanThreads = 512;
-constexpr int kScanListLength = 4096, kMostUncombined = kScanListLength;
+constexpr int kFilterThreads = 512;
+constexpr int kFilterListLength = 4096, kMostUncombined = kFilterListLength;
 constexpr int kChunkBits = 8, kChunkLength = 1 << kChunkBits;
 constexpr int kFewestCombined = 8, kPartialsPerChunk = kChunkLength / kFewestCombined;
 
-struct ScanPlan {
-  uint32_t blocks;  // 0 if scanning does not suit the job
+struct FilterPlan {
+  uint32_t blocks;  // 0 if filtering does not suit the job
   // Here a column is 16 bytes of sums. Its values are neighbours if they can load as one. Otherwise
   // they lie `inner_columns` apart, so that neighbouring threads still load neighbours.
   bool is_packed;
   uint32_t width, columns;
   FastDivider inner_columns;
   int class_bits;  // log2 of the blocks that share out the rows
-  int lane_bits;   // log2 of the columns in a slab
-  FastDivider slabs;
+  int lane_bits;   // log2 of the columns in a slice
+  FastDivider slices;
   uint32_t chunks;
   int chunk_bits;  // to number the chunks
   bool combines;
   int chunk_lane_bits;
-  FastDivider chunk_slabs;
+  FastDivider chunk_slices;
   int64_t workspace_bytes;
 
   // The low bits of a mixed row name its block, so neighbouring rows go to different blocks, and so
@@ -80,7 +80,7 @@ struct ScanPlan {
   }
 };
 
-ScanPlan plan_scan(const ScatterLayout& layout, const Chip& chip);
+FilterPlan plan_filter(const ScatterLayout& layout, const Chip& chip);
 
 // Sorting. Positions are sorted by row. Every aligned stretch of kFanOut positions that
 // lies within one row is summed into a partial, and so on upwards, so no thread has a long sum.
@@ -115,6 +115,6 @@ struct FixedPlan {
   int64_t largest_at, workspace_bytes;
 };
 
-FixedPlan plan_fixed_point(const ScatterLayout& layout, const ScanPlan& scan, const Chip& chip);
+FixedPlan plan_fixed_point(const ScatterLayout& layout, const FilterPlan& filter, const Chip& chip);
 
 }  // namespace gpuops

@@ -7,7 +7,7 @@
 #include "ops/diagnostics.h"
 #include "plan/gemm/sm90_timing.h"
 
-namespace gpuops::gpu::hopper {
+namespace gpuops::gpu::sm90 {
 namespace {
 
 bool allows_tf32() {
@@ -16,27 +16,27 @@ bool allows_tf32() {
 }
 
 Routing routing_of(const GemmLaunch& gemm, const Chip& chip) {
-  if (!chip.is_hopper) return {Route::kOrdinaryCores, false};
-  const bool tf32 = gemm.number == Number::kFloat32 && allows_tf32();
+  if (!chip.is_hopper) return {Route::kSimt, false};
+  const bool tf32 = gemm.dtype == DType::kFloat32 && allows_tf32();
   return remembered(gemm, tf32, chip, [&] { return choose_route(gemm, tf32, chip); });
 }
 
 void multiply_tiles(const GemmLaunch& gemm, const Queue& queue) {
-  Preparation preparation(gemm.number, queue);
+  Preparation preparation(gemm.dtype, queue);
   const auto a = preparation.operand(gemm, kA), b = preparation.operand(gemm, kB);
-  const TensorPlan plan = remembered(
-      gemm, b.is_deep, queue.chip, [&] { return plan_tensor_cores(gemm, b.is_deep, queue.chip); });
+  const Sm90Plan plan = remembered(gemm, b.is_k_major, queue.chip,
+                                   [&] { return plan_sm90(gemm, b.is_k_major, queue.chip); });
   const auto scratch = preparation.scratch(gemm, plan.splits);
   note_kernel(shape_name(plan.shape));
   if (plan.cluster > 1) note_kernel("clustered");
-  kernels::hopper::multiply_on_tensor_cores(gemm, a, b, plan, scratch, queue.chip, queue.stream);
+  kernels::sm90::multiply_on_tensor_cores(gemm, a, b, plan, scratch, queue.chip, queue.stream);
   if (plan.splits > 1) {
     note_kernel("split_k");
     kernels::sum_partials(gemm, scratch.partials, plan.splits, queue.stream);
   }
-  // The host cannot wait to learn whether the planes were enough, so the device decides.
-  if (scratch.out_of_range) {
-    kernels::repair_product(gemm, scratch.out_of_range, queue.chip, queue.stream);
+  // The host cannot wait to learn whether the parts were enough, so the device decides.
+  if (scratch.needs_repair) {
+    kernels::repair_product(gemm, scratch.needs_repair, queue.chip, queue.stream);
   }
 }
 
@@ -48,22 +48,22 @@ class HopperMatmul final : public TunedMatmul {
   bool multiply(const GemmLaunch& gemm, const Queue& queue) const override {
     const Route route = routing_of(gemm, queue.chip).route;
     if (route == Route::kTensorCores) multiply_tiles(gemm, queue);
-    if (route == Route::kDots) {
-      note_kernel("hopper_dots");
-      kernels::hopper::multiply_by_dots(for_dots(gemm), queue.stream);
+    if (route == Route::kGemv) {
+      note_kernel("sm90_gemv");
+      kernels::sm90::multiply_gemv(for_gemv(gemm), queue.stream);
     }
-    return route != Route::kOrdinaryCores;
+    return route != Route::kSimt;
   }
 
   bool multiply(const GroupedGemm& job, const Queue& queue) const override {
-    if (!queue.chip.is_hopper || !suits_tensor_cores(job)) return false;
+    if (!queue.chip.is_hopper || !suits_sm90(job)) return false;
     multiply_groups_on_tensor_cores(job, queue);
     return true;
   }
 };
 
-const HopperMatmul hopper_matmul;
+const HopperMatmul sm90_matmul;
 [[maybe_unused]] const bool is_registered = (tuned_matmul = &hopper_matmul) != nullptr;
 
 }  // namespace
-}  // namespace gpuops::gpu::hopper
+}  // namespace gpuops::gpu::sm90

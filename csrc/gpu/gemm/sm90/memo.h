@@ -5,7 +5,7 @@
 #include "plan/chip.h"
 #include "plan/gemm/gemm_launch.h"
 
-namespace gpuops::gpu::hopper {
+namespace gpuops::gpu::sm90 {
 
 // plan(), which may depend on `flag`, the chip, and all of `gemm` but the high bits of addresses.
 template <class Plan>
@@ -14,14 +14,14 @@ auto remembered(const GemmLaunch& gemm, bool flag, const Chip& chip, Plan plan) 
   constexpr int kSlotBits = 6, kCacheLineBytes = 128;
   thread_local std::vector<std::pair<Key, decltype(plan())>> slots(1 << kSlotBits);
 
-  Key key{static_cast<int64_t>(gemm.number),
+  Key key{static_cast<int64_t>(gemm.dtype),
           gemm.m,
           gemm.n,
           gemm.k,
           gemm.batch_size[0],
           gemm.batch_size[1],
           flag,
-          chip.multiprocessors};
+          chip.sm_count};
   auto rest = key.begin() + 8;
   for (const GemmOperand which : {kA, kB, kC}) {
     const Matrix& matrix = gemm.matrix[which];
@@ -38,4 +38,4 @@ auto remembered(const GemmLaunch& gemm, bool flag, const Chip& chip, Plan plan) 
   return slot.second;
 }
 
-}  // namespace gpuops::gpu::hopper
+}  // namespace gpuops::gpu::sm90

@@ -3,17 +3,17 @@
 #include "ops/call.h"
 #include "ops/diagnostics.h"
 
-namespace gpuops::gpu::hopper {
+namespace gpuops::gpu::sm90 {
 namespace {
 
-using kernels::hopper::Operand;
+using kernels::sm90::Operand;
 
-// Lays `operand` out densely, with padded rows. Returns the number of values in one plane.
+// Lays `operand` out densely, with padded rows. Returns the number of values in one part.
 int64_t lay_out_padded(Operand& operand) {
   // Long rows start on cache lines, so that a box touches as few as possible.
-  const int64_t length = operand.is_deep ? operand.depth : operand.lines;
+  const int64_t length = operand.is_k_major ? operand.k : operand.lines;
   operand.pitch = round_up(length, length >= 512 ? 64 : kPaddedRowUnit);
-  int64_t values = operand.pitch * (operand.is_deep ? operand.lines : operand.depth);
+  int64_t values = operand.pitch * (operand.is_k_major ? operand.lines : operand.k);
   for (size_t axis = 0; axis < kBatchAxes; ++axis) {
     if (operand.batch_stride[axis] == 0) continue;
     operand.batch_stride[axis] = values;
@@ -25,9 +25,9 @@ int64_t lay_out_padded(Operand& operand) {
 void copy_padded(const Operand& to, const Matrix& from, const int64_t (&batch_stride)[kBatchAxes],
                  const Queue& queue) {
   const int64_t sizes[] = {batch_stride[1] ? to.batch_size[1] : 1,
-                           batch_stride[0] ? to.batch_size[0] : 1, to.lines, to.depth};
-  const int64_t to_strides[] = {to.batch_stride[1], to.batch_stride[0], to.is_deep ? to.pitch : 1,
-                                to.is_deep ? 1 : to.pitch};
+                           batch_stride[0] ? to.batch_size[0] : 1, to.lines, to.k};
+  const int64_t to_strides[] = {to.batch_stride[1], to.batch_stride[0],
+                                to.is_k_major ? to.pitch : 1, to.is_k_major ? 1 : to.pitch};
   const int64_t from_strides[] = {batch_stride[1], batch_stride[0], from.row_stride,
                                   from.column_stride};
   copy({CopyDirection::kConcat,
@@ -42,37 +42,37 @@ void copy_padded(const Operand& to, const Matrix& from, const int64_t (&batch_st
 }
 
 bool is_readable(const GroupedGemm& job, GemmOperand which) {
-  return is_half(job.gemm.number) && has_aligned_rows(job.gemm, which, job.rows_of(which));
+  return is_half(job.gemm.dtype) && has_aligned_rows(job.gemm, which, job.rows_of(which));
 }
 
 }  // namespace
 
-Preparation::Preparation(Number number, const Queue& queue) : number_(number), queue_(queue) {
-  if (number != Number::kFloat32) return;
-  out_of_range_ = reinterpret_cast<uint32_t*>(allocate(sizeof(uint32_t)));
-  kernels::hopper::clear_flag(out_of_range_, queue.stream);
+Preparation::Preparation(DType dtype, const Queue& queue) : dtype_(dtype), queue_(queue) {
+  if (dtype != DType::kFloat32) return;
+  needs_repair_ = reinterpret_cast<uint32_t*>(allocate(sizeof(uint32_t)));
+  kernels::sm90::clear_flag(needs_repair_, queue.stream);
 }
 
 Operand Preparation::operand(const GemmLaunch& gemm, GemmOperand which) {
   const Matrix lines = lines_of(gemm, which);
   const int64_t batch_stride[] = {gemm.batch_stride[0][which], gemm.batch_stride[1][which]};
-  const bool is_deep = has_aligned_rows(gemm, which, lines);
+  const bool is_k_major = has_aligned_rows(gemm, which, lines);
   Operand operand{lines.data,
                   which == kA ? gemm.m : gemm.n,
                   gemm.k,
-                  is_deep,
-                  is_deep ? lines.row_stride : lines.column_stride,
+                  is_k_major,
+                  is_k_major ? lines.row_stride : lines.column_stride,
                   0,
                   {gemm.batch_size[0], gemm.batch_size[1]},
                   {batch_stride[0], batch_stride[1]}};
-  if (is_half(gemm.number) && (is_deep || has_aligned_rows(gemm, which, lines.transposed()))) {
+  if (is_half(gemm.dtype) && (is_k_major || has_aligned_rows(gemm, which, lines.transposed()))) {
     return operand;
   }
   // The copy's rows follow the source, unless they would be mostly padding.
   constexpr int64_t kShortestRow = 24;
-  operand.is_deep = lines.row_stride != 1 || lines.column_stride == 1;
-  if ((operand.is_deep ? operand.depth : operand.lines) < kShortestRow) {
-    operand.is_deep = operand.depth >= operand.lines;
+  operand.is_k_major = lines.row_stride != 1 || lines.column_stride == 1;
+  if ((operand.is_k_major ? operand.k : operand.lines) < kShortestRow) {
+    operand.is_k_major = operand.k >= operand.lines;
   }
   return copy_of(operand, lines);
 }
@@ -82,9 +82,9 @@ Operand Preparation::rows(const GroupedGemm& job, GemmOperand which) {
   Operand operand{
       rows.data, job.stored_rows(which), job.width_of(which), true, rows.row_stride, 0, {1, 1}, {}};
   if (!is_readable(job, which)) operand = copy_of(operand, rows);
-  if (job.cuts_depth) {
-    std::swap(operand.lines, operand.depth);
-    operand.is_deep = false;
+  if (job.groups_along_k) {
+    std::swap(operand.lines, operand.k);
+    operand.is_k_major = false;
   }
   return operand;
 }
@@ -94,7 +94,7 @@ void Preparation::gather_if_quicker(GroupedGemm& job) {
   const bool saves_copying =
       !is_readable(job, job.picked) && job.stored_rows(job.picked) > 2 * count;
   if (!saves_copying && !gains_from_gathering_first(job)) return;
-  const int64_t bytes = bytes_of(number_), width = job.width_of(job.picked),
+  const int64_t bytes = bytes_of(dtype_), width = job.width_of(job.picked),
                 pitch = round_up(width, kPaddedRowUnit);
   const Matrix from = job.rows_of(job.picked), to{allocate(count * pitch * bytes), pitch, 1};
   GatherJob picking{from.data,
@@ -106,31 +106,31 @@ void Preparation::gather_if_quicker(GroupedGemm& job) {
                      {count, {0, job.picker.stride, pitch * bytes}}}};
   simplify(picking);
   gather(picking, queue_);
-  job.gemm.matrix[job.picked] = job.cuts_depth && job.picked == kA ? to.transposed() : to;
+  job.gemm.matrix[job.picked] = job.groups_along_k && job.picked == kA ? to.transposed() : to;
   job.picker = {};
 }
 
 Operand Preparation::copy_of(Operand operand, const Matrix& lines) {
   const int64_t batch_stride[] = {operand.batch_stride[0], operand.batch_stride[1]};
   const int64_t values = lay_out_padded(operand);
-  if (is_half(number_)) {
+  if (is_half(dtype_)) {
     operand.data = allocate(2 * values);
     copy_padded(operand, lines, batch_stride, queue_);
   } else {
-    note_kernel("split_planes");
-    operand.data = allocate(2 * values * kFloatPlanes);
-    operand.plane_stride = values;
-    kernels::hopper::split_into_planes(lines, batch_stride, operand, queue_.stream);
+    note_kernel("split_bf16x3");
+    operand.data = allocate(2 * values * kBf16x3Parts);
+    operand.part_stride = values;
+    kernels::sm90::split_bf16x3(lines, batch_stride, operand, queue_.stream);
   }
   return operand;
 }
 
-kernels::hopper::Scratch Preparation::scratch(const GemmLaunch& gemm, int splits) {
-  return {splits > 1 ? allocate(partial_bytes(gemm, splits)) : nullptr, out_of_range_};
+kernels::sm90::Scratch Preparation::scratch(const GemmLaunch& gemm, int splits) {
+  return {splits > 1 ? allocate(partial_bytes(gemm, splits)) : nullptr, needs_repair_};
 }
 
 char* Preparation::allocate(int64_t bytes) {
   return writable(held_.emplace_back(queue_.workspace(bytes)));
 }
 
-}  // namespace gpuops::gpu::hopper
+}  // namespace gpuops::gpu::sm90

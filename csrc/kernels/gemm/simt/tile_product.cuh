@@ -1,4 +1,4 @@
-// A square tile of a product on ordinary cores, for any dtype and any strides.
+// A square tile of a product on SIMT cores, for any dtype and any strides.
 #pragma once
 
 #include "base/word.h"
@@ -11,28 +11,28 @@ constexpr int kTileThreads = 256;
 // Small enough that one bad row costs little.
 constexpr int kRepairedSide = 64;
 
-// Blocks loop over tiles beyond this many per multiprocessor, so a repair that finds nothing to do
+// Blocks loop over tiles beyond this many per SM, so a repair that finds nothing to do
 // ends quickly.
-constexpr int kTileBlocksPerMultiprocessor = 8;
+constexpr int kTileBlocksPerSm = 8;
 
 template <class T>
 GPUOPS_DEVICE bool is_nan(T value) {
   return widen(value) != widen(value);
 }
 
-// An operand as [lines, depth]: rows of a, or columns of b. Outside them it reads as zero.
+// An operand as [lines, K]: rows of a, or columns of b. Outside them it reads as zero.
 template <class T>
 struct StridedLines {
   Matrix matrix;
   int64_t lines;
 
-  GPUOPS_DEVICE bool is_contiguous_in_depth() const { return matrix.column_stride == 1; }
+  GPUOPS_DEVICE bool is_k_major() const { return matrix.column_stride == 1; }
 
-  // Loads neighbouring lines at one depth, if they are contiguous in depth. Otherwise it loads
-  // one line at every Gap-th depth.
+  // Loads neighbouring lines at one K, if they are contiguous in K. Otherwise it loads
+  // one line at every Gap-th K.
   template <int Gap, int Count>
   GPUOPS_DEVICE void load(T (&values)[Count], int64_t line, int64_t k, int64_t end) const {
-    const bool by_line = is_contiguous_in_depth();
+    const bool by_line = is_k_major();
     const int64_t step = by_line ? matrix.row_stride : Gap * matrix.column_stride;
     const int64_t room = by_line ? lines - line : ceil_div(end - k, Gap);
     const int count = line < lines && k < end ? smaller(room, Count) : 0;
@@ -68,7 +68,7 @@ class TilePlace {
 template <class T, int Side>
 class TileProduct {
  public:
-  using Sum = SumOf<T>;
+  using Acc = AccOf<T>;
 
   // Sums a[row + i][k] * b[column + j][k] over k in [begin, end). The whole block must call it.
   template <class A, class B>
@@ -78,13 +78,13 @@ class TileProduct {
     T next_a[kLoads], next_b[kLoads];
     fetch(next_a, a, row, begin, end);
     fetch(next_b, b, column, begin, end);
-    for (int64_t k = begin; k < end; k += kDepth) {
-      stage(a_slice, next_a, a.is_contiguous_in_depth());
-      stage(b_slice, next_b, b.is_contiguous_in_depth());
+    for (int64_t k = begin; k < end; k += kBlockK) {
+      stage(a_slice, next_a, a.is_k_major());
+      stage(b_slice, next_b, b.is_k_major());
       __syncthreads();
-      if (k + kDepth < end) {
-        fetch(next_a, a, row, k + kDepth, end);
-        fetch(next_b, b, column, k + kDepth, end);
+      if (k + kBlockK < end) {
+        fetch(next_a, a, row, k + kBlockK, end);
+        fetch(next_b, b, column, k + kBlockK, end);
       }
       accumulate(a_slice, b_slice);
       __syncthreads();
@@ -123,7 +123,7 @@ class TileProduct {
   GPUOPS_DEVICE void store(const Matrix& c, const Matrix& bias, const TilePlace& tile) const {
     static_assert(!Repairs || kCopies == 1);
     if constexpr (kCopies > 1) {
-      add_copies([&](int i, Sum sum) {
+      add_copies([&](int i, Acc sum) {
         const Spot s = finished_spot(i);
         if (!tile.holds(s.line, s.along)) return;
         *tile.in<Stored>(c, s.line, s.along) = narrow<Stored>(sum + widen(addends_[i]));
@@ -143,7 +143,7 @@ class TileProduct {
         for (int j = 0; j < kSpan; ++j) {
           const int s = place(grid_column(), j);
           if (tile.holds(r, s) && (!Repairs || is_nan(*tile.in<Stored>(c, r, s))))
-            *tile.in<Stored>(c, r, s) = narrow<Stored>(sums_[i][j] + widen(addends[j]));
+            *tile.in<Stored>(c, r, s) = narrow<Stored>(acc_[i][j] + widen(addends[j]));
         }
       }
     }
@@ -153,23 +153,23 @@ class TileProduct {
   static constexpr int kSpan = Side > 64 ? 8 : 4, kGrid = Side / kSpan;
   static constexpr int kCopies = kTileThreads / (kGrid * kGrid);
   // Small tiles wait on memory, so they load as much at once as shared memory holds.
-  static constexpr int kLoads = kCopies > 1 && sizeof(Sum) == 4 ? 8 : 4;
-  static constexpr int kGap = kTileThreads / Side, kDepth = kLoads * kGap;
+  static constexpr int kLoads = kCopies > 1 && sizeof(Acc) == 4 ? 8 : 4;
+  static constexpr int kGap = kTileThreads / Side, kBlockK = kLoads * kGap;
   // Rows of each thread's sums that the copies exchange at once.
-  static constexpr int kExchanged = kWidestWord / sizeof(Sum);
-  static constexpr int kExchangedSums = kCopies > 1 ? kExchanged * kGrid * Side : 1;
-  static constexpr int kFinishedAtOnce = ceil_div(kExchangedSums, kTileThreads);
+  static constexpr int kExchanged = kWidestWord / sizeof(Acc);
+  static constexpr int kExchangedAccs = kCopies > 1 ? kExchanged * kGrid * Side : 1;
+  static constexpr int kFinishedAtOnce = ceil_div(kExchangedAccs, kTileThreads);
   static constexpr int kFinished = kSpan / kExchanged * kFinishedAtOnce;
   static constexpr uint32_t kNowhere = 1 << 30;
 
   // Padded, so that stores along K fall in different banks.
   struct alignas(kWidestWord) Slice {
-    Sum at[kDepth][Side + 4];
+    Acc at[kBlockK][Side + 4];
   };
 
   union Memory {
     Slice slices[2];
-    Sum exchange[kCopies][kExchangedSums];
+    Acc exchange[kCopies][kExchangedAccs];
   };
 
   static GPUOPS_DEVICE Memory& memory() {
@@ -188,7 +188,7 @@ class TileProduct {
   // The row and the column of the i-th sum that this thread finishes for all the copies.
   static GPUOPS_DEVICE Spot finished_spot(int i) {
     const uint32_t at = i % kFinishedAtOnce * kTileThreads + threadIdx.x;
-    if (at >= kExchangedSums) return {kNowhere, 0};
+    if (at >= kExchangedAccs) return {kNowhere, 0};
     const int first = i / kFinishedAtOnce * kExchanged;
     return {static_cast<uint32_t>(place(at / Side % kGrid, first + at / Side / kGrid)), at % Side};
   }
@@ -202,15 +202,15 @@ class TileProduct {
 #pragma unroll
       for (int s = 0; s < kExchanged * kSpan; ++s) {
         exchange[copy()][(s / kSpan * kGrid + grid_row()) * Side +
-                         place(grid_column(), s % kSpan)] = sums_[first + s / kSpan][s % kSpan];
+                         place(grid_column(), s % kSpan)] = acc_[first + s / kSpan][s % kSpan];
       }
       __syncthreads();
 #pragma unroll
       for (int i = 0; i < kFinishedAtOnce; ++i) {
-        Sum sum = 0;
+        Acc sum = 0;
 #pragma unroll
         for (int other = 0; other < kCopies; ++other) {
-          sum += exchange[other][(i * kTileThreads + threadIdx.x) % kExchangedSums];
+          sum += exchange[other][(i * kTileThreads + threadIdx.x) % kExchangedAccs];
         }
         write(first / kExchanged * kFinishedAtOnce + i, sum);
       }
@@ -219,9 +219,9 @@ class TileProduct {
   }
 
   // Where a thread's loads start. Neighbouring threads load along whichever side is contiguous.
-  static GPUOPS_DEVICE Spot spot(bool along_depth) {
+  static GPUOPS_DEVICE Spot spot(bool along_k) {
     const uint32_t i = threadIdx.x;
-    return along_depth ? Spot{i / kDepth * kLoads, i % kDepth} : Spot{i % Side, i / Side};
+    return along_k ? Spot{i / kBlockK * kLoads, i % kBlockK} : Spot{i % Side, i / Side};
   }
 
   static GPUOPS_DEVICE int place(int thread, int i) { return (i / 4 * kGrid + thread) * 4 + i % 4; }
@@ -229,12 +229,12 @@ class TileProduct {
   template <class Lines>
   static GPUOPS_DEVICE void fetch(T (&values)[kLoads], const Lines& lines, int64_t first, int64_t k,
                                   int64_t end) {
-    const Spot s = spot(lines.is_contiguous_in_depth());
+    const Spot s = spot(lines.is_k_major());
     lines.template load<kGap>(values, first + s.line, k + s.along, end);
   }
 
-  static GPUOPS_DEVICE void stage(Slice& slice, const T (&values)[kLoads], bool along_depth) {
-    if (along_depth) {
+  static GPUOPS_DEVICE void stage(Slice& slice, const T (&values)[kLoads], bool along_k) {
+    if (along_k) {
       const Spot s = spot(true);
 #pragma unroll
       for (int i = 0; i < kLoads; ++i) slice.at[s.along][s.line + i] = widen(values[i]);
@@ -247,9 +247,9 @@ class TileProduct {
 
   GPUOPS_DEVICE void accumulate(const Slice& a, const Slice& b) {
 #pragma unroll
-    for (int first = 0; first < kDepth; first += kCopies) {
+    for (int first = 0; first < kBlockK; first += kCopies) {
       const int k = first + copy();
-      Sum from_a[kSpan], from_b[kSpan];
+      Acc from_a[kSpan], from_b[kSpan];
 #pragma unroll
       for (int i = 0; i < kSpan; ++i) {
         from_a[i] = a.at[k][place(grid_row(), i)];
@@ -258,12 +258,12 @@ class TileProduct {
 #pragma unroll
       for (int i = 0; i < kSpan; ++i) {
 #pragma unroll
-        for (int j = 0; j < kSpan; ++j) sums_[i][j] += from_a[i] * from_b[j];
+        for (int j = 0; j < kSpan; ++j) acc_[i][j] += from_a[i] * from_b[j];
       }
     }
   }
 
-  Sum sums_[kSpan][kSpan] = {};
+  Acc acc_[kSpan][kSpan] = {};
   T addends_[kFinished] = {};
 };
 

@@ -1,10 +1,10 @@
-// matmul's tiles. The copy engine loads both operands, in any of the four layouts.
+// matmul's tiles. TMA loads both operands, in any of the four layouts.
 #pragma once
 
 #include "kernels/gemm/sm90/persistent.cuh"
 #include "kernels/gemm/sm90/tensor_map.cuh"
 
-namespace gpuops::kernels::hopper {
+namespace gpuops::kernels::sm90 {
 
 template <class Tile>
 struct DenseJob {
@@ -13,10 +13,10 @@ struct DenseJob {
   MappedOperand a, b;
   MappedResult c;
   GemmLaunch gemm;
-  TensorPlan plan;
+  Sm90Plan plan;
   Scratch scratch;
-  uint32_t down;  // in clusters
-  FastDivider across, tiles, splits, batch_inner;
+  uint32_t tiles_m;  // in clusters
+  FastDivider tiles_n, tiles, splits, batch_inner;
   uint32_t count, steps, steps_per_split, stage_bytes;
 
   struct Work {
@@ -26,42 +26,43 @@ struct DenseJob {
   GPUOPS_DEVICE uint32_t cluster() const { return plan.cluster; }
   GPUOPS_DEVICE uint32_t producer_arrivals() const { return 1; }
   GPUOPS_DEVICE uint32_t work_count() const { return count; }
-  GPUOPS_DEVICE bool is_producer(int warp) const { return warp == 0 && is_elected(); }
+  GPUOPS_DEVICE bool is_producer(int warp) const { return warp == 0 && elect_sync(); }
 
   GPUOPS_DEVICE void prefetch() const {
-    prefetch_map(a.map);
-    prefetch_map(b.map);
-    if (c.is_mapped) prefetch_map(c.map);
+    prefetch_tensormap(a.map);
+    prefetch_tensormap(b.map);
+    if (c.is_mapped) prefetch_tensormap(c.map);
   }
 
   // With an odd number of tile rows, the last pair's second block works on rows past the end.
   GPUOPS_DEVICE Work work(uint32_t i) const {
     const uint32_t product = tiles.divide(i), entry = splits.divide(product);
     const uint32_t split = product - entry * splits.divisor, outer = batch_inner.divide(entry);
-    const TilePlace place = place_in_bands(i - product * tiles.divisor, down, across, plan.band);
+    const TilePlace place =
+        swizzled_raster(i - product * tiles.divisor, tiles_m, tiles_n, plan.swizzle);
     const uint32_t first_step = split * steps_per_split;
-    return {int32_t((place.down * plan.cluster + (blockIdx.x & (plan.cluster - 1))) * Tile::kRows),
-            int32_t(place.across * Tile::kColumns),
-            int32_t(first_step),
-            int32_t(smaller(steps_per_split, steps - first_step)),
-            int32_t(split),
-            int32_t(entry),
-            int32_t(entry - outer * batch_inner.divisor),
-            int32_t(outer)};
+    return {
+        int32_t((place.tiles_m * plan.cluster + (blockIdx.x & (plan.cluster - 1))) * Tile::kRows),
+        int32_t(place.tiles_n * Tile::kColumns),
+        int32_t(first_step),
+        int32_t(smaller(steps_per_split, steps - first_step)),
+        int32_t(split),
+        int32_t(entry),
+        int32_t(entry - outer * batch_inner.divisor),
+        int32_t(outer)};
   }
 
-  GPUOPS_DEVICE void produce(const Work& work, Ring<Tile>& ring) const {
+  GPUOPS_DEVICE void produce(const Work& work, Pipeline<Tile>& pipeline) const {
 #pragma unroll 1
     for (int step = work.first_step; step < work.first_step + work.steps; ++step) {
 #pragma unroll 1
-      for (int plane = 0; plane < Tile::kPlanes; ++plane) {
-        const auto stage = ring.wait_to_fill();
-        const int depth = step * kStageDepth;
-        arrive_expecting(stage.full, stage_bytes);
-        b.load<Tile::kColumns>(stage.b,
-                               {work.column, depth, plane, work.batch_inner, work.batch_outer},
+      for (int part = 0; part < Tile::kParts; ++part) {
+        const auto stage = pipeline.wait_to_fill();
+        const int k = step * kBlockK;
+        mbarrier_expect_tx(stage.full, stage_bytes);
+        b.load<Tile::kColumns>(stage.b, {work.column, k, part, work.batch_inner, work.batch_outer},
                                stage.full, plan.cluster > 1);
-        a.load<Tile::kRows>(stage.a, {work.row, depth, plane, work.batch_inner, work.batch_outer},
+        a.load<Tile::kRows>(stage.a, {work.row, k, part, work.batch_inner, work.batch_outer},
                             stage.full);
       }
     }
@@ -69,33 +70,33 @@ struct DenseJob {
 
   // The layouts are immediates of the instruction. Choosing here, not per kernel, lets the four
   // share everything else, and the build takes a quarter of the time.
-  GPUOPS_DEVICE void sum(const Work& work, Ring<Tile>& ring, uint32_t slab,
-                         Sums<Tile::kColumns>& sums) const {
-    if (a.is_deep && b.is_deep) {
-      MainLoop<Tile, true, true, false>{ring, slab}.sum(sums, work.steps);
-    } else if (a.is_deep) {
-      MainLoop<Tile, true, false, false>{ring, slab}.sum(sums, work.steps);
-    } else if (b.is_deep) {
-      MainLoop<Tile, false, true, false>{ring, slab}.sum(sums, work.steps);
+  GPUOPS_DEVICE void multiply(const Work& work, Pipeline<Tile>& pipeline, uint32_t warpgroup,
+                              Accumulator<Tile::kColumns>& acc) const {
+    if (a.is_k_major && b.is_k_major) {
+      MainLoop<Tile, true, true, false>{pipeline, warpgroup}.multiply(acc, work.steps);
+    } else if (a.is_k_major) {
+      MainLoop<Tile, true, false, false>{pipeline, warpgroup}.multiply(acc, work.steps);
+    } else if (b.is_k_major) {
+      MainLoop<Tile, false, true, false>{pipeline, warpgroup}.multiply(acc, work.steps);
     } else {
-      MainLoop<Tile, false, false, false>{ring, slab}.sum(sums, work.steps);
+      MainLoop<Tile, false, false, false>{pipeline, warpgroup}.multiply(acc, work.steps);
     }
   }
 
-  GPUOPS_DEVICE Destination destination(const Work& work) const {
+  GPUOPS_DEVICE OutputTile output_tile(const Work& work) const {
     using T = typename Tile::Result;
-    Destination to{gemm.operand<T>(kC, work.batch_inner, work.batch_outer),
-                   gemm.operand<T>(kBias, work.batch_inner, work.batch_outer),
-                   work.row,
-                   work.column,
-                   int32_t(gemm.m),
-                   int32_t(gemm.n),
-                   c.get(),
-                   /*ends_with_map=*/true,
-                   work.batch_inner,
-                   work.batch_outer,
-                   plan.splits > 1,
-                   scratch.out_of_range};
+    OutputTile to{gemm.operand<T>(kC, work.batch_inner, work.batch_outer),
+                  gemm.operand<T>(kBias, work.batch_inner, work.batch_outer),
+                  work.row,
+                  work.column,
+                  int32_t(gemm.m),
+                  int32_t(gemm.n),
+                  c.get(),
+                  /*ends_with_map=*/true,
+                  work.batch_inner,
+                  work.batch_outer,
+                  plan.splits > 1,
+                  scratch.needs_repair};
     if (to.is_partial) {
       to.c = partial_sums<float>(gemm, scratch.partials, work.split, work.entry);
       to.bias.data = nullptr;
@@ -105,36 +106,36 @@ struct DenseJob {
 };
 
 template <class T, int Shape>
-void launch_dense(const GemmLaunch& gemm, const Operand& a, const Operand& b,
-                  const TensorPlan& plan, const Scratch& scratch, const Chip& chip, Stream stream) {
+void launch_dense(const GemmLaunch& gemm, const Operand& a, const Operand& b, const Sm90Plan& plan,
+                  const Scratch& scratch, const Chip& chip, Stream stream) {
   using Chosen = Tile<T, Shape>;
   // A short a loads only the rows it has. The rest of the stage feeds sums that are never written.
-  const int a_lines = a.is_deep ? smaller(Chosen::kRows, round_up(gemm.m, 8)) : Chosen::kRows;
-  const uint32_t down = ceil_div(gemm.m, Chosen::kRows * plan.cluster);
-  const uint32_t across = ceil_div(gemm.n, Chosen::kColumns), steps = ceil_div(gemm.k, kStageDepth);
+  const int a_lines = a.is_k_major ? smaller(Chosen::kRows, round_up(gemm.m, 8)) : Chosen::kRows;
+  const uint32_t tiles_m = ceil_div(gemm.m, Chosen::kRows * plan.cluster);
+  const uint32_t tiles_n = ceil_div(gemm.n, Chosen::kColumns), steps = ceil_div(gemm.k, kBlockK);
   const DenseJob<Chosen> job{MappedOperand::of(a, a_lines),
                              MappedOperand::of(b, Chosen::kColumns, plan.cluster),
                              plan.splits > 1 ? MappedResult{} : MappedResult::of(gemm),
                              gemm,
                              plan,
                              scratch,
-                             down,
-                             FastDivider::of(across),
-                             FastDivider::of(down * across),
+                             tiles_m,
+                             FastDivider::of(tiles_n),
+                             FastDivider::of(tiles_m * tiles_n),
                              FastDivider::of(plan.splits),
                              FastDivider::of(gemm.batch_size[0]),
-                             static_cast<uint32_t>(down * across * plan.splits * gemm.batch()),
+                             static_cast<uint32_t>(tiles_m * tiles_n * plan.splits * gemm.batch()),
                              steps,
                              ceil_div(steps, static_cast<uint32_t>(plan.splits)),
                              static_cast<uint32_t>((a_lines + Chosen::kColumns) * 128)};
-  const int64_t fills = int64_t{job.steps_per_split} * Chosen::kPlanes *
+  const int64_t fills = int64_t{job.steps_per_split} * Chosen::kParts *
                         ceil_div(job.count, plan.blocks / plan.cluster);
   launch_persistent<Chosen>(job, plan.blocks, plan.cluster, fills, chip, stream);
 }
 
 template <class T, int Shape = 0>
 void launch_dense_in_shape(const GemmLaunch& gemm, const Operand& a, const Operand& b,
-                           const TensorPlan& plan, const Scratch& scratch, const Chip& chip,
+                           const Sm90Plan& plan, const Scratch& scratch, const Chip& chip,
                            Stream stream) {
   if (plan.shape == Shape) return launch_dense<T, Shape>(gemm, a, b, plan, scratch, chip, stream);
   if constexpr (Shape + 1 < kTileShapeCount) {
@@ -142,4 +143,4 @@ void launch_dense_in_shape(const GemmLaunch& gemm, const Operand& a, const Opera
   }
 }
 
-}  // namespace gpuops::kernels::hopper
+}  // namespace gpuops::kernels::sm90

@@ -1,10 +1,10 @@
-// A few rows against a b that is contiguous along K, on ordinary cores. The product is bound by
+// GEMV: a few rows against a K-major b, on SIMT cores. The product is bound by
 // reading b, or by latency, and this kernel has no pipeline to set up.
 #include "base/word.h"
 #include "kernels/gemm/sm90/launch.h"
 #include "kernels/gemm/sm90/ptx.cuh"
 
-namespace gpuops::kernels::hopper {
+namespace gpuops::kernels::sm90 {
 namespace {
 
 // A block takes two columns, so each value of a that it loads serves two products.
@@ -19,7 +19,7 @@ constexpr int kBatch = Rows <= 1   ? 4
 
 template <class T, int Rows>
 __global__ void __launch_bounds__(kMostWarps* kWarp)
-    dots_kernel(const __grid_constant__ GemmLaunch gemm, FastDivider column_groups,
+    gemv_kernel(const __grid_constant__ GemmLaunch gemm, FastDivider column_groups,
                 FastDivider batch_inner) {
   constexpr int kCount = kWidestWord / sizeof(T);
   __shared__ float warp_sums[kMostWarps][Rows * kColumns];
@@ -37,9 +37,9 @@ __global__ void __launch_bounds__(kMostWarps* kWarp)
                                                    : a.at<T>(smaller(l - kColumns, gemm.m - 1), 0));
   }
   const uint32_t vectors = gemm.k / kCount;
-  take_turn();
+  pdl_wait();
 
-  float sums[Rows * kColumns] = {};
+  float acc[Rows * kColumns] = {};
   for (uint32_t first = threadIdx.x; first < vectors; first += kBatch<Rows> * blockDim.x) {
     Word16 held[kBatch<Rows>][kColumns + Rows] = {};
 #pragma unroll
@@ -56,7 +56,7 @@ __global__ void __launch_bounds__(kMostWarps* kWarp)
         const auto from_a = bit_cast<Pack<T, kCount>>(held[i][kColumns + s / kColumns]);
         const auto from_b = bit_cast<Pack<T, kCount>>(held[i][s % kColumns]);
 #pragma unroll
-        for (int v = 0; v < kCount; ++v) sums[s] += widen(from_a.at[v]) * widen(from_b.at[v]);
+        for (int v = 0; v < kCount; ++v) acc[s] += widen(from_a.at[v]) * widen(from_b.at[v]);
       }
     }
   }
@@ -64,8 +64,8 @@ __global__ void __launch_bounds__(kMostWarps* kWarp)
 #pragma unroll
   for (int s = 0; s < Rows * kColumns; ++s) {
 #pragma unroll
-    for (int gap = kWarp / 2; gap > 0; gap /= 2) sums[s] += __shfl_xor_sync(~0u, sums[s], gap);
-    if (lane() == 0) warp_sums[threadIdx.x / kWarp][s] = sums[s];
+    for (int gap = kWarp / 2; gap > 0; gap /= 2) acc[s] += __shfl_xor_sync(~0u, acc[s], gap);
+    if (lane() == 0) warp_sums[threadIdx.x / kWarp][s] = acc[s];
   }
   __syncthreads();
   const int64_t own_row = threadIdx.x / kColumns, own_column = column + threadIdx.x % kColumns;
@@ -77,10 +77,10 @@ __global__ void __launch_bounds__(kMostWarps* kWarp)
   *gemm.operand<T>(kC, inner, outer).template at<T>(own_row, own_column) = narrow<T>(sum);
 }
 
-template <class T, int Rows = kMostDotRows>
-void launch_dots(const GemmLaunch& gemm, Stream stream) {
+template <class T, int Rows = kMostGemvRows>
+void launch_gemv(const GemmLaunch& gemm, Stream stream) {
   if constexpr (Rows > 1) {
-    if (gemm.m <= Rows / 2) return launch_dots<T, Rows / 2>(gemm, stream);
+    if (gemm.m <= Rows / 2) return launch_gemv<T, Rows / 2>(gemm, stream);
   }
   // One pass over K while blocks are few. With many, fewer warps spend less on the final sum.
   constexpr int64_t kResidentWarps = 4096;
@@ -88,16 +88,16 @@ void launch_dots(const GemmLaunch& gemm, Stream stream) {
   const int64_t for_one_pass = ceil_div(gemm.k * sizeof(T), kWidestWord * kWarp * kBatch<Rows>);
   const int64_t warps =
       std::min({for_one_pass, ceil_div(kResidentWarps, blocks), int64_t{kMostWarps}});
-  launch_overlapping(dots_kernel<T, Rows>, {blocks, static_cast<int>(warps * kWarp)}, stream, gemm,
-                     FastDivider::of(groups), FastDivider::of(gemm.batch_size[0]));
+  launch_pdl(gemv_kernel<T, Rows>, {blocks, static_cast<int>(warps * kWarp)}, stream, gemm,
+             FastDivider::of(groups), FastDivider::of(gemm.batch_size[0]));
 }
 
 }  // namespace
 
-void multiply_by_dots(const GemmLaunch& gemm, Stream stream) {
-  (gemm.number == Number::kFloat16    ? launch_dots<Float16>
-   : gemm.number == Number::kBFloat16 ? launch_dots<BFloat16>
-                                      : launch_dots<float>)(gemm, stream);
+void multiply_gemv(const GemmLaunch& gemm, Stream stream) {
+  (gemm.dtype == DType::kFloat16    ? launch_gemv<Float16>
+   : gemm.dtype == DType::kBFloat16 ? launch_gemv<BFloat16>
+                                    : launch_gemv<float>)(gemm, stream);
 }
 
-}  // namespace gpuops::kernels::hopper
+}  // namespace gpuops::kernels::sm90

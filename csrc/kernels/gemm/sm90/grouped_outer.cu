@@ -1,7 +1,7 @@
-// The tiles of grouped_matmul's weight gradient. The rows of a group are the depth of its product.
+// The tiles of grouped_matmul's weight gradient. The rows of a group are the K of its product.
 #include "kernels/gemm/sm90/grouped_job.cuh"
 
-namespace gpuops::kernels::hopper {
+namespace gpuops::kernels::sm90 {
 namespace {
 
 template <class Tile>
@@ -17,51 +17,51 @@ struct OuterJob : GroupedJob {
     const uint32_t number = tiles_per_part.divide(i);
     const GroupPart part = table.part(number);
     const TilePlace place =
-        place_in_bands(i - number * tiles_per_part.divisor,
-                       ceil_div(uint32_t(job.gemm.m), Tile::kRows), across, kBandRows);
-    return {part, number, int32_t(place.down * Tile::kRows), int32_t(place.across * Tile::kColumns),
-            larger(ceil_div(int32_t(part.end_row - part.first_row), kStageDepth), 1)};
+        swizzled_raster(i - number * tiles_per_part.divisor,
+                        ceil_div(uint32_t(job.gemm.m), Tile::kRows), tiles_n, kRasterSwizzle);
+    return {part, number, int32_t(place.tiles_m * Tile::kRows),
+            int32_t(place.tiles_n * Tile::kColumns),
+            larger(ceil_div(int32_t(part.end_row - part.first_row), kBlockK), 1)};
   }
 
-  // The engine loads an operand that has no index, except in a last step that would reach into the
+  // TMA loads an operand that has no index, except in a last step that would reach into the
   // next group.
-  GPUOPS_DEVICE void produce(const Work& work, Ring<Tile>& ring) const {
+  GPUOPS_DEVICE void produce(const Work& work, Pipeline<Tile>& pipeline) const {
     const uint32_t end = work.part.end_row;
-    uint32_t depth = work.part.first_row;
-    ThreadIndices<kStageDepth> coming(job.picker, depth, end);
+    uint32_t k = work.part.first_row;
+    ThreadIndices<kBlockK> coming(job.picker, k, end);
 #pragma unroll 1
-    for (int step = 0; step < work.steps; ++step, depth += kStageDepth) {
+    for (int step = 0; step < work.steps; ++step, k += kBlockK) {
       const auto picked = coming.rows(job.picker);
-      coming = {job.picker, depth + kStageDepth, end};
+      coming = {job.picker, k + kBlockK, end};
       const auto rows = [&](bool picks) {
-        return picks ? picked : ThreadIndices<kStageDepth>({}, depth, end).rows({});
+        return picks ? picked : ThreadIndices<kBlockK>({}, k, end).rows({});
       };
-      const bool is_whole = depth + kStageDepth <= end;
+      const bool is_whole = k + kBlockK <= end;
       const bool picks_a = job.picker_of(kA).has_index(), picks_b = job.picker_of(kB).has_index();
       const bool loads_a = is_whole && !picks_a, loads_b = is_whole && !picks_b;
 #pragma unroll 1
-      for (int plane = 0; plane < Tile::kPlanes; ++plane) {
-        const auto stage = ring.wait_to_fill();
+      for (int part = 0; part < Tile::kParts; ++part) {
+        const auto stage = pipeline.wait_to_fill();
         if (threadIdx.x == 0) {
-          arrive_expecting(stage.full, (loads_a * Tile::kRows + loads_b * Tile::kColumns) * 128);
-          if (loads_a)
-            a.load<Tile::kRows>(stage.a, {work.row, int32_t(depth), plane, 0, 0}, stage.full);
+          mbarrier_expect_tx(stage.full, (loads_a * Tile::kRows + loads_b * Tile::kColumns) * 128);
+          if (loads_a) a.load<Tile::kRows>(stage.a, {work.row, int32_t(k), part, 0, 0}, stage.full);
           if (loads_b)
-            b.load<Tile::kColumns>(stage.b, {work.column, int32_t(depth), plane, 0, 0}, stage.full);
+            b.load<Tile::kColumns>(stage.b, {work.column, int32_t(k), part, 0, 0}, stage.full);
         }
-        if (!loads_a) copy<Tile::kRows>(a_rows, stage.a, rows(picks_a), work.row, plane);
-        if (!loads_b) copy<Tile::kColumns>(b_rows, stage.b, rows(picks_b), work.column, plane);
-        arrive_when_copied(stage.full);
+        if (!loads_a) copy<Tile::kRows>(a_rows, stage.a, rows(picks_a), work.row, part);
+        if (!loads_b) copy<Tile::kColumns>(b_rows, stage.b, rows(picks_b), work.column, part);
+        cp_async_mbarrier_arrive(stage.full);
       }
     }
   }
 
-  GPUOPS_DEVICE void sum(const Work& work, Ring<Tile>& ring, uint32_t slab,
-                         Sums<Tile::kColumns>& sums) const {
-    MainLoop<Tile, false, false, true>{ring, slab}.sum(sums, work.steps);
+  GPUOPS_DEVICE void multiply(const Work& work, Pipeline<Tile>& pipeline, uint32_t warpgroup,
+                              Accumulator<Tile::kColumns>& acc) const {
+    MainLoop<Tile, false, false, true>{pipeline, warpgroup}.multiply(acc, work.steps);
   }
 
-  GPUOPS_DEVICE Destination destination(const Work& work) const {
+  GPUOPS_DEVICE OutputTile output_tile(const Work& work) const {
     const GemmLaunch& gemm = job.gemm;
     const bool is_partial = work.part.parts > 1;
     return {is_partial ? table.partial_sums<float>(gemm, work.part, work.number)
@@ -76,25 +76,25 @@ struct OuterJob : GroupedJob {
             int32_t(work.part.group),
             0,
             is_partial,
-            out_of_range};
+            needs_repair};
   }
 
  private:
   template <int Lines>
-  static GPUOPS_DEVICE void copy(const RowCopier& from, uint32_t to, ThreadRows<kStageDepth> rows,
-                                 int first, int plane) {
+  static GPUOPS_DEVICE void copy(const RowCopier& from, uint32_t to, ThreadRows<kBlockK> rows,
+                                 int first, int part) {
 #pragma unroll
     for (int line = 0; line < Lines; line += 64)
-      from.copy(to + line * 128, rows, first + line, plane);
+      from.copy(to + line * 128, rows, first + line, part);
   }
 };
 
 }  // namespace
 
 void sum_group_outer_products(const GroupedGemm& job, const Operand& a, const Operand& b, int shape,
-                              const GroupTable& table, uint32_t* out_of_range, const Chip& chip,
+                              const GroupTable& table, uint32_t* needs_repair, const Chip& chip,
                               Stream stream) {
-  grouped_launcher<OuterJob>(job.gemm.number, shape)(job, a, b, table, out_of_range, chip, stream);
+  grouped_launcher<OuterJob>(job.gemm.dtype, shape)(job, a, b, table, needs_repair, chip, stream);
 }
 
-}  // namespace gpuops::kernels::hopper
+}  // namespace gpuops::kernels::sm90

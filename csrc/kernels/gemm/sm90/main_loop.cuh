@@ -3,117 +3,117 @@
 
 #include "kernels/gemm/sm90/pipeline.cuh"
 
-namespace gpuops::kernels::hopper {
+namespace gpuops::kernels::sm90 {
 
-// NeedsFence: threads, not the copy engine, wrote some of the stage.
-template <class Tile, bool AIsDeep, bool BIsDeep, bool NeedsFence>
+// NeedsFence: threads, not TMA, wrote some of the stage.
+template <class Tile, bool AIsKMajor, bool BIsKMajor, bool NeedsFence>
 struct MainLoop {
-  using Stage = typename Ring<Tile>::Stage;
-  using TileSums = Sums<Tile::kColumns>;
+  using Stage = typename Pipeline<Tile>::Stage;
+  using TileAccumulator = Accumulator<Tile::kColumns>;
 
-  Ring<Tile>& ring;
-  uint32_t slab;  // the warpgroup's number among the consumers
+  Pipeline<Tile>& pipeline;
+  uint32_t warpgroup;  // the warpgroup's number among the consumers
 
   GPUOPS_DEVICE Stage next_stage() const {
-    const Stage stage = ring.wait_to_read();
-    if constexpr (NeedsFence) fence_async_proxy();
+    const Stage stage = pipeline.wait_to_read();
+    if constexpr (NeedsFence) fence_proxy_async();
     return stage;
   }
 
-  GPUOPS_DEVICE void start_quarter(TileSums& sums, const Stage& a, const Stage& b, int quarter,
-                                   bool adds) const {
-    start_product<typename Tile::Half, AIsDeep, BIsDeep>(
-        sums, describe<AIsDeep>(a.a + slab * kSlabBytes, quarter), describe<BIsDeep>(b.b, quarter),
-        adds);
+  GPUOPS_DEVICE void start_quarter(TileAccumulator& acc, const Stage& a, const Stage& b,
+                                   int quarter, bool adds) const {
+    wgmma<typename Tile::Half, AIsKMajor, BIsKMajor>(
+        acc, smem_descriptor<AIsKMajor>(a.a + warpgroup * kAtomBytes, quarter),
+        smem_descriptor<BIsKMajor>(b.b, quarter), adds);
   }
 
-  GPUOPS_DEVICE void start(TileSums& sums, const Stage& a, const Stage& b, bool adds) const {
+  GPUOPS_DEVICE void start(TileAccumulator& acc, const Stage& a, const Stage& b, bool adds) const {
 #pragma unroll
     for (int quarter = 0; quarter < 4; ++quarter)
-      start_quarter(sums, a, b, quarter, adds || quarter > 0);
+      start_quarter(acc, a, b, quarter, adds || quarter > 0);
   }
 
   // One stage's products stay in flight while the next stage's are issued.
-  GPUOPS_DEVICE void sum_halves(TileSums& sums, int steps) const {
+  GPUOPS_DEVICE void multiply_halves(TileAccumulator& acc, int steps) const {
     uint32_t before = 0;
     int step = 0;
     // The first product ignores them, but CUDA 12 serialises wgmma if they start undefined.
 #pragma unroll
-    for (float& sum : sums.at) sum = 0;
-    sums.pin();
+    for (float& sum : acc.at) sum = 0;
+    acc.pin();
     // A loop that might not run would make the compiler copy the sums, and so wait for each
     // product.
 #pragma unroll 1
     do {
       const Stage stage = next_stage();
-      begin_products();
-      start(sums, stage, stage, step > 0);
-      commit_products();
-      wait_for_products<1>();
-      if (step > 0) ring.release(before);
+      wgmma_fence();
+      start(acc, stage, stage, step > 0);
+      wgmma_commit();
+      wgmma_wait<1>();
+      if (step > 0) pipeline.release(before);
       before = stage.number;
     } while (++step < steps);
-    wait_for_products<0>();
-    sums.pin();
-    ring.release(before);
+    wgmma_wait<0>();
+    acc.pin();
+    pipeline.release(before);
   }
 
-  // Six of the nine products of planes; the other three are under 2^-24 of the whole. Tensor cores
+  // Six of the nine products of parts; the other three are under 2^-24 of the whole. Tensor cores
   // round their running sum towards zero, so they sum only one step at a time, and keep the small
   // products apart from the large one. Ordinary additions join those sums.
   template <int QuartersAtOnce>
-  GPUOPS_DEVICE void sum_planes(TileSums& sums, int steps) const {
-    TileSums step_sums;
+  GPUOPS_DEVICE void multiply_bf16x3(TileAccumulator& acc, int steps) const {
+    TileAccumulator step_acc;
 #pragma unroll
-    for (int i = 0; i < TileSums::kCount; ++i) sums.at[i] = step_sums.at[i] = 0;
+    for (int i = 0; i < TileAccumulator::kCount; ++i) acc.at[i] = step_acc.at[i] = 0;
 #pragma unroll 1
     for (int step = 0; step < steps; ++step) {
       const Stage low = next_stage(), middle = next_stage(), high = next_stage();
-      step_sums.pin();
-      begin_products();
-      start(step_sums, low, high, false);
-      start(step_sums, high, low, true);
-      commit_products();
-      start(step_sums, middle, middle, true);
-      start(step_sums, middle, high, true);
-      start(step_sums, high, middle, true);
-      commit_products();
-      wait_for_products<1>();
-      ring.release(low.number);
-      add_finished(sums, step_sums);
-      ring.release(middle.number);
+      step_acc.pin();
+      wgmma_fence();
+      start(step_acc, low, high, false);
+      start(step_acc, high, low, true);
+      wgmma_commit();
+      start(step_acc, middle, middle, true);
+      start(step_acc, middle, high, true);
+      start(step_acc, high, middle, true);
+      wgmma_commit();
+      wgmma_wait<1>();
+      pipeline.release(low.number);
+      add_finished(acc, step_acc);
+      pipeline.release(middle.number);
 #pragma unroll
       for (int first = 0; first < 4; first += QuartersAtOnce) {
-        step_sums.pin();
-        begin_products();
+        step_acc.pin();
+        wgmma_fence();
 #pragma unroll
         for (int q = 0; q < QuartersAtOnce; ++q)
-          start_quarter(step_sums, high, high, first + q, q > 0);
-        commit_products();
-        add_finished(sums, step_sums);
+          start_quarter(step_acc, high, high, first + q, q > 0);
+        wgmma_commit();
+        add_finished(acc, step_acc);
       }
-      ring.release(high.number);
+      pipeline.release(high.number);
     }
   }
 
-  static GPUOPS_DEVICE void add_finished(TileSums& sums, TileSums& more) {
-    wait_for_products<0>();
+  static GPUOPS_DEVICE void add_finished(TileAccumulator& acc, TileAccumulator& more) {
+    wgmma_wait<0>();
     more.pin();
 #pragma unroll
-    for (int i = 0; i < TileSums::kCount; ++i) sums.at[i] += more.at[i];
-    sums.pin();
+    for (int i = 0; i < TileAccumulator::kCount; ++i) acc.at[i] += more.at[i];
+    acc.pin();
   }
 
   // `steps` is at least 1.
-  GPUOPS_DEVICE void sum(TileSums& sums, int steps) const {
+  GPUOPS_DEVICE void multiply(TileAccumulator& acc, int steps) const {
     if constexpr (Tile::kIsFloat) {
       // Plain float32 sums of a shorter K are so exact that a whole step is too much to round.
       constexpr int kFewestCoarseSteps = 12;
-      steps < kFewestCoarseSteps ? sum_planes<1>(sums, steps) : sum_planes<4>(sums, steps);
+      steps < kFewestCoarseSteps ? multiply_bf16x3<1>(acc, steps) : multiply_bf16x3<4>(acc, steps);
     } else {
-      sum_halves(sums, steps);
+      multiply_halves(acc, steps);
     }
   }
 };
 
-}  // namespace gpuops::kernels::hopper
+}  // namespace gpuops::kernels::sm90

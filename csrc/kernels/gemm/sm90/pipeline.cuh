@@ -1,27 +1,27 @@
-// A block's shared memory: a ring of stages that one warpgroup fills and the others multiply.
+// A block's shared memory: a pipeline of stages that one warpgroup fills and the others multiply.
 #pragma once
 
 #include "kernels/gemm/sm90/wgmma.cuh"
 #include "plan/gemm/sm90.h"
 
-namespace gpuops::kernels::hopper {
+namespace gpuops::kernels::sm90 {
 
-constexpr int kHopperSharedBytes = 227 << 10;
+constexpr int kSm90SharedBytes = 227 << 10;
 
 constexpr int kProducerWarps = kWarpGroup / kWarp;
 
-// Each consumer warp rounds its 16 rows into buffers 64 columns wide, and fills one while the copy
-// engine drains the other.
-constexpr int kWarpRows = 16, kSlabColumns = 64;
+// Each consumer warp rounds its 16 rows into buffers 64 columns wide, and fills one while TMA
+// drains the other.
+constexpr int kWarpRows = 16, kBoxColumns = 64;
 constexpr int kWarpBufferBytes = kWarpRows * 128, kBuffersPerWarp = 2;
 
-// T is the type of the result. float32 is multiplied as planes of bfloat16.
+// T is the type of the result. float32 is multiplied as its bf16x3 split.
 template <class T, int Shape>
 struct Tile {
   using Result = T;
   static constexpr bool kIsFloat = std::is_same_v<T, float>;
   using Half = std::conditional_t<kIsFloat, BFloat16, T>;
-  static constexpr int kPlanes = kIsFloat ? kFloatPlanes : 1;
+  static constexpr int kParts = kIsFloat ? kBf16x3Parts : 1;
 
   static constexpr int kRows = kTileShapes[Shape].rows, kColumns = kTileShapes[Shape].columns;
   static constexpr int kConsumerWarps = kRows / kWarpRows;
@@ -35,54 +35,54 @@ struct Tile {
   // The buffers come first, then the barriers, then as many stages as fit.
   static constexpr int kStagesAt = kBufferBytes + 1024;
 
-  // When blocks share a multiprocessor, the driver keeps 1 KiB for each.
+  // When blocks share an SM, the driver keeps 1 KiB for each.
   static constexpr int stages(int blocks_at_once) {
-    return ((kHopperSharedBytes + 1024) / blocks_at_once - 1024 - kStagesAt) / kStageBytes;
+    return ((kSm90SharedBytes + 1024) / blocks_at_once - 1024 - kStagesAt) / kStageBytes;
   }
   static constexpr int shared_bytes(int stages) { return kStagesAt + stages * kStageBytes; }
 
   static_assert(kStageBytes % 1024 == 0, "the swizzle repeats every 1024 bytes");
 };
 
-// Every thread keeps its own place in the ring, and carries it from tile to tile.
+// Every thread keeps its own place in the pipeline, and carries it from tile to tile.
 template <class Tile>
-class Ring {
+class Pipeline {
  public:
-  GPUOPS_DEVICE Ring(const void* shared, uint32_t stages, uint32_t cluster)
+  GPUOPS_DEVICE Pipeline(const void* shared, uint32_t stages, uint32_t cluster)
       : base_(shared_address(shared)),
         stages_(stages),
         cluster_(cluster),
-        released_(in_block(empty(0), lane() & (cluster - 1))) {}
+        released_(mapa(empty(0), lane() & (cluster - 1))) {}
 
   // The whole block, and its partner in a cluster, must call this.
   GPUOPS_DEVICE void set_up(uint32_t producer_arrivals) const {
     if (threadIdx.x < stages_) {
-      init_barrier(full(threadIdx.x), producer_arrivals);
-      init_barrier(empty(threadIdx.x), Tile::kConsumerWarps * cluster_);
-      publish_barriers();
+      mbarrier_init(full(threadIdx.x), producer_arrivals);
+      mbarrier_init(empty(threadIdx.x), Tile::kConsumerWarps * cluster_);
+      fence_mbarrier_init();
     }
     __syncwarp();
-    cluster_ > 1 ? sync_cluster() : __syncthreads();
+    cluster_ > 1 ? cluster_sync() : __syncthreads();
   }
 
   struct Stage {
     uint32_t number, a, b, full;
   };
 
-  // On the first lap, a new barrier lets the wait for the lap before pass at once.
+  // In the first phase, a new barrier lets the wait for the phase before pass at once.
   GPUOPS_DEVICE Stage wait_to_fill() {
-    wait_barrier(empty(stage_), lap_ ^ 1);
+    mbarrier_wait(empty(stage_), phase_ ^ 1);
     return advance();
   }
 
   GPUOPS_DEVICE Stage wait_to_read() {
-    wait_barrier(full(stage_), lap_);
+    mbarrier_wait(full(stage_), phase_);
     return advance();
   }
 
   // Each consumer warp tells every block that loads into this one.
   GPUOPS_DEVICE void release(uint32_t stage) const {
-    arrive_if(lane() < cluster_, released_ + stage * 16);
+    mbarrier_arrive_if(lane() < cluster_, released_ + stage * 16);
   }
 
   // For a consumer that has no use for the next stages.
@@ -109,12 +109,12 @@ class Ring {
   GPUOPS_DEVICE Stage advance() {
     const uint32_t a = base_ + Tile::kStagesAt + stage_ * Tile::kStageBytes;
     const Stage current{stage_, a, a + Tile::kABytes, full(stage_)};
-    if (++stage_ == stages_) stage_ = 0, lap_ ^= 1;
+    if (++stage_ == stages_) stage_ = 0, phase_ ^= 1;
     return current;
   }
 
   const uint32_t base_, stages_, cluster_, released_;
-  uint32_t stage_ = 0, lap_ = 0;
+  uint32_t stage_ = 0, phase_ = 0;
 };
 
-}  // namespace gpuops::kernels::hopper
+}  // namespace gpuops::kernels::sm90

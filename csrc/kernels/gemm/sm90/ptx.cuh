@@ -5,7 +5,7 @@
 
 #include "kernels/common/pdl.h"
 
-namespace gpuops::kernels::hopper {
+namespace gpuops::kernels::sm90 {
 
 constexpr int kWarp = 32, kWarpGroup = 128;
 
@@ -19,7 +19,7 @@ GPUOPS_DEVICE int lane() { return threadIdx.x % kWarp; }
 GPUOPS_DEVICE int warp_number() { return __shfl_sync(~0u, threadIdx.x / kWarp, 0); }
 
 // True in one lane, in a way that lets the compiler see that it is only one.
-GPUOPS_DEVICE bool is_elected() {
+GPUOPS_DEVICE bool elect_sync() {
   uint32_t elected;
   asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p; }"
                : "=r"(elected));
@@ -29,42 +29,42 @@ GPUOPS_DEVICE bool is_elected() {
 // Registers and clusters.
 
 template <int Count>
-GPUOPS_DEVICE void give_up_registers() {
+GPUOPS_DEVICE void setmaxnreg_dec() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
 }
 
 template <int Count>
-GPUOPS_DEVICE void take_registers() {
+GPUOPS_DEVICE void setmaxnreg_inc() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
 }
 
-GPUOPS_DEVICE void sync_cluster() {
+GPUOPS_DEVICE void cluster_sync() {
   asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
 }
 
 // Barriers in shared memory.
 
-GPUOPS_DEVICE void init_barrier(uint32_t barrier, uint32_t arrivals) {
+GPUOPS_DEVICE void mbarrier_init(uint32_t barrier, uint32_t arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals));
 }
 
-GPUOPS_DEVICE void publish_barriers() {
+GPUOPS_DEVICE void fence_mbarrier_init() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
-GPUOPS_DEVICE void arrive_expecting(uint32_t barrier, uint32_t bytes) {
+GPUOPS_DEVICE void mbarrier_expect_tx(uint32_t barrier, uint32_t bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
                : "memory");
 }
 
 // The same place in the shared memory of block `rank` of the cluster.
-GPUOPS_DEVICE uint32_t in_block(uint32_t address, uint32_t rank) {
+GPUOPS_DEVICE uint32_t mapa(uint32_t address, uint32_t rank) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
   return address;
 }
 
-// At a barrier whose address comes from in_block().
-GPUOPS_DEVICE void arrive_if(bool condition, uint32_t barrier) {
+// At a barrier whose address comes from mapa().
+GPUOPS_DEVICE void mbarrier_arrive_if(bool condition, uint32_t barrier) {
   asm volatile(
       "{ .reg .pred p; setp.ne.b32 p, %1, 0; @p mbarrier.arrive.shared::cluster.b64 _, [%0]; }" ::
           "r"(barrier),
@@ -72,7 +72,7 @@ GPUOPS_DEVICE void arrive_if(bool condition, uint32_t barrier) {
       : "memory");
 }
 
-GPUOPS_DEVICE void wait_barrier(uint32_t barrier, uint32_t parity) {
+GPUOPS_DEVICE void mbarrier_wait(uint32_t barrier, uint32_t parity) {
   uint32_t passed;
   do {
     asm volatile(
@@ -84,20 +84,20 @@ GPUOPS_DEVICE void wait_barrier(uint32_t barrier, uint32_t parity) {
   } while (!passed);
 }
 
-// The copy engine (TMA). Every tensor map has five dimensions.
+// TMA. Every tensor map has five dimensions.
 
 struct Coordinates {
-  int32_t inner, outer, plane, batch_inner, batch_outer;
+  int32_t inner, outer, part, batch_inner, batch_outer;
 };
 
 #define GPUOPS_COORDINATES(at) \
-  "r"(at.inner), "r"(at.outer), "r"(at.plane), "r"(at.batch_inner), "r"(at.batch_outer)
+  "r"(at.inner), "r"(at.outer), "r"(at.part), "r"(at.batch_inner), "r"(at.batch_outer)
 
-GPUOPS_DEVICE void prefetch_map(const CUtensorMap& map) {
+GPUOPS_DEVICE void prefetch_tensormap(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-GPUOPS_DEVICE void load_box(uint32_t to, const CUtensorMap& map, Coordinates at, uint32_t barrier) {
+GPUOPS_DEVICE void tma_load(uint32_t to, const CUtensorMap& map, Coordinates at, uint32_t barrier) {
   asm volatile(
       "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(to),
@@ -106,8 +106,8 @@ GPUOPS_DEVICE void load_box(uint32_t to, const CUtensorMap& map, Coordinates at,
 }
 
 // Loads the box into both blocks of a cluster, and credits the barrier in each.
-GPUOPS_DEVICE void load_box_for_pair(uint32_t to, const CUtensorMap& map, Coordinates at,
-                                     uint32_t barrier) {
+GPUOPS_DEVICE void tma_load_multicast(uint32_t to, const CUtensorMap& map, Coordinates at,
+                                      uint32_t barrier) {
   asm volatile(
       "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
       ".multicast::cluster [%0], [%1, {%3, %4, %5, %6, %7}], [%2], %8;" ::"r"(to),
@@ -115,7 +115,7 @@ GPUOPS_DEVICE void load_box_for_pair(uint32_t to, const CUtensorMap& map, Coordi
       : "memory");
 }
 
-GPUOPS_DEVICE void store_box(const CUtensorMap& map, Coordinates at, uint32_t from) {
+GPUOPS_DEVICE void tma_store(const CUtensorMap& map, Coordinates at, uint32_t from) {
   asm volatile(
       "cp.async.bulk.tensor.5d.global.shared::cta.bulk_group [%0, {%2, %3, %4, %5, %6}], [%1];" ::
           "l"(&map),
@@ -125,38 +125,38 @@ GPUOPS_DEVICE void store_box(const CUtensorMap& map, Coordinates at, uint32_t fr
 
 #undef GPUOPS_COORDINATES
 
-GPUOPS_DEVICE void commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+GPUOPS_DEVICE void tma_store_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 
 // Waits until all but the latest Pending groups of stores have read their shared memory.
 template <int Pending>
-GPUOPS_DEVICE void wait_for_stores_to_read() {
+GPUOPS_DEVICE void tma_store_wait_read() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
 }
 
-// Orders this thread's ordinary accesses to shared memory with the copy engine and tensor cores.
-GPUOPS_DEVICE void fence_async_proxy() {
+// Orders this thread's ordinary accesses to shared memory with TMA and tensor cores.
+GPUOPS_DEVICE void fence_proxy_async() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
 // Copies by threads.
 
 // Starts copying 16 bytes, of which the first `bytes` are read and the rest are zeros.
-GPUOPS_DEVICE void copy_word(uint32_t to, const void* from, uint32_t bytes) {
+GPUOPS_DEVICE void cp_async(uint32_t to, const void* from, uint32_t bytes) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes)
                : "memory");
 }
 
 // Arrives once this thread's copies so far have landed.
-GPUOPS_DEVICE void arrive_when_copied(uint32_t barrier) {
+GPUOPS_DEVICE void cp_async_mbarrier_arrive(uint32_t barrier) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
 }
 
-GPUOPS_DEVICE void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+GPUOPS_DEVICE void cp_async_wait_all() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 // Fragments.
 
 // Stores four 8 x 8 matrices of 16-bit values. Each lane gives the address of one row.
-GPUOPS_DEVICE void store_matrices(uint32_t row, const uint32_t (&pairs)[4]) {
+GPUOPS_DEVICE void stmatrix(uint32_t row, const uint32_t (&pairs)[4]) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
                "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
                : "memory");
@@ -178,4 +178,4 @@ GPUOPS_DEVICE uint32_t swizzled(uint32_t row, uint32_t chunk) {
   return row * 128 + (chunk ^ (row % 8)) * 16;
 }
 
-}  // namespace gpuops::kernels::hopper
+}  // namespace gpuops::kernels::sm90

@@ -1,11 +1,11 @@
-// The copy engine cannot gather, so the producer warpgroup copies rows into a stage itself, in the
+// TMA cannot gather, so the producer warpgroup copies rows into a stage itself, in the
 // same swizzled layout. Eight threads take the 128 bytes of one row.
 #pragma once
 
 #include "kernels/gemm/sm90/launch.h"
 #include "kernels/gemm/sm90/wgmma.cuh"
 
-namespace gpuops::kernels::hopper {
+namespace gpuops::kernels::sm90 {
 
 // Rows that the warpgroup copies with one instruction.
 constexpr int kRowsPerCopy = kWarpGroup / 8;
@@ -56,29 +56,29 @@ struct ThreadIndices {
 
 struct RowCopier {
   const char* data;
-  int64_t plane_bytes;
+  int64_t part_bytes;
   uint32_t row_bytes;
   int32_t width;
 
   static RowCopier of(const Operand& operand) {
-    return {operand.data, 2 * operand.plane_stride, static_cast<uint32_t>(2 * operand.pitch),
-            static_cast<int32_t>(operand.is_deep ? operand.depth : operand.lines)};
+    return {operand.data, 2 * operand.part_stride, static_cast<uint32_t>(2 * operand.pitch),
+            static_cast<int32_t>(operand.is_k_major ? operand.k : operand.lines)};
   }
 
   // Starts copying 64 values of each row, from `column` on. Past the width they are zeros.
   template <int Rows>
-  GPUOPS_DEVICE void copy(uint32_t to, const ThreadRows<Rows>& rows, int column, int plane) const {
+  GPUOPS_DEVICE void copy(uint32_t to, const ThreadRows<Rows>& rows, int column, int part) const {
     column += threadIdx.x % 8 * 8;
     const uint32_t bytes = 2 * smaller(larger(width - column, 0), 8);
-    const char* const from = data + plane * plane_bytes + (bytes ? 2 * column : 0);
+    const char* const from = data + part * part_bytes + (bytes ? 2 * column : 0);
     to += swizzled(threadIdx.x / 8, threadIdx.x % 8);
 #pragma unroll
     for (int i = 0; i < rows.kCount; ++i) {
-      copy_word(to + i * kRowsPerCopy * 128,
-                from + uint64_t{uint32_t(larger(rows.at[i], 0))} * row_bytes,
-                rows.at[i] < 0 ? 0 : bytes);
+      cp_async(to + i * kRowsPerCopy * 128,
+               from + uint64_t{uint32_t(larger(rows.at[i], 0))} * row_bytes,
+               rows.at[i] < 0 ? 0 : bytes);
     }
   }
 };
 
-}  // namespace gpuops::kernels::hopper
+}  // namespace gpuops::kernels::sm90

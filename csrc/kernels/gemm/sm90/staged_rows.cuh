@@ -6,7 +6,7 @@
 #include "kernels/gemm/sm90/ptx.cuh"
 #include "plan/gemm/gemm.h"
 
-namespace gpuops::kernels::hopper {
+namespace gpuops::kernels::sm90 {
 
 // Up to eight rows of up to 256 values.
 struct StagedRows {
@@ -75,4 +75,4 @@ struct StagedRows {
   }
 };
 
-}  // namespace gpuops::kernels::hopper
+}  // namespace gpuops::kernels::sm90

@@ -3,7 +3,7 @@
 #include "kernels/gemm/sm90/pipeline.cuh"
 #include "kernels/gemm/sm90/tensor_map.cuh"
 
-namespace gpuops::kernels::hopper {
+namespace gpuops::kernels::sm90 {
 namespace {
 
 // Asking the runtime for the driver's function spares linking the driver.
@@ -26,10 +26,10 @@ PFN_cuTensorMapEncodeTiled_v12000 find_encoder() {
 // Boxes are 64 values by `box_rows`. What lies outside the tensor reads as zero and is not written.
 CUtensorMap encode(const Operand& operand, int box_rows) {
   static const auto encoder = find_encoder();
-  cuuint64_t sizes[5] = {cuuint64_t(operand.is_deep ? operand.depth : operand.lines),
-                         cuuint64_t(operand.is_deep ? operand.lines : operand.depth), kFloatPlanes,
+  cuuint64_t sizes[5] = {cuuint64_t(operand.is_k_major ? operand.k : operand.lines),
+                         cuuint64_t(operand.is_k_major ? operand.lines : operand.k), kBf16x3Parts,
                          cuuint64_t(operand.batch_size[0]), cuuint64_t(operand.batch_size[1])};
-  cuuint64_t strides[4] = {cuuint64_t(2 * operand.pitch), cuuint64_t(2 * operand.plane_stride),
+  cuuint64_t strides[4] = {cuuint64_t(2 * operand.pitch), cuuint64_t(2 * operand.part_stride),
                            cuuint64_t(2 * operand.batch_stride[0]),
                            cuuint64_t(2 * operand.batch_stride[1])};
   for (int d = 1; d < 5; ++d) {
@@ -62,15 +62,15 @@ CUtensorMap encode(const Operand& operand, int box_rows) {
 }  // namespace
 
 MappedOperand MappedOperand::of(const Operand& operand, int box_lines, int sharers) {
-  return {encode(operand, (operand.is_deep ? box_lines : kStageDepth) / sharers),
-          operand.is_deep,
+  return {encode(operand, (operand.is_k_major ? box_lines : kBlockK) / sharers),
+          operand.is_k_major,
           {operand.batch_stride[0] != 0, operand.batch_stride[1] != 0}};
 }
 
 MappedResult MappedResult::of(const GemmLaunch& gemm) {
   const Matrix& c = gemm.matrix[kC];
-  // The engine writes whole 16-byte words, even where that passes the end of a row.
-  const bool fits = is_half(gemm.number) && gemm.n % 8 == 0;
+  // TMA writes whole 16-byte words, even where that passes the end of a row.
+  const bool fits = is_half(gemm.dtype) && gemm.n % 8 == 0;
   if (!fits || !has_aligned_rows(gemm, kC, c)) return {};
   return {encode({c.data,
                   gemm.m,
@@ -84,4 +84,4 @@ MappedResult MappedResult::of(const GemmLaunch& gemm) {
           true};
 }
 
-}  // namespace gpuops::kernels::hopper
+}  // namespace gpuops::kernels::sm90

@@ -1,22 +1,22 @@
-// Operands as the copy engine sees them.
+// Operands as TMA sees them.
 #pragma once
 
 #include "kernels/gemm/sm90/launch.h"
 #include "kernels/gemm/sm90/wgmma.cuh"
 
-namespace gpuops::kernels::hopper {
+namespace gpuops::kernels::sm90 {
 
 struct MappedOperand {
   CUtensorMap map;
-  bool is_deep;
+  bool is_k_major;
   bool follows_batch[kBatchAxes];  // else every product shares it
 
-  // A deep operand comes in one box of `box_lines` lines. Any other comes in boxes of 64.
+  // A K-major operand comes in one box of `box_lines` lines. Any other comes in boxes of 64.
   // Blocks that share an operand each load a part of every box.
   static MappedOperand of(const Operand& operand, int box_lines, int sharers = 1);
 
   struct Corner {
-    int32_t line, depth, plane, batch_inner, batch_outer;
+    int32_t line, k, part, batch_inner, batch_outer;
   };
 
   // Loads Lines lines of one stage. With `shared`, the blocks of a pair each load half for both.
@@ -27,19 +27,19 @@ struct MappedOperand {
     const int32_t outer = follows_batch[1] ? at.batch_outer : 0;
     const int rank = shared ? blockIdx.x % 2 : 0;
     const auto load_from = [&](int row, int32_t x, int32_t y) {
-      const Coordinates coordinates{x, y, at.plane, inner, outer};
-      shared ? load_box_for_pair(to + row * 128, map, coordinates, barrier)
-             : load_box(to + row * 128, map, coordinates, barrier);
+      const Coordinates coordinates{x, y, at.part, inner, outer};
+      shared ? tma_load_multicast(to + row * 128, map, coordinates, barrier)
+             : tma_load(to + row * 128, map, coordinates, barrier);
     };
-    if (is_deep) return load_from(rank * Lines / 2, at.depth, at.line + rank * Lines / 2);
+    if (is_k_major) return load_from(rank * Lines / 2, at.k, at.line + rank * Lines / 2);
 #pragma unroll
     for (int line = 0; line < Lines; line += 64) {
-      load_from(line + rank * kStageDepth / 2, at.line + line, at.depth + rank * kStageDepth / 2);
+      load_from(line + rank * kBlockK / 2, at.line + line, at.k + rank * kBlockK / 2);
     }
   }
 };
 
-// The result, if the copy engine can write it, in boxes of one warp's rows.
+// The result, if TMA can write it, in boxes of one warp's rows.
 struct MappedResult {
   CUtensorMap map;
   bool is_mapped;
@@ -49,4 +49,4 @@ struct MappedResult {
   GPUOPS_DEVICE const CUtensorMap* get() const { return is_mapped ? &map : nullptr; }
 };
 
-}  // namespace gpuops::kernels::hopper
+}  // namespace gpuops::kernels::sm90

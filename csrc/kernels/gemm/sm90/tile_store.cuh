@@ -6,106 +6,106 @@
 #include "kernels/gemm/sm90/pipeline.cuh"
 #include "kernels/gemm/sm90/staged_rows.cuh"
 
-namespace gpuops::kernels::hopper {
+namespace gpuops::kernels::sm90 {
 
 // Where a tile goes.
-struct Destination {
+struct OutputTile {
   Matrix c, bias;
   int32_t row, column;          // of the tile's corner
   int32_t end_row, end_column;  // nothing is written from here on
-  const CUtensorMap* map;       // null if the copy engine cannot write c
-  bool ends_with_map;           // so the engine stops at end_row by itself
+  const CUtensorMap* map;       // null if TMA cannot write c
+  bool ends_with_map;           // so TMA stops at end_row by itself
   int32_t batch_inner, batch_outer;
   bool is_partial;  // c is float32 and has no bias
-  uint32_t* out_of_range;
+  uint32_t* needs_repair;
 };
 
 template <class Tile>
-class Epilogue {
+class TileStore {
   using T = typename Tile::Result;
-  using TileSums = Sums<Tile::kColumns>;
-  static constexpr int kSlabs = ceil_div(Tile::kColumns, kSlabColumns);
+  using TileAccumulator = Accumulator<Tile::kColumns>;
+  static constexpr int kBoxes = ceil_div(Tile::kColumns, kBoxColumns);
 
  public:
-  GPUOPS_DEVICE Epilogue(char* shared, int consumer_warp)
+  GPUOPS_DEVICE TileStore(char* shared, int consumer_warp)
       : buffers_(shared + consumer_warp * kBuffersPerWarp * kWarpBufferBytes),
         first_row_(consumer_warp * kWarpRows) {}
 
-  // Called before the main loop, which hides the latency. A lane loads two columns of each slab.
-  GPUOPS_DEVICE void fetch_bias(const Destination& to) {
+  // Called before the main loop, which hides the latency. A lane loads two columns of each box.
+  GPUOPS_DEVICE void fetch_bias(const OutputTile& to) {
     if (!to.bias.data || to.bias.row_stride != 0) return;
 #pragma unroll
-    for (int i = 0; i < 2 * kSlabs; ++i) {
-      const int column = to.column + i / 2 * kSlabColumns + 2 * lane() + i % 2;
+    for (int i = 0; i < 2 * kBoxes; ++i) {
+      const int column = to.column + i / 2 * kBoxColumns + 2 * lane() + i % 2;
       bias_[i] = *to.bias.at<T>(0, smaller(column, to.end_column - 1));
     }
   }
 
-  GPUOPS_DEVICE void finish(TileSums& sums, const Destination& to) {
+  GPUOPS_DEVICE void finish(TileAccumulator& acc, const OutputTile& to) {
     if (to.row + first_row_ >= to.end_row) return;
-    if constexpr (Tile::kIsFloat) unscale(sums, to);
-    if (to.bias.data) to.bias.row_stride == 0 ? add_row_bias(sums) : add_any_bias(sums, to);
+    if constexpr (Tile::kIsFloat) unscale(acc, to);
+    if (to.bias.data) to.bias.row_stride == 0 ? add_row_bias(acc) : add_any_bias(acc, to);
     if constexpr (!Tile::kIsFloat) {
-      if (!to.is_partial) return store_halves(sums, to);
+      if (!to.is_partial) return store_halves(acc, to);
     }
-    store_floats(sums, to);
+    store_floats(acc, to);
   }
 
   // Shared memory must outlive the stores that read it.
   GPUOPS_DEVICE void drain() const {
-    if (lane() == 0) wait_for_stores_to_read<0>();
+    if (lane() == 0) tma_store_wait_read<0>();
   }
 
  private:
-  GPUOPS_DEVICE int row_of(const Destination& to, int i) const {
+  GPUOPS_DEVICE int row_of(const OutputTile& to, int i) const {
     return to.row + first_row_ + lane() / 4 + i / 2 % 2 * 8;
   }
 
-  static GPUOPS_DEVICE int column_of(const Destination& to, int i) {
+  static GPUOPS_DEVICE int column_of(const OutputTile& to, int i) {
     return to.column + i / 4 * 8 + lane() % 4 * 2 + i % 2;
   }
 
-  // Planes turn an infinity into NaN, and their scale makes the largest sums overflow. Such a sum
+  // Parts turn an infinity into NaN, and their scale makes the largest sums overflow. Such a sum
   // becomes NaN, which tells the repairing kernel to redo it, and no other.
-  GPUOPS_DEVICE void unscale(TileSums& sums, const Destination& to) const {
+  GPUOPS_DEVICE void unscale(TileAccumulator& acc, const OutputTile& to) const {
     bool is_extreme[2] = {};
 #pragma unroll
-    for (int i = 0; i < TileSums::kCount; ++i) {
-      const bool fits = fabsf(sums.at[i]) < 0x1p126f;
+    for (int i = 0; i < TileAccumulator::kCount; ++i) {
+      const bool fits = fabsf(acc.at[i]) < 0x1p126f;
       is_extreme[i / 2 % 2] |= !fits;
-      sums.at[i] = fits ? sums.at[i] * (1 / (kPlaneScale * kPlaneScale)) : NAN;
+      acc.at[i] = fits ? acc.at[i] * (1 / (kBf16x3Scale * kBf16x3Scale)) : NAN;
     }
     // Rows past the end hold whatever shared memory did.
     if ((is_extreme[0] && row_of(to, 0) < to.end_row) ||
         (is_extreme[1] && row_of(to, 2) < to.end_row)) {
-      *to.out_of_range = 1;
+      *to.needs_repair = 1;
     }
   }
 
-  GPUOPS_DEVICE void add_row_bias(TileSums& sums) const {
+  GPUOPS_DEVICE void add_row_bias(TileAccumulator& acc) const {
 #pragma unroll
-    for (int i = 0; i < TileSums::kCount; i += 4) {
+    for (int i = 0; i < TileAccumulator::kCount; i += 4) {
 #pragma unroll
       for (int side = 0; side < 2; ++side) {
         const float bias = __shfl_sync(~0u, widen(bias_[i / 32 * 2 + side]), i % 32 + lane() % 4);
-        sums.at[i + side] += bias;
-        sums.at[i + side + 2] += bias;
+        acc.at[i + side] += bias;
+        acc.at[i + side + 2] += bias;
       }
     }
   }
 
-  GPUOPS_DEVICE void add_any_bias(TileSums& sums, const Destination& to) const {
+  GPUOPS_DEVICE void add_any_bias(TileAccumulator& acc, const OutputTile& to) const {
     const T* rows[2] = {to.bias.at<T>(smaller(row_of(to, 0), to.end_row - 1), 0),
                         to.bias.at<T>(smaller(row_of(to, 2), to.end_row - 1), 0)};
 #pragma unroll
-    for (int i = 0; i < TileSums::kCount; ++i) {
-      sums.at[i] += widen(
+    for (int i = 0; i < TileAccumulator::kCount; ++i) {
+      acc.at[i] += widen(
           rows[i / 2 % 2][smaller(column_of(to, i), to.end_column - 1) * to.bias.column_stride]);
     }
   }
 
   // Four neighbouring lanes write one sector. Rows of partial sums are padded to whole pairs.
-  GPUOPS_DEVICE void store_floats(const TileSums& sums, const Destination& to) const {
+  GPUOPS_DEVICE void store_floats(const TileAccumulator& acc, const OutputTile& to) const {
     const int64_t step = to.c.column_stride;
     const int columns = to.end_column - column_of(to, 0);
 #pragma unroll
@@ -117,79 +117,78 @@ class Epilogue {
 #pragma unroll
         for (int c = 0; c < Tile::kColumns; c += 8) {
           if (c >= columns) break;
-          *reinterpret_cast<float2*>(first + c) = {sums.at[c / 2 + half],
-                                                   sums.at[c / 2 + half + 1]};
+          *reinterpret_cast<float2*>(first + c) = {acc.at[c / 2 + half], acc.at[c / 2 + half + 1]};
         }
       } else if constexpr (Tile::kIsFloat) {
 #pragma unroll
         for (int c = 0; c < Tile::kColumns; c += 8) {
-          if (c < columns) first[c * step] = sums.at[c / 2 + half];
-          if (c + 1 < columns) first[(c + 1) * step] = sums.at[c / 2 + half + 1];
+          if (c < columns) first[c * step] = acc.at[c / 2 + half];
+          if (c + 1 < columns) first[(c + 1) * step] = acc.at[c / 2 + half + 1];
         }
       }
     }
   }
 
-  GPUOPS_DEVICE void store_halves(const TileSums& sums, const Destination& to) {
+  GPUOPS_DEVICE void store_halves(const TileAccumulator& acc, const OutputTile& to) {
     if (!to.map || (!to.ends_with_map && to.row + first_row_ + kWarpRows > to.end_row)) {
-      store_rows(sums, to);
-    } else if constexpr (Tile::kColumns < kSlabColumns) {
-      store_pairs(sums, to);
+      store_rows(acc, to);
+    } else if constexpr (Tile::kColumns < kBoxColumns) {
+      store_pairs(acc, to);
     } else {
-      store_boxes(sums, to);
+      store_boxes(acc, to);
     }
   }
 
   // For aligned rows of a tile that is narrower than a box.
-  GPUOPS_DEVICE void store_pairs(const TileSums& sums, const Destination& to) const {
+  GPUOPS_DEVICE void store_pairs(const TileAccumulator& acc, const OutputTile& to) const {
 #pragma unroll
-    for (int i = 0; i < TileSums::kCount; i += 2) {
+    for (int i = 0; i < TileAccumulator::kCount; i += 2) {
       if (row_of(to, i) >= to.end_row || column_of(to, i) >= to.end_column) continue;
       *reinterpret_cast<uint32_t*>(to.c.at<T>(row_of(to, i), column_of(to, i))) =
-          round_pair<T>(sums.at[i], sums.at[i + 1]);
+          round_pair<T>(acc.at[i], acc.at[i + 1]);
     }
   }
 
-  GPUOPS_DEVICE void store_boxes(const TileSums& sums, const Destination& to) {
+  GPUOPS_DEVICE void store_boxes(const TileAccumulator& acc, const OutputTile& to) {
 #pragma unroll
-    for (int slab = 0; slab < kSlabs; ++slab) {
-      const int column = to.column + slab * kSlabColumns;
+    for (int box = 0; box < kBoxes; ++box) {
+      const int column = to.column + box * kBoxColumns;
       if (column >= to.end_column) break;
       char* const buffer = buffers_ + next_buffer_ * kWarpBufferBytes;
       next_buffer_ ^= 1;
-      if (lane() == 0) wait_for_stores_to_read<kBuffersPerWarp - 1>();
+      if (lane() == 0) tma_store_wait_read<kBuffersPerWarp - 1>();
       __syncwarp();
 #pragma unroll
-      for (int group = 0; group < smaller(Tile::kColumns, kSlabColumns) / 16; ++group) {
-        const float* first = sums.at + slab * 32 + group * 8;
-        store_matrices(shared_address(buffer) + swizzled(lane() % 16, 2 * group + lane() / 16),
-                       {round_pair<T>(first[0], first[1]), round_pair<T>(first[2], first[3]),
-                        round_pair<T>(first[4], first[5]), round_pair<T>(first[6], first[7])});
+      for (int group = 0; group < smaller(Tile::kColumns, kBoxColumns) / 16; ++group) {
+        const float* first = acc.at + box * 32 + group * 8;
+        stmatrix(shared_address(buffer) + swizzled(lane() % 16, 2 * group + lane() / 16),
+                 {round_pair<T>(first[0], first[1]), round_pair<T>(first[2], first[3]),
+                  round_pair<T>(first[4], first[5]), round_pair<T>(first[6], first[7])});
       }
-      fence_async_proxy();
+      fence_proxy_async();
       __syncwarp();
       if (lane() == 0) {
-        store_box(*to.map, {column, to.row + first_row_, 0, to.batch_inner, to.batch_outer},
+        tma_store(*to.map, {column, to.row + first_row_, 0, to.batch_inner, to.batch_outer},
                   shared_address(buffer));
-        commit_stores();
+        tma_store_commit();
       }
     }
   }
 
-  // For rows that the copy engine cannot write: misaligned, strided, or cut off by the end. Eight
+  // For rows that TMA cannot write: misaligned, strided, or cut off by the end. Eight
   // whole rows of the tile at a time go through both buffers.
-  GPUOPS_DEVICE void store_rows(const TileSums& sums, const Destination& to) const {
-    if (lane() == 0) wait_for_stores_to_read<0>();
+  GPUOPS_DEVICE void store_rows(const TileAccumulator& acc, const OutputTile& to) const {
+    if (lane() == 0) tma_store_wait_read<0>();
     const int columns = smaller(to.end_column - to.column, Tile::kColumns);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       __syncwarp();
 #pragma unroll
       for (int chunk = 0; chunk < Tile::kColumns / 8; chunk += 4) {
-        const float* first = sums.at + 4 * chunk + 2 * half;
-        store_matrices(shared_address(buffers_) + StagedRows::place(lane() % 8, chunk + lane() / 8),
-                       {round_pair<T>(first[0], first[1]), round_pair<T>(first[4], first[5]),
-                        round_pair<T>(first[8], first[9]), round_pair<T>(first[12], first[13])});
+        const float* first = acc.at + 4 * chunk + 2 * half;
+        stmatrix(shared_address(buffers_) + StagedRows::place(lane() % 8, chunk + lane() / 8),
+                 {round_pair<T>(first[0], first[1]), round_pair<T>(first[4], first[5]),
+                  round_pair<T>(first[8], first[9]), round_pair<T>(first[12], first[13])});
       }
       __syncwarp();
       const int row = to.row + first_row_ + 8 * half;
@@ -202,7 +201,7 @@ class Epilogue {
   char* const buffers_;
   const int first_row_;
   int next_buffer_ = 0;
-  T bias_[2 * kSlabs];
+  T bias_[2 * kBoxes];
 };
 
-}  // namespace gpuops::kernels::hopper
+}  // namespace gpuops::kernels::sm90

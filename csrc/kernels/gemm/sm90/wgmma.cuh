@@ -1,14 +1,14 @@
-// The warpgroup matrix instruction: 64 x Columns sums, 16 deep, from shared memory.
+// The warpgroup matrix instruction: a 64 x Columns accumulator, and 16 of K, from shared memory.
 #pragma once
 
 #include "kernels/gemm/sm90/ptx.cuh"
 
-namespace gpuops::kernels::hopper {
+namespace gpuops::kernels::sm90 {
 
 // One thread's part of a 64 x Columns tile. In warp w of the warpgroup, lane l holds at index i:
 // row 16 w + l / 4 + 8 (i / 2 % 2), column 8 (i / 4) + 2 (l % 4) + i % 2.
 template <int Columns>
-struct Sums {
+struct Accumulator {
   static constexpr int kCount = Columns / 2;
   float at[kCount];
 
@@ -20,26 +20,24 @@ struct Sums {
 };
 
 // 64 lines of one stage take this many bytes, whichever way they are stored.
-constexpr uint32_t kSlabBytes = 64 * 128;
+constexpr uint32_t kAtomBytes = 64 * 128;
 
-// Describes lines in shared memory, with the 128-byte swizzle, from depth 16 * `quarter` on.
-// Deep: a 128-byte row holds the depth of one line. Otherwise it holds 64 lines at one depth.
-template <bool IsDeep>
-GPUOPS_DEVICE uint64_t describe(uint32_t address, int quarter) {
+// The shared-memory descriptor of lines with the 128-byte swizzle, from k = 16 * `quarter` on.
+// K-major: a 128-byte row holds 64 k of one line. MN-major: it holds 64 lines at one k.
+template <bool IsKMajor>
+GPUOPS_DEVICE uint64_t smem_descriptor(uint32_t address, int quarter) {
   constexpr uint32_t kSwizzle128 = 1u << 30, kNextEightRows = 1024 / 16;
-  constexpr uint32_t kNextSlab = (IsDeep ? 1 : kSlabBytes / 16) << 16;
-  const uint32_t start = (address & 0x3ffff) / 16 + quarter * (IsDeep ? 32 : 16 * 128) / 16;
-  return uint64_t{kSwizzle128 | kNextEightRows} << 32 | (kNextSlab + start);
+  constexpr uint32_t kNextAtom = (IsKMajor ? 1 : kAtomBytes / 16) << 16;
+  const uint32_t start = (address & 0x3ffff) / 16 + quarter * (IsKMajor ? 32 : 16 * 128) / 16;
+  return uint64_t{kSwizzle128 | kNextEightRows} << 32 | (kNextAtom + start);
 }
 
-GPUOPS_DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+GPUOPS_DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
-GPUOPS_DEVICE void commit_products() {
-  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-}
+GPUOPS_DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
 template <int Pending>
-GPUOPS_DEVICE void wait_for_products() {
+GPUOPS_DEVICE void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
 }
 
@@ -74,15 +72,15 @@ GPUOPS_DEVICE void wait_for_products() {
   ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, " \
   "%126, %127"
 
-#define GPUOPS_SUMS_4(i) \
-  "+f"(sums.at[i]), "+f"(sums.at[i + 1]), "+f"(sums.at[i + 2]), "+f"(sums.at[i + 3])
-#define GPUOPS_SUMS_FROM(i) \
-  GPUOPS_SUMS_4(i), GPUOPS_SUMS_4(i + 4), GPUOPS_SUMS_4(i + 8), GPUOPS_SUMS_4(i + 12)
-#define GPUOPS_SUMS_16 GPUOPS_SUMS_FROM(0)
-#define GPUOPS_SUMS_32 GPUOPS_SUMS_16, GPUOPS_SUMS_FROM(16)
-#define GPUOPS_SUMS_64 GPUOPS_SUMS_32, GPUOPS_SUMS_FROM(32), GPUOPS_SUMS_FROM(48)
-#define GPUOPS_SUMS_96 GPUOPS_SUMS_64, GPUOPS_SUMS_FROM(64), GPUOPS_SUMS_FROM(80)
-#define GPUOPS_SUMS_128 GPUOPS_SUMS_96, GPUOPS_SUMS_FROM(96), GPUOPS_SUMS_FROM(112)
+#define GPUOPS_ACC_4(i) \
+  "+f"(acc.at[i]), "+f"(acc.at[i + 1]), "+f"(acc.at[i + 2]), "+f"(acc.at[i + 3])
+#define GPUOPS_ACC_FROM(i) \
+  GPUOPS_ACC_4(i), GPUOPS_ACC_4(i + 4), GPUOPS_ACC_4(i + 8), GPUOPS_ACC_4(i + 12)
+#define GPUOPS_ACC_16 GPUOPS_ACC_FROM(0)
+#define GPUOPS_ACC_32 GPUOPS_ACC_16, GPUOPS_ACC_FROM(16)
+#define GPUOPS_ACC_64 GPUOPS_ACC_32, GPUOPS_ACC_FROM(32), GPUOPS_ACC_FROM(48)
+#define GPUOPS_ACC_96 GPUOPS_ACC_64, GPUOPS_ACC_FROM(64), GPUOPS_ACC_FROM(80)
+#define GPUOPS_ACC_128 GPUOPS_ACC_96, GPUOPS_ACC_FROM(96), GPUOPS_ACC_FROM(112)
 
 #define GPUOPS_WGMMA_AS(type, columns, count, A, B, ADDS, FLIP_A, FLIP_B)             \
   asm volatile("{ .reg .pred adds; setp.ne.b32 adds, %" #ADDS                         \
@@ -90,18 +88,18 @@ GPUOPS_DEVICE void wait_for_products() {
                "wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type  \
                " {" GPUOPS_NAMES_##count "}, %" #A ", %" #B ", adds, 1, 1, %" #FLIP_A \
                                          ", %" #FLIP_B "; }"                          \
-               : GPUOPS_SUMS_##count                                                  \
-               : "l"(a), "l"(b), "r"(int{adds}), "n"(int{!AIsDeep}), "n"(int{!BIsDeep}))
+               : GPUOPS_ACC_##count                                                   \
+               : "l"(a), "l"(b), "r"(int{adds}), "n"(int{!AIsKMajor}), "n"(int{!BIsKMajor}))
 
 // Starts sums = a b, or sums += a b if `adds`.
-#define GPUOPS_DEFINE_WGMMA(columns, count, ...)                                             \
-  template <class T, bool AIsDeep, bool BIsDeep>                                             \
-  GPUOPS_DEVICE void start_product(Sums<columns>& sums, uint64_t a, uint64_t b, bool adds) { \
-    if constexpr (std::is_same_v<T, Float16>) {                                              \
-      GPUOPS_WGMMA_AS("f16", columns, count, __VA_ARGS__);                                   \
-    } else {                                                                                 \
-      GPUOPS_WGMMA_AS("bf16", columns, count, __VA_ARGS__);                                  \
-    }                                                                                        \
+#define GPUOPS_DEFINE_WGMMA(columns, count, ...)                                           \
+  template <class T, bool AIsKMajor, bool BIsKMajor>                                       \
+  GPUOPS_DEVICE void wgmma(Accumulator<columns>& acc, uint64_t a, uint64_t b, bool adds) { \
+    if constexpr (std::is_same_v<T, Float16>) {                                            \
+      GPUOPS_WGMMA_AS("f16", columns, count, __VA_ARGS__);                                 \
+    } else {                                                                               \
+      GPUOPS_WGMMA_AS("bf16", columns, count, __VA_ARGS__);                                \
+    }                                                                                      \
   }
 
 GPUOPS_DEFINE_WGMMA(32, 16, 16, 17, 18, 19, 20)
@@ -110,4 +108,4 @@ GPUOPS_DEFINE_WGMMA(128, 64, 64, 65, 66, 67, 68)
 GPUOPS_DEFINE_WGMMA(192, 96, 96, 97, 98, 99, 100)
 GPUOPS_DEFINE_WGMMA(256, 128, 128, 129, 130, 131, 132)
 
-}  // namespace gpuops::kernels::hopper
+}  // namespace gpuops::kernels::sm90

@@ -44,7 +44,7 @@ __global__ void __launch_bounds__(kPipelinedThreads)
       start_loading<Word>(staged(line), picker.source(line), picker.line_bytes());
     __pipeline_commit();
   };
-  take_turn();
+  pdl_wait();
   for (uint32_t ahead = 0; ahead + 1 < stages; ++ahead) fetch(picker.first_line + ahead);
   picker.read_indices();
   for (uint32_t line = picker.first_line; line < picker.end_line; ++line) {
@@ -61,7 +61,7 @@ void launch_pipelined(const GatherLaunch& job, Stream stream) {
   constexpr auto kKernel = pipelined_gather_kernel<Word>;
   allow_all_shared_memory<kKernel>();
   const int bytes = job.staging.stages * job.staging.line_bytes;
-  launch_overlapping(kKernel, Grid{job.blocks, kPipelinedThreads, bytes}, stream, job);
+  launch_pdl(kKernel, Grid{job.blocks, kPipelinedThreads, bytes}, stream, job);
 }
 
 }  // namespace
