@@ -28,16 +28,18 @@ CXX_FLAGS = [
     "-fvisibility=hidden",
     "-fno-strict-aliasing",
     "-ffp-contract=fast",
+    "-fopenmp-simd",
 ]
 NVCC_FLAGS = ["-O3", "-Xcompiler=-fvisibility=hidden,-fno-strict-aliasing"]
 # wgmma exists only in sm_90a code, which runs on no other chip.
-HOPPER_FLAGS = ["-gencode=arch=compute_90a,code=sm_90a"]
+SM90_FLAGS = ["-gencode=arch=compute_90a,code=sm_90a"]
 
-# Parsing torch's headers is most of what these files cost, so each group compiles as one.
+# Parsing torch's headers is most of what these files cost, so each group compiles as one. A file
+# joins the first group whose patterns match its path and its text.
 MERGED_SOURCES = {
-    "derivatives": r"csrc/ops/(.*derivatives|autocast)\.cpp",
-    "operators": r"csrc/ops/.+\.cpp",
-    "backends": r"csrc/(cpu/backend|gpu/.+|vendor/cuda/.+)\.cpp",
+    "derivatives": (r"csrc/ops/.+", r"torch_compat/(record|autocast)\.h"),
+    "operators": (r"csrc/ops/.+", ""),
+    "backends": (r"csrc/(cpu/backend|gpu/.+|vendor/cuda/.+)\.cpp", ""),
 }
 
 
@@ -57,18 +59,32 @@ def sources(*patterns: str, without: tuple[str, ...] = ()) -> list[str]:
     return sorted(str(path) for path in paths if set(path.parts).isdisjoint(without))
 
 
+def write_wrapper(path: Path, files: list[str]) -> str:
+    """A source that only includes others. It keeps its date unless its text changes."""
+    text = "".join(f'#include "{file.removeprefix("csrc/")}"\n' for file in files)
+    if not path.exists() or path.read_text() != text:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    return str(path)
+
+
 def merge_sources(files: list[str], folder: Path) -> list[str]:
-    folder.mkdir(parents=True, exist_ok=True)
     merged = []
-    for name, pattern in MERGED_SOURCES.items():
-        members = [file for file in files if re.fullmatch(pattern, file)]
+    for name, (path, text) in MERGED_SOURCES.items():
+        members = [
+            f for f in files if re.match(path, f) and re.search(text, (ROOT / f).read_text())
+        ]
         files = [file for file in files if file not in members]
-        text = "".join(f'#include "{file.removeprefix("csrc/")}"\n' for file in members)
-        path = folder / f"{name}.cpp"
-        if not path.exists() or path.read_text() != text:
-            path.write_text(text)
-        merged.append(str(path))
+        merged.append(write_wrapper(folder / f"{name}.cpp", members))
     return merged + files
+
+
+def portable_kernels_for_mcc(folder: Path) -> list[str]:
+    """mcc compiles only files named .mu."""
+    return [
+        write_wrapper(folder / Path(file).relative_to("csrc").with_suffix(".mu"), [file])
+        for file in sources("kernels/**/*.cu", without=("cuda", "sm90"))
+    ]
 
 
 def note(info: dict[str, Any], part: str, line: str) -> None:
@@ -103,7 +119,7 @@ def main_extension(info: dict[str, Any]) -> Extension:
         note(info, "cuda", line)
     cpp_extension.CUDA_HOME = build.home
     info["cuda"], info["sm90"] = build.architectures, build.includes_sm90
-    flags["cxx"].append("-DGPUOPS_CUDA")
+    flags["cxx"] += ["-DGPUOPS_CUDA", f"-DGPUOPS_SM90={int(build.includes_sm90)}"]
     flags["nvcc"] = NVCC_FLAGS + build.gencode_flags()
     own = sources("vendor/cuda/*.c*", "kernels/**/*.cu", without=("sm90",))
     own += sources("gpu/**/*.cpp", without=() if build.includes_sm90 else ("sm90",))
@@ -146,9 +162,15 @@ def musa_extension(info: dict[str, Any]) -> Extension | None:
 
     # MUSAExtension reads this itself, and takes the visible cards if it is unset.
     info["musa"] = (os.environ.get("TORCH_MUSA_ARCH_LIST") or "visible cards").split(";")
+    generated = Path(os.path.relpath(ROOT / "build" / "musa"))
+    host = sources("gpu/**/*.cpp", "vendor/musa/*.cpp", without=("sm90",))
     return MUSAExtension(
         f"torch_gpuops.{MUSA_LIBRARY}",
-        sources("plan/**/*.cpp", "gpu/**/*.cpp", "vendor/musa/*", without=("sm90",)),
+        [
+            *sources("plan/**/*.cpp"),
+            write_wrapper(generated / "backend.cpp", host),
+            *portable_kernels_for_mcc(generated),
+        ],
         include_dirs=[str(ROOT / "csrc")],
         depends=sources("**/*.h", "**/*.cuh", "**/*.cu"),
         # mcc optimises nothing unless told to.
@@ -181,9 +203,9 @@ def build_command(base: Any, info: dict[str, Any]) -> Any:
             if info.get("sm90"):
                 extension.extra_objects += self.compiler.compile(
                     sources("kernels/**/sm90/*.cu"),
-                    output_dir=os.path.join(self.build_temp, "hopper"),
+                    output_dir=os.path.join(self.build_temp, "sm90"),
                     include_dirs=[str(ROOT / "csrc")],
-                    extra_postargs={"cxx": [], "nvcc": NVCC_FLAGS + HOPPER_FLAGS},
+                    extra_postargs={"cxx": [], "nvcc": NVCC_FLAGS + SM90_FLAGS},
                 )
             super().build_extension(extension)
 

@@ -25,10 +25,10 @@ if grep -q 'Potential Performance Loss' "$objects/log"; then
 fi
 
 if [[ $files == '*.cu' ]]; then
-  # The host files that only a CUDA build has, as one source, as setup.py compiles them.
+  # The host files of a CUDA build, as one source, as setup.py compiles them.
   torch=$("${PYTHON:-python3}" -c 'import torch; print(torch.__path__[0])')
-  printf '#include "%s"\n' csrc/gpu/gemm/sm90/*.cpp csrc/vendor/cuda/*.cpp >"$objects/host.cpp"
+  printf '#include "%s"\n' $(find csrc/gpu -name '*.cpp') csrc/vendor/cuda/*.cpp >"$objects/host.cpp"
   "$nvcc" -std=c++20 -I. -Icsrc -isystem "$torch/include" -DC10_CUDA_NO_CMAKE_CONFIGURE_FILE \
-    -DGPUOPS_CUDA -c "$objects/host.cpp" -o "$objects/host.o"
+    -DGPUOPS_CUDA -DGPUOPS_SM90 -c "$objects/host.cpp" -o "$objects/host.o"
 fi
 echo "Every file compiles with nvcc $("$nvcc" --version | grep -oP 'release \K[\d.]+')."

@@ -9,20 +9,12 @@ no gradient.
 """
 
 from . import _deferred
-from ._decompositions import decomposition_table
-from ._functions import (
-    concat,
-    gather,
-    grouped_matmul,
-    matmul,
-    scatter_sum,
-    split,
-    split_equal,
-    vstack,
-)
-
-# Only now do the operators exist.
-from . import _batching  # noqa: F401  # isort: skip
+from ._operator import decomposition_table
+from ._ops.copy import concat, split, split_equal, vstack
+from ._ops.gemm import matmul
+from ._ops.grouped import grouped_matmul
+from ._ops.index import gather
+from ._ops.reduce import scatter_sum
 
 _deferred.import_after("torch.utils.flop_counter", "._flops")
 _deferred.import_after("torch.distributed.tensor", "._sharding")

@@ -1,5 +1,6 @@
 """`python -m torch_gpuops`: says what was built, and checks every operator on every device."""
 
+import itertools
 import platform
 import sys
 from collections.abc import Iterator
@@ -7,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
 
-from . import __version__, _entry, _loader, decomposition_table
+from . import __version__, _loader
+from ._operator import operators, short_entry
+from ._torch_compat import tree_map_only
 
 # The flags in /proc/cpuinfo that decide which CPU kernels run.
 _FEATURES = [
@@ -39,33 +41,17 @@ def _devices() -> Iterator[tuple[str, str]]:
             yield f"{kind}:{number}", describe(number)
 
 
-def _calls(dtype: torch.dtype) -> dict[str, tuple[Any, ...]]:
-    """Sums of so few values from -1 to 1 are exact in any order, and in any dtype."""
-    x, weight = (torch.randint(-1, 2, shape).to(dtype) for shape in ((96, 64), (2, 64, 128)))
-    index, offsets = torch.randint(96, (96,)), torch.tensor([40, 96])
-    return {
-        "split": (x, [3, -1], 1),
-        "split_equal": (x, 4),
-        "concat": ([x, x[:, :5]], 1),
-        "vstack": ([x, x[0]],),
-        "gather": (x, index),
-        "scatter_sum": (x, index, 96),
-        "matmul": (x, weight[0], weight[1, 0]),
-        "grouped_matmul": (x, weight, offsets, index),
-        "_grouped_outer": (x, x, offsets, index),
-    }
-
-
 def _check(device: str) -> None:
     """Raises if an operator on the device differs from ATen on the CPU."""
-    table = decomposition_table()
-    for dtype in (torch.float32, torch.float16):
-        for name, arguments in _calls(dtype).items():
-            op = getattr(torch.ops.gpuops, name).default
-            result = op(*tree_map_only(torch.Tensor, lambda each: each.to(device), arguments))
-            result = tree_map_only(torch.Tensor, torch.Tensor.cpu, result)
-            wrong = f"{name} gave a wrong {dtype} result"
-            torch.testing.assert_close(result, table[op](*arguments), rtol=0, atol=0, msg=wrong)
+    for dtype, operator in itertools.product((torch.float32, torch.float16), operators):
+        # Sums of so few values from -1 to 1 are exact in any order, and in any dtype.
+        arguments = operator.example(lambda *shape, to=dtype: torch.randint(-1, 2, shape).to(to))
+        there = tree_map_only(torch.Tensor, lambda each: each.to(device), arguments)
+        result = tree_map_only(torch.Tensor, torch.Tensor.cpu, operator.overload(*there))
+        wrong = f"{operator.name} gave a wrong {dtype} result"
+        torch.testing.assert_close(
+            result, operator.decompose(*arguments), rtol=0, atol=0, msg=wrong
+        )
 
 
 def _summary(built: dict[str, Any], kind: str) -> str:
@@ -83,7 +69,7 @@ def _main() -> int:
         "torch": f"{torch.__version__}, built against {built['torch']}",
         "python": platform.python_version(),
         "processor": f"{platform.machine()}: {_processor_features()}",
-        "short entry": "in use" if _entry.is_installed() else "not in use; small calls take longer",
+        "short entry": "in use" if short_entry else "not in use; small calls take longer",
         "cpu kernels": "built",
         "cuda kernels": _summary(built, "cuda"),
         "musa kernels": _summary(built, "musa"),

@@ -36,7 +36,7 @@ def index_beside(index: Index, values: Tensor) -> Tensor:
 
 
 def _tensor_of(index: Any, device: torch.device) -> Tensor:
-    if hasattr(index, "__array__") and not isinstance(index, Tensor):
+    if not isinstance(index, (int, list, tuple)) and hasattr(index, "__array__"):
         # A copy, because tensors cannot share an array that is reversed or read-only.
         tensor = torch.as_tensor(index.copy(), device="cpu")
     elif torch.jit.is_tracing() and isinstance(index, (list, tuple)) and index:

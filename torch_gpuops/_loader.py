@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from ._torch_compat import privateuse1_name
+
 _FOLDER = Path(__file__).parent
 _REBUILD = "pip install --force-reinstall --no-deps --no-cache-dir ."
 
@@ -36,13 +38,13 @@ def _check_torch(info: dict[str, Any]) -> None:
 
 def _privateuse1_is_musa() -> bool:
     # torch_musa names the device when it is imported, and torch may not have imported it yet.
-    if torch._C._get_privateuse1_backend_name() == "privateuseone":
+    if privateuse1_name() == "privateuseone":
         try:
             importlib.import_module("torch_musa")
         except ModuleNotFoundError as error:
             if error.name != "torch_musa":
                 raise
-    return torch._C._get_privateuse1_backend_name() == "musa"
+    return privateuse1_name() == "musa"
 
 
 def load() -> None:

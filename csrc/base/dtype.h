@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <stdexcept>
 
 #include "base/integer.h"
 
@@ -14,8 +15,22 @@ constexpr bool is_half(DType dtype) {
 }
 
 constexpr int bytes_of(DType dtype) {
-  return is_half(dtype) ? 2 : dtype == DType::kFloat32 || dtype == DType::kInt32 ? 4 : 8;
+  switch (dtype) {
+    case DType::kFloat16:
+    case DType::kBFloat16:
+      return 2;
+    case DType::kFloat32:
+    case DType::kInt32:
+      return 4;
+    case DType::kFloat64:
+    case DType::kInt64:
+      return 8;
+  }
+  return 0;
 }
+
+// The dtype in which values are summed.
+constexpr DType accumulator_of(DType dtype) { return is_half(dtype) ? DType::kFloat32 : dtype; }
 
 struct Float16 {
   uint16_t bits;
@@ -29,21 +44,33 @@ struct BFloat16 {
 template <class T>
 using AccOf = std::conditional_t<sizeof(T) == 2, float, T>;
 
-// Calls visit(T{}) with the floating-point type that `dtype` names.
+template <class T>
+constexpr DType kDTypeOf = std::is_same_v<T, Float16>    ? DType::kFloat16
+                           : std::is_same_v<T, BFloat16> ? DType::kBFloat16
+                           : std::is_integral_v<T> ? sizeof(T) == 4 ? DType::kInt32 : DType::kInt64
+                           : sizeof(T) == 4        ? DType::kFloat32
+                                                   : DType::kFloat64;
+
+// Calls visit(T{}) with the one of the listed types that `dtype` names.
+template <class T, class... Others, class Visit>
+auto with_type(DType dtype, Visit&& visit) {
+  if (dtype == kDTypeOf<T>) return visit(T{});
+  if constexpr (sizeof...(Others) > 0) {
+    return with_type<Others...>(dtype, visit);
+  } else {
+    throw std::logic_error("gpuops: a kernel was given a dtype that it does not take");
+  }
+}
+
 template <class Visit>
 auto with_float_type(DType dtype, Visit&& visit) {
-  if (dtype == DType::kFloat16) return visit(Float16{});
-  if (dtype == DType::kBFloat16) return visit(BFloat16{});
-  if (dtype == DType::kFloat32) return visit(float{});
-  return visit(double{});
+  return with_type<Float16, BFloat16, float, double>(dtype, visit);
 }
 
 // Integers are summed unsigned, so that overflow wraps as it does in PyTorch.
 template <class Visit>
 auto with_summed_type(DType dtype, Visit&& visit) {
-  if (dtype == DType::kInt32) return visit(uint32_t{});
-  if (dtype == DType::kInt64) return visit(uint64_t{});
-  return with_float_type(dtype, visit);
+  return with_type<Float16, BFloat16, float, double, uint32_t, uint64_t>(dtype, visit);
 }
 
 template <class To, class From>

@@ -1,11 +1,12 @@
 // Joins the CPU kernels to PyTorch: memory, threads, errors and registration.
 #include "ops/backend.h"
 
-#include <ATen/EmptyTensor.h>
 #include <sys/mman.h>
 #include <torch/library.h>
 
 #include "cpu/cpu.h"
+#include "plan/gemm/grouped.h"
+#include "torch_compat/tensors.h"
 #include "torch_compat/threads.h"
 
 namespace gpuops::cpu {
@@ -36,18 +37,17 @@ void advise_huge_pages([[maybe_unused]] const void* data, uint64_t bytes) {
 at::Tensor allocate(c10::SymIntArrayRef sizes, at::ScalarType dtype, at::Device device,
                     at::MemoryFormat format) {
   if (results_need_filling()) return allocate_with_aten(sizes, dtype, device, format);
-  at::Tensor result = at::detail::empty_cpu(C10_AS_INTARRAYREF_SLOW(sizes), dtype, false, format);
+  at::Tensor result = empty_cpu(C10_AS_INTARRAYREF_SLOW(sizes), dtype, false, format);
   advise_huge_pages(result.const_data_ptr(), result.nbytes());
   return result;
 }
 
 class CpuKernels final : public Kernels {
-  void copy(const CopyJob& job, at::Device) const override { cpu::copy(job); }
-  void gather(const GatherJob& job, at::Device) const override { cpu::gather(job); }
-  void check(const IndexCheck& job, at::Device) const override { cpu::check(job); }
-  void scatter_sum(const ScatterJob& job, at::Device) const override { cpu::scatter_sum(job); }
-  void multiply(const Gemm& gemm, at::Device) const override { cpu::multiply(Product{gemm}); }
-  void multiply(const GroupedGemm& job, at::Device) const override { cpu::multiply(job); }
+#define GPUOPS_DEFINE(Job) \
+  void run(const Job& job, at::Device) const override { cpu::run(job); }
+  GPUOPS_FOR_EACH_JOB(GPUOPS_DEFINE)
+#undef GPUOPS_DEFINE
+
   bool prefers_aten(const Gemm& gemm, at::Device) const override { return cpu::prefers_aten(gemm); }
   bool prefers_aten(const GroupedGemm&, at::Device) const override { return false; }
 };
@@ -61,12 +61,12 @@ void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t
 int thread_count() { return available_threads(); }
 
 void raise_bad_index(const Indices& indices, int64_t index) {
-  TORCH_CHECK_INDEX(false, "gpuops::", name_of(indices.user), ": index ", index,
+  TORCH_CHECK_INDEX(false, "gpuops::", indices.op.text, ": index ", index,
                     " is out of range for a dimension of length ", indices.bound);
 }
 
 void raise_bad_offset(const Groups& groups, int64_t group) {
-  TORCH_CHECK_INDEX(false, "gpuops::", name_of(groups.ends.user),
+  TORCH_CHECK_INDEX(false, "gpuops::", groups.ends.op.text,
                     ": offsets must rise from 0 to at most ", groups.rows(),
                     ", the number of rows, but offset ", group, " is ", groups.end(group),
                     " after ", groups.start(group));

@@ -3,20 +3,19 @@
 
 #include <functional>
 
-#include "cpu/gemm/product.h"
-#include "plan/copy/copy.h"
-#include "plan/gemm/grouped.h"
-#include "plan/index/gather.h"
-#include "plan/reduce/scatter.h"
+#include "plan/index/indices.h"
+#include "plan/jobs.h"
+
+namespace gpuops {
+struct Groups;
+}
 
 namespace gpuops::cpu {
 
-void copy(const CopyJob& job);
-void gather(const GatherJob& job);
-void check(const IndexCheck& job);
-void scatter_sum(const ScatterJob& job);
-void multiply(const Product& product);
-void multiply(const GroupedGemm& job);
+#define GPUOPS_DECLARE(Job) void run(const Job& job);
+GPUOPS_FOR_EACH_JOB(GPUOPS_DECLARE)
+#undef GPUOPS_DECLARE
+
 bool prefers_aten(const Gemm& gemm);
 
 // What the kernels take from PyTorch.

@@ -24,21 +24,10 @@ class Queue {
   }
 };
 
-void copy(const CopyJob& job, const Queue& queue);
-void gather(const GatherJob& job, const Queue& queue);
-
-// Kernels for one kind of chip. Their file registers them, so a build may leave it out.
-class TunedMatmul {
- public:
-  virtual ~TunedMatmul() = default;
-  // Whether these kernels or the portable one do.
-  virtual bool beats_library(const GemmLaunch& gemm, const Chip& chip) const = 0;
-  // These return false, having queued nothing, if the work is for the portable kernel.
-  virtual bool multiply(const GemmLaunch& gemm, const Queue& queue) const = 0;
-  virtual bool multiply(const GroupedGemm& job, const Queue& queue) const = 0;
-};
-
-inline const TunedMatmul* tuned_matmul = nullptr;
+// Plans the job for the chip, and launches its kernels.
+#define GPUOPS_DECLARE(Job) void run(const Job& job, const Queue& queue);
+GPUOPS_FOR_EACH_JOB(GPUOPS_DECLARE)
+#undef GPUOPS_DECLARE
 
 const Backend& backend();
 

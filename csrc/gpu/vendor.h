@@ -1,4 +1,4 @@
-// All that differs between CUDA and MUSA on the host. csrc/cuda and csrc/musa each define it.
+// All that differs between CUDA and MUSA on the host. Each folder of vendor/ defines it.
 #pragma once
 
 #include "kernels/launch.h"

@@ -7,16 +7,19 @@
 #include "plan/index/gather_launch.h"
 #include "plan/reduce/scatter_launch.h"
 
+#ifndef GPUOPS_CUDA
+#define GPUOPS_CUDA 0
+#endif
+#ifndef GPUOPS_SM90
+#define GPUOPS_SM90 0
+#endif
+
 namespace gpuops::kernels {
 
 using Stream = void*;
 
-// Whether this build has the kernels in kernels/cuda.
-#ifdef GPUOPS_CUDA
-constexpr bool kHasCudaTwins = true;
-#else
-constexpr bool kHasCudaTwins = false;
-#endif
+// Whether this build has the kernels in the folders named cuda, and in those named sm90.
+constexpr bool kHasCudaTwins = GPUOPS_CUDA, kHasSm90 = GPUOPS_SM90;
 
 void copy_runs(const CopyLaunch& launch, Stream stream);
 void copy_transposed(const CopyLaunch& launch, Stream stream);

@@ -4,10 +4,7 @@
 #include <ATen/core/Tensor.h>
 
 #include "ops/export.h"
-#include "plan/copy/copy.h"
-#include "plan/gemm/grouped.h"
-#include "plan/index/gather.h"
-#include "plan/reduce/scatter.h"
+#include "plan/jobs.h"
 
 namespace torch {
 class Library;
@@ -19,13 +16,9 @@ class Kernels {
  public:
   virtual ~Kernels() = default;
 
-  virtual void copy(const CopyJob& job, at::Device device) const = 0;
-  virtual void gather(const GatherJob& job, at::Device device) const = 0;
-  virtual void check(const IndexCheck& job, at::Device device) const = 0;
-  virtual void scatter_sum(const ScatterJob& job, at::Device device) const = 0;
-  virtual void multiply(const Gemm& gemm, at::Device device) const = 0;
-  // Also checks every offset and index.
-  virtual void multiply(const GroupedGemm& job, at::Device device) const = 0;
+#define GPUOPS_DECLARE(Job) virtual void run(const Job& job, at::Device device) const = 0;
+  GPUOPS_FOR_EACH_JOB(GPUOPS_DECLARE)
+#undef GPUOPS_DECLARE
 
   // Whether GPUOPS_MATMUL=auto hands this product to ATen.
   virtual bool prefers_aten(const Gemm& gemm, at::Device device) const = 0;

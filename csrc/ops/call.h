@@ -1,6 +1,7 @@
 // One call of an operator: its name for errors, its device, and where its results go.
 #pragma once
 
+#include "base/dtype.h"
 #include "ops/backend.h"
 
 namespace gpuops {
@@ -13,7 +14,7 @@ constexpr int64_t kMostTensors = int64_t{1} << 20;
 class OutTensors;
 
 struct Call {
-  const char* op;
+  std::string_view op;
   Backend backend;
   // Set for a call with out=.
   OutTensors* out_tensors = nullptr;

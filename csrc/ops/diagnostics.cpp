@@ -7,6 +7,7 @@ namespace gpuops {
 namespace {
 
 thread_local std::vector<const char*> noted;
+thread_local ForcedGemmPlan forced;
 std::atomic<FeatureCap> cap{FeatureCap::kBest};
 
 }  // namespace
@@ -24,5 +25,9 @@ std::vector<std::string> take_noted_kernels() {
 FeatureCap feature_cap() { return cap.load(std::memory_order_relaxed); }
 
 void set_feature_cap(FeatureCap value) { cap.store(value, std::memory_order_relaxed); }
+
+const ForcedGemmPlan& forced_gemm_plan() { return forced; }
+
+void set_forced_gemm_plan(const ForcedGemmPlan& plan) { forced = plan; }
 
 }  // namespace gpuops

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ops/export.h"
+#include "plan/gemm/route.h"
 
 namespace gpuops {
 
@@ -19,5 +20,9 @@ enum class FeatureCap { kPortable, kAvx2, kBest };
 
 GPUOPS_EXPORT FeatureCap feature_cap();
 void set_feature_cap(FeatureCap cap);
+
+// For this thread's products on a GPU.
+GPUOPS_EXPORT const ForcedGemmPlan& forced_gemm_plan();
+void set_forced_gemm_plan(const ForcedGemmPlan& plan);
 
 }  // namespace gpuops

@@ -1,17 +1,17 @@
-// The schemas, and the registration of the operators for any backend.
+// Registers the operators: their schemas, their derivatives, and their kernels for any backend.
 #include <ATen/Context.h>
 #include <torch/library.h>
 
 #include "ops/diagnostics.h"
 #include "ops/operators.h"
-#include "ops/out/out_tensors.h"
+#include "ops/out/twins.h"
 
 namespace gpuops {
 namespace {
 
 template <class Result, class... Arguments>
 void bind(torch::Library& library, const Call& call, Result (*op)(const Call&, Arguments...)) {
-  library.impl(call.op, [call, op](Arguments... arguments) -> Result {
+  library.impl(std::string(call.op).c_str(), [call, op](Arguments... arguments) -> Result {
     return op(call, std::forward<Arguments>(arguments)...);
   });
 }
@@ -47,52 +47,39 @@ void cap_features(std::string_view name) {
                                      : FeatureCap::kBest);
 }
 
+// The fields of a ForcedGemmPlan, or none.
+void force_gemm_plan(std::vector<int64_t> plan) {
+  TORCH_CHECK_VALUE(plan.empty() || plan.size() == 4,
+                    "gpuops::_force_gemm_plan: expected a route, a tile, a cluster and splits");
+  set_forced_gemm_plan(plan.empty() ? ForcedGemmPlan{}
+                                    : ForcedGemmPlan{static_cast<Route>(plan[0]), int(plan[1]),
+                                                     int(plan[2]), int(plan[3])});
+}
+
 }  // namespace
 
 void register_operators(torch::Library& library, const Backend& backend) {
-  bind(library, {"split", backend}, split);
-  bind(library, {"split_equal", backend}, split_equal);
-  bind(library, {"concat", backend}, concat);
-  bind(library, {"vstack", backend}, vstack);
-  bind(library, {"gather", backend}, gather);
-  bind(library, {"scatter_sum", backend}, scatter_sum);
-  bind(library, {"matmul", backend}, matmul);
-  bind(library, {"grouped_matmul", backend}, grouped_matmul);
-  bind(library, {"_grouped_outer", backend}, grouped_outer);
-  register_out_operators(library, backend);
+  for_each_operator(
+      [&](auto op) { bind(library, {kNameOf<decltype(op)>, backend}, decltype(op)::run); });
+  register_out_twins(library, backend);
 }
 
-// Exported programs embed these schemas: one may only ever gain trailing arguments with defaults.
 TORCH_LIBRARY(gpuops, library) {
-  for (const char* schema : {
-           "split(Tensor x, SymInt[] sizes, int dim=0) -> Tensor[]",
-           "split_equal(Tensor x, int count, int dim=0) -> Tensor[]",
-           "concat(Tensor[] tensors, int dim=0) -> Tensor",
-           "vstack(Tensor[] tensors) -> Tensor",
-           "gather(Tensor x, Tensor index, int dim=0, int batch_dims=0, str mode=\"raise\") -> "
-           "Tensor",
-           "scatter_sum(Tensor src, Tensor index, SymInt size, int dim=0, int batch_dims=0, "
-           "str mode=\"raise\") -> Tensor",
-           "matmul(Tensor a, Tensor b, Tensor? bias=None, bool transpose_a=False, "
-           "bool transpose_b=False) -> Tensor",
-           "grouped_matmul(Tensor x, Tensor weight, Tensor offsets, Tensor? index=None, "
-           "Tensor? bias=None, bool transpose_weight=False, str mode=\"raise\") -> Tensor",
-           "_grouped_outer(Tensor x, Tensor y, Tensor offsets, Tensor? index=None, "
-           "bool transpose=False, str mode=\"raise\") -> Tensor",
-           // Behind out=. The rest of the arguments are those of the public twin.
-           "_split_out(Tensor x, SymInt[] sizes, int dim, Tensor(a!)[] results) -> ()",
-           "_split_equal_out(Tensor x, int count, int dim, Tensor(a!)[] results) -> ()",
-           "_concat_out(Tensor[] tensors, int dim, Tensor(a!) result) -> ()",
-           "_vstack_out(Tensor[] tensors, Tensor(a!) result) -> ()",
-           "_gather_out(Tensor x, Tensor index, int dim, int batch_dims, str mode, "
-           "Tensor(a!) result) -> ()",
-           "_matmul_out(Tensor a, Tensor b, Tensor? bias, bool transpose_a, bool transpose_b, "
-           "Tensor(a!) result) -> ()",
-       }) {
-    library.def(schema, {at::Tag::pt2_compliant_tag});
-  }
+  for_each_operator([&](auto op) {
+    const std::string schema(op.kSchema);
+    library.def(schema.c_str(), {at::Tag::pt2_compliant_tag});
+    if (op.kOutPosition == 0) return;
+    library.def(out_twin_schema(schema, op.kOutPosition).c_str(), {at::Tag::pt2_compliant_tag});
+  });
   library.def("_take_kernel_names() -> str[]", take_noted_kernels);
   library.def("_cap_features(str name) -> ()", cap_features);
+  library.def("_force_gemm_plan(int[] plan) -> ()", force_gemm_plan);
+}
+
+TORCH_LIBRARY_IMPL(gpuops, Autograd, library) {
+  for_each_operator([&](auto op) {
+    library.impl(std::string(kNameOf<decltype(op)>).c_str(), decltype(op)::differentiate);
+  });
 }
 
 TORCH_LIBRARY_IMPL(gpuops, Meta, library) {

@@ -1,6 +1,8 @@
 // What the planners know of a GPU.
 #pragma once
 
+#include "plan/gemm/h100_tuning.h"
+
 namespace gpuops {
 
 // The limits of the smallest MUSA card, which every portable kernel keeps to.
@@ -17,12 +19,30 @@ constexpr int most_cuda_table_bytes(int version) {
   return version >= 12010 ? kLargeTableBytes : kPortableTableBytes;
 }
 
+// The folder of kernels/gemm that has a chip's best products.
+enum class GemmFamily : uint8_t { kSimt, kSm90 };
+
+// By default, a chip that runs only the portable kernels.
 struct Chip {
-  int SMs;
-  int table_bytes;
-  bool is_hopper;
-  // What one block may ask for. 0 where only the portable kernels run.
-  int dynamic_shared_bytes = 0;
+  int sm_count;
+  int table_bytes = kPortableTableBytes;
+  int dynamic_shared_bytes = 0;  // what one block may ask for
+  GemmFamily family = GemmFamily::kSimt;
+  // It ranks plans on any chip, but predicts times only on the class that it was measured on.
+  const GemmTuning* tuning = &kH100Tuning;
+  bool is_measured = false;
 };
+
+// `version` is the lower of the toolkit's and the driver's. `capability` is 90 for 9.0.
+constexpr Chip describe_cuda_chip(int capability, int sm_count, int shared_bytes, int version,
+                                  bool build_has_sm90) {
+  Chip chip{sm_count, most_cuda_table_bytes(version), shared_bytes};
+  if (capability == 90 && build_has_sm90) {
+    chip.family = GemmFamily::kSm90;
+    // The smallest H100 has six sevenths of the SMs. An H20 has far fewer, and slow tensor cores.
+    chip.is_measured = 7 * sm_count >= 6 * kH100Tuning.sm_count;
+  }
+  return chip;
+}
 
 }  // namespace gpuops

@@ -1,7 +1,7 @@
 // Python objects as an operator's arguments, and its results as Python objects.
 #pragma once
 
-#include "ops/dispatch.h"
+#include "ops/operators.h"
 #include "torch_compat/python_tensors.h"
 
 namespace gpuops::python {
@@ -34,8 +34,8 @@ template <>
 struct Argument<c10::SymInt> : Argument<int64_t> {};
 
 template <>
-struct Argument<dispatch::Mode> {
-  dispatch::Mode value;
+struct Argument<Text> {
+  Text value;
 
   bool read(PyObject* object) {
     Py_ssize_t length = 0;
@@ -47,7 +47,7 @@ struct Argument<dispatch::Mode> {
 };
 
 template <>
-struct Argument<dispatch::Input> {
+struct Argument<Input> {
   at::Tensor value;
 
   bool read(PyObject* object) {
@@ -58,7 +58,7 @@ struct Argument<dispatch::Input> {
 };
 
 template <>
-struct Argument<dispatch::OptionalInput> {
+struct Argument<OptionalInput> {
   std::optional<at::Tensor> value;
 
   bool read(PyObject* object) {
@@ -126,7 +126,7 @@ struct Argument<c10::SymIntArrayRef> : Items {
 
 inline PyObject* to_python(at::Tensor&& tensor) { return THPVariable_Wrap(std::move(tensor)); }
 
-inline PyObject* to_python(dispatch::Tensors&& tensors) {
+inline PyObject* to_python(Tensors&& tensors) {
   PyObject* list = PyList_New(static_cast<Py_ssize_t>(tensors.size()));
   for (size_t i = 0; list && i < tensors.size(); ++i) {
     PyObject* const item = to_python(std::move(tensors[i]));

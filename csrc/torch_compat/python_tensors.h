@@ -3,6 +3,7 @@
 // calls take PyTorch's entry.
 #pragma once
 
+#include <ATen/PythonTorchFunctionTLS.h>
 #include <ATen/core/Tensor.h>
 #include <Python.h>
 
@@ -15,6 +16,8 @@ void translate_exception_to_python(const std::exception_ptr& error);
 }
 
 namespace gpuops::python {
+
+using at::impl::torch_function_mode_enabled;
 
 // A subclass may override any operator.
 inline bool is_plain_tensor(PyObject* object) {

@@ -1,16 +1,12 @@
 // Attaches a backward node to results, as ATen's generated code does. Unlike autograd::Function,
-// this works under torch.func and in forward mode. It leans on installed but undocumented parts of
-// PyTorch, and this header is the only place that does.
+// this works under torch.func and in forward mode.
 #pragma once
 
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/csrc/autograd/functions/utils.h>
-#include <torch/library.h>
 
-#include "ops/dispatch.h"
-
-namespace gpuops::autograd {
+namespace gpuops {
 
 using Context = torch::autograd::AutogradContext;
 using Gradients = torch::autograd::variable_list;
@@ -37,13 +33,16 @@ auto make_node() {
   }
 }
 
+inline bool needs_gradient(const at::Tensor& tensor) {
+  return tensor.defined() && tensor.requires_grad();
+}
+
 // If a gradient is wanted, records RuleType between inputs and results, and calls save(context).
-// Undefined inputs may only come last, and get no gradient.
+// Any input or result may be absent, that is, undefined. Results of an integer dtype get no
+// history.
 template <class RuleType, class Save>
 void record(at::TensorList inputs, at::TensorList results, Save&& save) {
-  while (!inputs.back().defined()) inputs = inputs.slice(0, inputs.size() - 1);
-  if (!at::GradMode::is_enabled() ||
-      std::none_of(inputs.begin(), inputs.end(), [](auto& t) { return t.requires_grad(); })) {
+  if (!at::GradMode::is_enabled() || std::none_of(inputs.begin(), inputs.end(), needs_gradient)) {
     return;
   }
   auto node = make_node<torch::autograd::CppNode<RuleType>>();
@@ -51,11 +50,18 @@ void record(at::TensorList inputs, at::TensorList results, Save&& save) {
   node->set_next_edges(torch::autograd::collect_next_edges(inputs));
   node->is_variable_input_.assign(inputs.size(), true);
   node->input_info_.reserve(inputs.size());
-  for (const at::Tensor& input : inputs) node->input_info_.emplace_back(input);
+  for (const at::Tensor& input : inputs) {
+    input.defined() ? node->input_info_.emplace_back(input) : node->input_info_.emplace_back();
+  }
   node->output_info_.reserve(results.size());
   for (const at::Tensor& result : results) {
-    torch::autograd::set_history(result, node);
-    node->output_info_.emplace_back(result);
+    if (result.defined() && (result.is_floating_point() || result.is_complex())) {
+      torch::autograd::set_history(result, node);
+      node->output_info_.emplace_back(result);
+    } else {
+      node->add_input_metadata(torch::autograd::Node::undefined_input{});
+      node->output_info_.emplace_back();
+    }
   }
   save(node->ctx_);
   node->save_variables_to_ctx();
@@ -98,4 +104,4 @@ inline void set_tangent(const at::Tensor& result, const at::Tensor& tangent) {
   result._set_fw_grad(tangent, 0, /*is_inplace_op=*/false);
 }
 
-}  // namespace gpuops::autograd
+}  // namespace gpuops

@@ -13,8 +13,10 @@ using namespace gpuops;
 
 namespace {
 
-constexpr Chip kH100{132, kLargeTableBytes, true};
-static_assert(most_cuda_table_bytes(12000) < 4096, "R525 drivers refuse more");
+constexpr Chip kH100 = describe_cuda_chip(90, 132, 227 << 10, 13000, true);
+constexpr Chip kH20 = describe_cuda_chip(90, 78, 227 << 10, 13000, true);
+static_assert(describe_cuda_chip(80, 108, 163 << 10, 12000, true).table_bytes < 4096,
+              "R525 drivers refuse more");
 char* const kAligned = reinterpret_cast<char*>(1 << 20);
 
 int64_t next() {
@@ -41,7 +43,7 @@ void plan_concat() {
     job.pieces.push_back({kAligned, strides[i][0], strides[i].data(), 2});
   }
   int launches = 0, interleaved = 0, largest = 0;
-  for_each_copy_launch(job, {132, static_cast<int>(table), false}, [&](const CopyLaunch& launch) {
+  for_each_copy_launch(job, {132, static_cast<int>(table)}, [&](const CopyLaunch& launch) {
     ++launches, interleaved += launch.kernel == CopyKernel::kInterleave;
     largest = std::max(largest, launch.bytes());
   });
@@ -87,15 +89,21 @@ GemmLaunch read_product() {
   const DType dtype = bytes == 2   ? DType::kBFloat16
                       : bytes == 4 ? DType::kFloat32
                                    : DType::kFloat64;
-  return {dtype, m, n, k, {{kAligned, k, 1}, {kAligned, 1, k}, {}, {kAligned, n, 1}}, {1, 1}};
+  return {GemmDTypes::all(dtype),
+          m,
+          n,
+          k,
+          {{kAligned, k, 1}, {kAligned, 1, k}, {}, {kAligned, n, 1}},
+          {1, 1}};
 }
 
 void plan_matmul() {
   const GemmLaunch gemm = read_product();
   show("gemv", suits_gemv(gemm)), show("tensor_cores", suits_sm90(gemm));
   const Routing routing = choose_route(gemm, false, kH100);
-  show("simt", routing.route == Route::kSimt), show("beats_cublas", routing.beats_cublas);
-  show("beats_cublas_on_h20", choose_route(gemm, false, {78, kLargeTableBytes, true}).beats_cublas);
+  show("simt", routing.route == Route::kSimt),
+      show("beats_cublas", is_worth_keeping(routing, kH100));
+  show("beats_cublas_on_h20", is_worth_keeping(choose_route(gemm, false, kH20), kH20));
   const SimtPlan simt = plan_simt(gemm, kH100);
   show("simt_splits", simt.splits), show("simt_k", simt.k_per_split);
   if (!suits_sm90(gemm)) return;

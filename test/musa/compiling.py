@@ -27,7 +27,7 @@ def compile_stale(commands, folder):
 
 def _compile(source, command, folder):
     source = Path(source)
-    output = folder / source.parent.name / f"{source.stem}.o"
+    output = folder.joinpath(*source.parts[-3:-1], f"{source.stem}.o")
     stamp = output.with_suffix(".stamp")
     command = [*map(str, command), "-MMD", "-c", str(source), "-o", str(output)]
     if not (stamp.exists() and stamp.read_text() == _state(command, output)):

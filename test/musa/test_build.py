@@ -15,7 +15,9 @@ import pytest
 from .compiling import run
 from .installation import ROOT, STAND_INS
 
-KERNEL_FILES = sorted(ROOT.glob("csrc/musa/*.mu"))
+KERNEL_FILES = sorted(
+    path for path in ROOT.glob("csrc/kernels/**/*.cu") if path.parent.name not in ("cuda", "sm90")
+)
 
 
 def musa_extension():
@@ -34,16 +36,22 @@ def sdk(emulator, tmp_path, monkeypatch):
     return tmp_path
 
 
+def included_by(suffix):
+    wrappers = [Path(name) for name in musa_extension()[0].sources if name.endswith(suffix)]
+    lines = [
+        line for file in wrappers if "build" in file.parts for line in file.read_text().split()
+    ]
+    return [ROOT / "csrc" / line.strip('"') for line in lines if line != "#include"]
+
+
 def test_each_portable_kernel_is_compiled_from_its_one_source(emulator):
-    compiled = [ROOT / name for name in musa_extension()[0].sources if name.endswith(".mu")]
-    code = [line for file in compiled for line in file.read_text().splitlines() if line[:2] != "//"]
-    portable = sorted(ROOT.glob("csrc/kernels/portable/*.cu"))
-    assert code == [f'#include "kernels/portable/{file.name}"' for file in portable]
+    assert sorted(included_by(".mu")) == KERNEL_FILES
 
 
 def test_nothing_of_cuda_is_compiled(emulator):
-    folders = {str(Path(name).parent) for name in musa_extension()[0].sources}
-    assert folders == {"csrc/core", "csrc/gpu", "csrc/musa"}
+    names = [*musa_extension()[0].sources, *map(str, included_by(".cpp"))]
+    assert any(name.endswith("vendor/musa/vendor.cpp") for name in names)
+    assert not [name for name in names if "/cuda/" in name or "/sm90/" in name]
 
 
 def test_mcc_optimises_for_each_listed_architecture(emulator, monkeypatch):

@@ -12,7 +12,8 @@ import torch
 from support.processes import python_environment, run_python
 
 import torch_gpuops
-from torch_gpuops import _decompositions, _deferred
+from torch_gpuops import _deferred
+from torch_gpuops._ops.copy import VSTACK
 
 IMPORT_US_FIRST = """
 import json, sys, time
@@ -95,7 +96,7 @@ def test_the_report_fails_on_a_wrong_result(capsys, monkeypatch):
     def vstack(tensors):
         return torch.vstack(tensors) + 1
 
-    monkeypatch.setattr(_decompositions, "vstack", vstack)
+    monkeypatch.setattr(VSTACK, "decompose", vstack)
     status, facts = report(capsys)
     assert status == 1
     assert "FAILED: vstack gave a wrong torch.float32 result" in facts["cpu"]

@@ -12,7 +12,7 @@ import pytest
 import torch
 from support.processes import ROOT, run
 
-from torch_gpuops import _entry
+from torch_gpuops._operator import short_entry
 
 BUILD_SECONDS = 3600
 OUTPUTS = [".*", "build", "dist", "shared", "*.so", "*.egg-info", "__pycache__", "_build_info.json"]
@@ -97,7 +97,7 @@ def test_an_install_runs_the_first_example_and_keeps_the_users_torch(install, so
     environment.python("-c", first_example())
     report = environment.python("-m", "torch_gpuops")
     assert "self-check passed" in report
-    assert ("short entry   in use" in report) == _entry.is_installed()
+    assert ("short entry   in use" in report) == bool(short_entry)
     script = "import torch, torch_gpuops; print(torch.__file__, torch_gpuops.__file__, sep='\\n')"
     installed = environment.packages / "torch_gpuops"
     places = environment.python("-c", script).splitlines()

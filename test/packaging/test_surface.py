@@ -13,7 +13,7 @@ import torch_gpuops
 def test_schemas():
     names = sorted(name for name in torch._C._dispatch_get_all_op_names() if "gpuops::" in name)
     # Saved programs embed the private operators too, all but these hooks for tests.
-    hooks = ["gpuops::_cap_features", "gpuops::_take_kernel_names"]
+    hooks = ["gpuops::_cap_features", "gpuops::_force_gemm_plan", "gpuops::_take_kernel_names"]
     schemas = [str(torch._C._get_schema(name, "")) for name in names if name not in hooks]
     assert_expected_inline(
         "\n".join(schemas),
@@ -69,7 +69,7 @@ vstack(tensors, *, out=None)""",
 
 
 def test_environment_variables():
-    sources = [*(ROOT / "csrc").rglob("*.*"), *(ROOT / "torch_gpuops").glob("*.py")]
+    sources = [*(ROOT / "csrc").rglob("*.*"), *(ROOT / "torch_gpuops").rglob("*.py")]
     text = "".join(source.read_text() for source in sources)
     read = re.findall(r"\b(?:getenv|get_env|environ)\b\W*(?:get\W*)?(\w+)", text)
     assert set(read) == {"GPUOPS_MATMUL", "GPUOPS_HUGE_PAGES"}

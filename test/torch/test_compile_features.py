@@ -155,7 +155,7 @@ def test_a_memory_budget_can_count_our_products_as_expensive():
     weights = [torch.randn(256, 256, requires_grad=True) for _ in range(6)]
 
     def products_in_backward(multiply):
-        def layers(x):
+        def layers(x, weights):
             for weight in weights:
                 x = multiply(x, weight).sin()
             return x
@@ -167,7 +167,7 @@ def test_a_memory_budget_can_count_our_products_as_expensive():
 
         counts = []
         compiled = aot_function(layers, count, partition_fn=min_cut_rematerialization_partition)
-        compiled(torch.randn(512, 256, requires_grad=True)).sum().backward()
+        compiled(torch.randn(512, 256, requires_grad=True), weights).sum().backward()
         return counts[1]
 
     with functorch_config.patch(activation_memory_budget=0.5, is_non_builtin_to_include=True):

@@ -1,7 +1,6 @@
 """The short entry from Python must be no different from PyTorch's own, which it stands before."""
 
 import gc
-import inspect
 import sys
 import warnings
 import weakref
@@ -14,12 +13,13 @@ from support.processes import run_python
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from torch_gpuops import _entry
+import torch_gpuops as gpuops
+from torch_gpuops._operator import operators, short_entry
 
 ops = torch.ops.gpuops
 X, INDEX = torch.arange(12.0).view(3, 4), torch.tensor([2, 0])
 pytestmark = pytest.mark.skipif(
-    not Path(_entry.__file__).with_name("_C_entry.so").exists(),
+    not Path(gpuops.__file__).with_name("_C_entry.so").exists(),
     reason="built without the short entry",
 )
 
@@ -53,8 +53,6 @@ CALLS = [
     ("concat", ([],), {}),
     ("concat", (X,), {}),
     ("concat", ([X], 0, 0), {}),
-    ("concat", ([X], 0), {"dim": 0}),
-    ("concat", ([X],), {"axis": 0}),
     ("concat", ([X], 7), {}),
     ("vstack", (), {}),
     ("gather", (X, INDEX + 1), {"mode": "zero"}),
@@ -74,12 +72,18 @@ CALLS = [
 
 @pytest.mark.parametrize(("name", "arguments", "options"), CALLS)
 def test_the_same_result_or_error(name, arguments, options):
-    general, _ = torch._C._jit_get_operation(f"gpuops::{name}")
-    packet = getattr(ops, name)
-    assert _entry.is_installed()
-    assert outcome(packet, arguments, options) == outcome(general, arguments, options)
-    overload, *_ = torch._C._get_operation_overload(f"gpuops::{name}", "")
-    assert outcome(packet.default, arguments, options) == outcome(overload, arguments, options)
+    assert short_entry
+    operator = next(each for each in operators if each.name == name)
+    rest = operator.overload._schema.arguments[len(arguments) :]
+    given = [options.get(each.name, each.default_value) for each in rest]
+    whole = (*arguments, *given)
+    assert outcome(operator, whole, {}) == outcome(operator.overload, whole, {})
+
+
+def test_torch_ops_is_left_alone():
+    assert type(ops.concat) is type(torch.ops.aten.cat)
+    assert type(ops.concat.default._op) is type(torch.ops.aten.cat.default._op)
+    assert ops.concat.default._op.__module__ == torch.ops.aten.cat.default._op.__module__
 
 
 def test_modes_see_every_call():
@@ -94,10 +98,10 @@ def test_modes_see_every_call():
         __torch_dispatch__ = Functions.__torch_function__
 
     with Functions(), Dispatches():
-        ops.concat([X, X])
+        gpuops.concat([X, X])
     with Dispatches():
-        ops.concat([X, X])
-    assert seen == [ops.concat, ops.concat.default, ops.concat.default]
+        gpuops.concat([X, X])
+    assert seen == [ops.concat.default] * 3
 
 
 def test_an_error_in_a_mode_reaches_the_caller():
@@ -106,7 +110,7 @@ def test_an_error_in_a_mode_reaches_the_caller():
             raise KeyError("from the mode")
 
     with Refusing(), pytest.raises(KeyError, match="from the mode"):
-        ops.vstack([X])
+        gpuops.vstack([X])
 
 
 @pytest.mark.filterwarnings("ignore:ComplexHalf")
@@ -115,10 +119,10 @@ def test_a_warning_from_aten_is_a_python_warning():
     torch.set_warn_always(True)
     try:
         with pytest.warns(UserWarning, match="ComplexHalf"):
-            ops.concat(pieces)
+            gpuops.concat(pieces)
         with warnings.catch_warnings(), pytest.raises(UserWarning, match="ComplexHalf"):
             warnings.simplefilter("error")
-            ops.concat(pieces)
+            gpuops.concat(pieces)
     finally:
         torch.set_warn_always(was_on)
 
@@ -128,10 +132,10 @@ def test_no_reference_is_kept_or_lost():
     pieces, gone = [piece] * 20, weakref.ref(piece)
     counts = sys.getrefcount(piece), sys.getrefcount(pieces), piece._use_count()
     for tail in ([], [None], [X]):
-        outcome(ops.concat, (pieces + tail,), {})
+        outcome(gpuops.concat, (pieces + tail,), {})
     gc.collect()
     assert (sys.getrefcount(piece), sys.getrefcount(pieces), piece._use_count()) == counts
-    whole = ops.concat(pieces)
+    whole = gpuops.concat(pieces)
     del piece, pieces
     whole.sum().backward()
     assert gone().grad.tolist() == [20, 20]
@@ -152,26 +156,11 @@ def test_torchscript_and_fx_know_the_operators():
         assert torch.equal(function(-X), torch.cat([-X, -X], 1))
 
 
-def test_an_operator_has_a_signature():
-    assert list(inspect.signature(ops.matmul).parameters) == ["args", "kwargs"]
-
-
-def test_an_overload_that_is_added_later_is_found():
-    program = """
-import torch, torch_gpuops
-library = torch.library.Library("gpuops", "FRAGMENT")
-library.define("vstack.two(Tensor a, Tensor b) -> Tensor")
-library.impl("vstack.two", torch.add, "CPU")
-print(torch.ops.gpuops.vstack(torch.ones(1), torch.ones(1)).tolist())
-"""
-    assert run_python("-c", program).strip() == "[2.0]"
-
-
 def test_the_package_works_without_it():
     program = """
 import sys, torch
 sys.modules["torch_gpuops._C_entry"] = None
 import torch_gpuops
-print(torch_gpuops._entry.is_installed(), torch_gpuops.vstack([torch.ones(1)]).tolist())
+print(torch_gpuops._operator.short_entry, torch_gpuops.vstack([torch.ones(1)]).tolist())
 """
-    assert run_python("-c", program).strip() == "False [[1.0]]"
+    assert run_python("-c", program).strip() == "None [[1.0]]"

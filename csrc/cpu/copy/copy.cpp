@@ -217,7 +217,7 @@ void copy_interleave(const Interleave& interleave, CopyDirection direction) {
 
 }  // namespace
 
-void copy(const CopyJob& job) {
+void run(const CopyJob& job) {
   const CopyPlan plan = plan_copy(job, kInterleaveRule);
   if (!plan.series.empty()) copy_series(plan.series, job.direction);
   if (!plan.interleave.strands.empty()) copy_interleave(plan.interleave, job.direction);

@@ -1,6 +1,8 @@
 // Each group is an ordinary product, whose operand is gathered while it is packed.
 #include "cpu/cpu.h"
+#include "cpu/gemm/product.h"
 #include "ops/diagnostics.h"
+#include "plan/gemm/grouped.h"
 
 namespace gpuops::cpu {
 namespace {
@@ -36,7 +38,7 @@ std::vector<int64_t> checked_picks(const GroupedGemm& job) {
 Product product_of(const GroupedGemm& job, const int64_t* picks, int64_t group, int64_t start,
                    int64_t end) {
   const GemmLaunch& all = job.gemm;
-  Product product{{all.dtype, all.m, all.n, all.k, all.matrix[kA], all.matrix[kB],
+  Product product{{all.dtypes, all.m, all.n, all.k, all.matrix[kA], all.matrix[kB],
                    all.matrix[kBias], all.matrix[kC]}};
   if (picks && !job.groups_along_k) {
     product.a.row_stride = 0, product.a_picks.rows = picks + start;
@@ -56,7 +58,7 @@ Product product_of(const GroupedGemm& job, const int64_t* picks, int64_t group, 
 }
 
 void clear_rows_from(const GemmLaunch& gemm, int64_t first) {
-  const int64_t row_bytes = gemm.n * bytes_of(gemm.dtype);
+  const int64_t row_bytes = gemm.n * bytes_of(gemm.dtypes[kC]);
   parallel_for(gemm.m - first, kBytesPerThread / row_bytes, [&](int64_t begin, int64_t end) {
     std::memset(gemm.matrix[kC].data + (first + begin) * row_bytes, 0, (end - begin) * row_bytes);
   });
@@ -64,7 +66,7 @@ void clear_rows_from(const GemmLaunch& gemm, int64_t first) {
 
 }  // namespace
 
-void multiply(const GroupedGemm& job) {
+void run(const GroupedGemm& job) {
   const std::vector<int64_t> starts = checked_starts(job.groups), picks = checked_picks(job);
   if (job.gemm.m == 0 || job.gemm.n == 0) return;
   note_kernel(job.groups_along_k ? "grouped_outer" : "grouped_rows");

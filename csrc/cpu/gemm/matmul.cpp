@@ -20,7 +20,7 @@ bool has_contiguous_side(const Matrix& matrix, const Picks& picks) {
 
 // That routine flushes subnormal numbers, and without products the bias must come out whole.
 bool multiplies_pairs(const Product& gemm) {
-  return gemm.dtype == DType::kBFloat16 && gemm.k > 0 && bfloat16_routine() &&
+  return gemm.dtypes[kA] == DType::kBFloat16 && gemm.k > 0 && bfloat16_routine() &&
          has_contiguous_side(gemm.a, gemm.a_picks) && has_contiguous_side(gemm.b, gemm.b_picks);
 }
 
@@ -32,7 +32,7 @@ bool is_skinny(const Product& gemm) {
   const bool takes_dots = gemm.b.row_stride == 1;
   // A dot product ends by adding up its lanes, which a short K does not repay.
   const int64_t repaid =
-      takes_dots ? std::max<int64_t>(gemm.k * bytes_of(gemm.dtype) / kCacheLine, 1) : gemm.m;
+      takes_dots ? std::max<int64_t>(gemm.k * bytes_of(gemm.dtypes[kA]) / kCacheLine, 1) : gemm.m;
   return gemm.m <= std::min(repaid, multiplies_pairs(gemm) ? kMostRowsBesidePairs
                                     : takes_dots           ? kMostDottedRows
                                                            : kMostScaledRows);
@@ -103,11 +103,13 @@ void multiply(const Product& gemm) {
   multiply_blocks(gemm.n < kFewestColumns && gemm.n < gemm.m ? gemm.transposed() : gemm);
 }
 
+void run(const Gemm& gemm) { multiply(Product{gemm}); }
+
 bool prefers_aten(const Gemm& gemm) {
-  if (!is_half(gemm.dtype)) return !simd().is_tuned;
+  if (!is_half(gemm.dtypes[kA])) return !simd().is_tuned;
   // So few rows are bound by reading b, whatever multiplies them.
   constexpr int64_t kMostMemoryBoundRows = 4;
-  return gemm.dtype == DType::kBFloat16 && has_tile_units() &&
+  return gemm.dtypes[kA] == DType::kBFloat16 && has_tile_units() &&
          std::min(gemm.m, gemm.n) > kMostMemoryBoundRows;
 }
 

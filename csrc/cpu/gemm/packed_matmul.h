@@ -2,7 +2,7 @@
 // packed, one after another, just before they pass over it.
 #pragma once
 
-#include "cpu/gemm/packing.h"
+#include "cpu/gemm/epilogue.h"
 #include "cpu/gemm/register_tile.h"
 
 namespace gpuops::cpu {
@@ -157,7 +157,7 @@ void multiply_packed_as(const Product& gemm) {
 }
 
 inline void multiply_packed(const Product& gemm) {
-  with_float_type(gemm.dtype,
+  with_float_type(gemm.dtypes[kA],
                   [&](auto value) { multiply_packed_as<Widened<decltype(value)>>(gemm); });
 }
 

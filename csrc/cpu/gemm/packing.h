@@ -83,23 +83,5 @@ void pack(AccOf<T>* to, int64_t pitch, const Source& source, const Window& windo
              });
 }
 
-// Starts the sums of a window of the result from the bias, or from zero.
-template <class T>
-void start_sums(AccOf<T>* sums, int64_t pitch, const Gemm& gemm, const Window& window) {
-  if (gemm.bias.data) return pack<T>(sums, pitch, {gemm.bias}, window);
-  for (int64_t r = 0; r < window.rows; ++r) {
-    std::memset(sums + r * pitch, 0, window.columns * sizeof(*sums));
-  }
-}
-
-// Rounds finished sums into a window of the result.
-template <class T>
-void finish_sums(const AccOf<T>* sums, int64_t pitch, const Gemm& gemm, const Window& window) {
-  for (int64_t r = 0; r < window.rows; ++r) {
-    narrow_row(gemm.c.at<T>(window.row + r, window.column), gemm.c.column_stride, sums + r * pitch,
-               window.columns);
-  }
-}
-
 }  // namespace
 }  // namespace gpuops::cpu

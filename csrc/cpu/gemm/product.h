@@ -23,4 +23,6 @@ struct Product : Gemm {
   }
 };
 
+void multiply(const Product& product);
+
 }  // namespace gpuops::cpu

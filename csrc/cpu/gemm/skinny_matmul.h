@@ -1,7 +1,7 @@
 // Products with a few rows. They read b once, in place, in whichever order it is stored.
 #pragma once
 
-#include "cpu/gemm/packing.h"
+#include "cpu/gemm/epilogue.h"
 
 namespace gpuops::cpu {
 namespace {
@@ -129,7 +129,7 @@ void multiply_skinny_as(const Product& gemm) {
 }
 
 void multiply_skinny(const Product& gemm) {
-  with_float_type(gemm.dtype, [&](auto value) { multiply_skinny_as<decltype(value)>(gemm); });
+  with_float_type(gemm.dtypes[kA], [&](auto value) { multiply_skinny_as<decltype(value)>(gemm); });
 }
 
 }  // namespace

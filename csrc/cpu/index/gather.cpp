@@ -1,3 +1,5 @@
+#include "plan/index/gather.h"
+
 #include "cpu/copy/run_mover.h"
 #include "cpu/cpu.h"
 #include "ops/diagnostics.h"
@@ -117,11 +119,11 @@ void gather_runs(const GatherJob& job) {
 
 }  // namespace
 
-void gather(const GatherJob& job) {
+void run(const GatherJob& job) {
   lines_share_indices(job) ? gather_columns(job) : gather_runs(job);
 }
 
-void check(const IndexCheck& job) {
+void run(const IndexCheck& job) {
   const int64_t step = innermost_stride(job.axes)[0];
   for_each_line(job.axes, 0, count_points(job.axes), [&](const Offsets<1>& at, int64_t count) {
     for (int64_t i = 0; i < count; ++i) checked_row(job.indices, at[0] + i * step);

@@ -178,7 +178,7 @@ bool suits_adding_in_place(const ScatterJob& job) {
 
 }  // namespace
 
-void scatter_sum(const ScatterJob& job) {
+void run(const ScatterJob& job) {
   suits_adding_in_place(job) ? add_in_place(job) : sum_by_row(job);
 }
 

@@ -22,18 +22,4 @@ void GroupSchedule::finish() const {
   kernels::sum_group_partials(job_, table_, queue_.chip, queue_.stream);
 }
 
-void multiply_groups(const GroupedGemm& job, const Queue& queue) {
-  TORCH_CHECK(job.groups.rows() + job.groups.count < kMostGroupedRows,
-              "gpuops::", name_of(job.groups.ends.user),
-              ": a GPU takes under 2^30 rows and groups together, but this call has ",
-              job.groups.rows(), " and ", job.groups.count);
-  if (job.has_products() && tuned_matmul && tuned_matmul->multiply(job, queue)) return;
-  const int side = simt_tile_side(job);
-  const GroupSchedule schedule(job, {side, side}, queue);
-  if (!job.has_products()) return;
-  note_kernel("grouped_simt");
-  kernels::multiply_groups_simt(job, schedule.table(), queue.chip, queue.stream);
-  schedule.finish();
-}
-
 }  // namespace gpuops::gpu

@@ -22,6 +22,4 @@ class GroupSchedule {
   GroupTable table_;
 };
 
-void multiply_groups(const GroupedGemm& job, const Queue& queue);
-
 }  // namespace gpuops::gpu

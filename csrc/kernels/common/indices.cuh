@@ -13,9 +13,9 @@ __device__ int failure_is_reported;
 // they failed it, they might end the kernel before the message was out.
 GPUOPS_DEVICE bool is_first_failure() { return atomicExch(&failure_is_reported, 1) == 0; }
 
-__device__ __noinline__ void report_bad_index(IndexUser user, int64_t index, int64_t bound) {
+__device__ __noinline__ void report_bad_index(OpName op, int64_t index, int64_t bound) {
   if (!is_first_failure()) return;
-  printf("gpuops::%s: index %lld is out of range for a dimension of length %lld\n", name_of(user),
+  printf("gpuops::%s: index %lld is out of range for a dimension of length %lld\n", op.text,
          static_cast<long long>(index), static_cast<long long>(bound));
   fail_stream();
 }
@@ -35,7 +35,7 @@ class RowFinder {
 
   GPUOPS_DEVICE void finish() const {
     if (missed_ && fails_outside(indices_.mode)) {
-      report_bad_index(indices_.user, bad_index_, indices_.bound);
+      report_bad_index(indices_.op, bad_index_, indices_.bound);
     }
   }
 

@@ -99,4 +99,20 @@ GPUOPS_DEVICE T narrow(AccOf<T> value) {
   }
 }
 
+// Two half-type values in one word, with one instruction where there is one.
+template <class T>
+GPUOPS_DEVICE uint32_t narrow_pair(float lower, float upper) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800 && !defined(__MUSACC__)
+  uint32_t pair;
+  if constexpr (std::is_same_v<T, Float16>) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(upper), "f"(lower));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(upper), "f"(lower));
+  }
+  return pair;
+#else
+  return narrow<T>(lower).bits | uint32_t{narrow<T>(upper).bits} << 16;
+#endif
+}
+
 }  // namespace gpuops::kernels

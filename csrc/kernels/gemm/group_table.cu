@@ -3,6 +3,7 @@
 #include "base/word.h"
 #include "kernels/common/indices.cuh"
 #include "kernels/common/pdl.h"
+#include "kernels/gemm/epilogue.cuh"
 #include "kernels/launch.h"
 
 namespace gpuops::kernels {
@@ -15,12 +16,12 @@ constexpr int kLoopingBlocksPerSm = 4;
 
 __device__ __noinline__ void report_bad_offset(const Groups& groups, int64_t group) {
   if (!is_first_failure()) return;
+  const OpName op = groups.ends.op;  // printf cannot read a kernel's arguments
   printf(
       "gpuops::%s: offsets must rise from 0 to at most %lld, the number of rows, but offset %lld "
       "is %lld after %lld\n",
-      name_of(groups.ends.user), static_cast<long long>(groups.rows()),
-      static_cast<long long>(group), static_cast<long long>(groups.end(group)),
-      static_cast<long long>(groups.start(group)));
+      op.text, static_cast<long long>(groups.rows()), static_cast<long long>(group),
+      static_cast<long long>(groups.end(group)), static_cast<long long>(groups.start(group)));
   fail_stream();
 }
 
@@ -123,13 +124,14 @@ __global__ void __launch_bounds__(kGroupThreads)
   for (int64_t i = blockIdx.x % blocks_per_row * kGroupThreads + threadIdx.x; i < gemm.m * gemm.n;
        i += blocks_per_row * kGroupThreads) {
     const Division place = divide(i, gemm.n);
-    AccOf<T> sum = 0;
+    AccOf<T> sum[1] = {};
 #pragma unroll 4
     for (uint32_t part = group.first_part; part < group.first_part + group.parts; ++part) {
       const Matrix partial = table.partial_sums<AccOf<T>>(gemm, group, part);
-      sum += *partial.at<AccOf<T>>(place.quotient, place.remainder);
+      sum[0] += *partial.at<AccOf<T>>(place.quotient, place.remainder);
     }
-    *c.at<T>(place.quotient, place.remainder) = narrow<T>(sum);
+    *c.at<T>(place.quotient, place.remainder) =
+        apply_epilogue(sum, false, [](int) { return T{}; }).template at<T>(0);
   }
 }
 
@@ -137,7 +139,7 @@ __global__ void __launch_bounds__(kGroupThreads)
 
 void make_group_table(const GroupedGemm& job, const GroupTable& table, const Chip& chip,
                       Stream stream) {
-  const int64_t row_bytes = job.groups_along_k ? 0 : job.gemm.n * bytes_of(job.gemm.dtype);
+  const int64_t row_bytes = job.groups_along_k ? 0 : job.gemm.n * bytes_of(job.gemm.dtypes[kC]);
   const int64_t words = job.groups.rows() * (1 + row_bytes / kWidestWord);
   const int64_t helpers = smaller(ceil_div(words, kGroupThreads * kCheckedPerThread),
                                   kLoopingBlocksPerSm * chip.sm_count);
@@ -148,7 +150,7 @@ void sum_group_partials(const GroupedGemm& job, const GroupTable& table, const C
                         Stream stream) {
   const auto blocks_per_row = static_cast<uint32_t>(smaller(
       ceil_div(job.gemm.m * job.gemm.n, 4 * kGroupThreads), kLoopingBlocksPerSm * chip.sm_count));
-  with_float_type(job.gemm.dtype, [&](auto value) {
+  with_float_type(job.gemm.dtypes[kA], [&](auto value) {
     launch_pdl(group_partials_kernel<decltype(value)>,
                ceil_div(job.groups.rows(), table.part_rows) * blocks_per_row, kGroupThreads, stream,
                job.gemm, table, blocks_per_row);

@@ -1,6 +1,7 @@
 // The second kernel of a product whose K is split.
 #include "base/word.h"
 #include "kernels/common/pdl.h"
+#include "kernels/gemm/epilogue.cuh"
 #include "kernels/launch.h"
 
 namespace gpuops::kernels {
@@ -56,8 +57,9 @@ __global__ void __launch_bounds__(kThreads)
   if (!writes) return;
   for (uint32_t other = per_block; other < kThreads; other += per_block)
     add(shares[other + threadIdx.x]);
+  const auto results = apply_epilogue(sums.at, true, [&addends](int i) { return addends[i]; });
   for (int i = 0; i < 2; ++i) {
-    if (column + i < gemm.n) *c.at<T>(row, column + i) = narrow<T>(sums.at[i] + widen(addends[i]));
+    if (column + i < gemm.n) *c.at<T>(row, column + i) = results.template at<T>(i);
   }
 }
 
@@ -66,7 +68,7 @@ __global__ void __launch_bounds__(kThreads)
 void sum_partials(const GemmLaunch& gemm, const char* partials, int splits, Stream stream) {
   const auto pairs = static_cast<uint32_t>(gemm.batch() * gemm.m * partial_pitch(gemm.n) / 2);
   const int sharing_bits = smaller(ceil_log2(ceil_div(splits, kBatch)), kMostSharingBits);
-  with_float_type(gemm.dtype, [&](auto value) {
+  with_float_type(gemm.dtypes[kA], [&](auto value) {
     launch_pdl(partials_kernel<decltype(value)>, ceil_div(pairs << sharing_bits, kThreads),
                kThreads, stream, gemm, partials, splits, pairs, sharing_bits);
   });

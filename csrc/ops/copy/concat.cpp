@@ -97,7 +97,7 @@ at::Tensor join(const Call& call, at::TensorList tensors, const Shape& shape, at
 
 }  // namespace
 
-at::Tensor concat(const Call& call, at::TensorList tensors, int64_t dim) {
+at::Tensor Concat::run(const Call& call, at::TensorList tensors, int64_t dim) {
   // torch.cat raises ValueError here, and torch.vstack RuntimeError.
   TORCH_CHECK_VALUE(!tensors.empty(), call, "needs at least one tensor, but the list is empty");
   const at::ScalarType dtype = check_pieces(call, tensors);
@@ -113,7 +113,7 @@ at::Tensor concat(const Call& call, at::TensorList tensors, int64_t dim) {
   return join(call, tensors, joined_shape(call, tensors, dim, joining), dtype, dim);
 }
 
-at::Tensor vstack(const Call& call, at::TensorList tensors) {
+at::Tensor Vstack::run(const Call& call, at::TensorList tensors) {
   TORCH_CHECK(!tensors.empty(), call, "needs at least one tensor, but the list is empty");
   const at::ScalarType dtype = check_pieces(call, tensors);
   return join(call, tensors, joined_shape(call, tensors, 0, {0, 2, false}), dtype, 0);

@@ -3,9 +3,10 @@
 #include <ATen/ops/zeros_like.h>
 
 #include "ops/copy/pieces.h"
+#include "ops/operators.h"
 #include "torch_compat/record.h"
 
-namespace gpuops::autograd {
+namespace gpuops {
 namespace {
 
 struct SplitBackward : Rule {
@@ -21,13 +22,13 @@ struct SplitBackward : Rule {
       shape[dim] = lengths[i];
       if (!pieces[i].defined()) pieces[i] = used->new_zeros_symint(shape);
     }
-    return {dispatch::concat(pieces, dim)};
+    return {dispatch<Concat>(pieces, dim)};
   }
 };
 
 template <class Operator, class Sizes>
-dispatch::Tensors split_by(const Operator& op, const at::Tensor& x, Sizes sizes, int64_t dim) {
-  const dispatch::Tensors pieces = below_autograd(op, x, sizes, dim);
+Tensors split_by(const Operator& op, const at::Tensor& x, Sizes sizes, int64_t dim) {
+  const Tensors pieces = below_autograd(op, x, sizes, dim);
   record<SplitBackward>(x, pieces, [&](Context& context) {
     std::vector<c10::SymInt> lengths;
     for (const at::Tensor& piece : pieces) lengths.push_back(piece.sym_size(dim));
@@ -36,18 +37,10 @@ dispatch::Tensors split_by(const Operator& op, const at::Tensor& x, Sizes sizes,
     context.set_materialize_grads(false);
   });
   if (has_tangent(x)) {
-    const dispatch::Tensors tangents = op(tangent_of(x), sizes, dim);
+    const Tensors tangents = op(tangent_of(x), sizes, dim);
     for (size_t i = 0; i < pieces.size(); ++i) set_tangent(pieces[i], tangents[i]);
   }
   return pieces;
-}
-
-dispatch::Tensors split(const at::Tensor& x, c10::SymIntArrayRef sizes, int64_t dim) {
-  return split_by(dispatch::split, x, sizes, dim);
-}
-
-dispatch::Tensors split_equal(const at::Tensor& x, int64_t count, int64_t dim) {
-  return split_by(dispatch::split_equal, x, count, dim);
 }
 
 // Stands in the saved ranks for an input that concat skipped.
@@ -102,7 +95,7 @@ at::Tensor join_by(const Join& join, at::TensorList pieces, int64_t dim, bool sk
                 skips_empty_vectors);
   });
   if (std::any_of(pieces.begin(), pieces.end(), has_tangent)) {
-    dispatch::Tensors tangents;
+    Tensors tangents;
     for (const at::Tensor& piece : pieces) {
       tangents.push_back(has_tangent(piece) ? tangent_of(piece) : at::zeros_like(piece));
     }
@@ -111,20 +104,23 @@ at::Tensor join_by(const Join& join, at::TensorList pieces, int64_t dim, bool sk
   return whole;
 }
 
-at::Tensor concat(at::TensorList tensors, int64_t dim) {
-  const auto join = [dim](at::TensorList pieces) { return dispatch::concat(pieces, dim); };
+}  // namespace
+
+Tensors Split::differentiate(Input x, c10::SymIntArrayRef sizes, int64_t dim) {
+  return split_by(dispatch<Split>, x, sizes, dim);
+}
+
+Tensors SplitEqual::differentiate(Input x, int64_t count, int64_t dim) {
+  return split_by(dispatch<SplitEqual>, x, count, dim);
+}
+
+at::Tensor Concat::differentiate(at::TensorList tensors, int64_t dim) {
+  const auto join = [dim](at::TensorList pieces) { return dispatch<Concat>(pieces, dim); };
   return join_by(join, tensors, dim, true);
 }
 
-at::Tensor vstack(at::TensorList tensors) { return join_by(dispatch::vstack, tensors, 0, false); }
-
-}  // namespace
-
-TORCH_LIBRARY_IMPL(gpuops, Autograd, library) {
-  library.impl("split", split);
-  library.impl("split_equal", split_equal);
-  library.impl("concat", concat);
-  library.impl("vstack", vstack);
+at::Tensor Vstack::differentiate(at::TensorList tensors) {
+  return join_by(dispatch<Vstack>, tensors, 0, false);
 }
 
-}  // namespace gpuops::autograd
+}  // namespace gpuops

@@ -64,7 +64,7 @@ void copy_pieces(const Call& call, CopyDirection direction, const at::Tensor& wh
     job.pieces.push_back({splits ? writable(piece) : readable(piece),
                           own_dim < 0 ? 1 : piece.sizes()[own_dim], piece.strides().data(), rank});
   }
-  call.kernels().copy(job, whole.device());
+  call.kernels().run(job, whole.device());
 }
 
 }  // namespace gpuops

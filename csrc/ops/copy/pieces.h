@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/call.h"
+#include "plan/copy/copy.h"
 
 namespace gpuops {
 

@@ -1,5 +1,6 @@
 #include "ops/copy/pieces.h"
 #include "ops/operators.h"
+#include "ops/out/out_tensors.h"
 
 namespace gpuops {
 namespace {
@@ -38,6 +39,7 @@ Shape resolve_sizes(const Call& call, const at::Tensor& x, c10::SymIntArrayRef s
 
 std::vector<at::Tensor> cut(const Call& call, const at::Tensor& x, const Shape& lengths,
                             int64_t dim) {
+  if (call.out_tensors) call.out_tensors->check_count(call, lengths.size());
   const at::MemoryFormat format = shared_memory_format(x);
   Shape shape(x.sym_sizes().begin(), x.sym_sizes().end());
   std::vector<at::Tensor> pieces;
@@ -52,14 +54,12 @@ std::vector<at::Tensor> cut(const Call& call, const at::Tensor& x, const Shape& 
 
 }  // namespace
 
-std::vector<at::Tensor> split(const Call& call, const at::Tensor& x, c10::SymIntArrayRef sizes,
-                              int64_t dim) {
+Tensors Split::run(const Call& call, Input x, c10::SymIntArrayRef sizes, int64_t dim) {
   dim = check_whole(call, x, dim, static_cast<int64_t>(sizes.size()));
   return cut(call, x, resolve_sizes(call, x, sizes, dim), dim);
 }
 
-std::vector<at::Tensor> split_equal(const Call& call, const at::Tensor& x, int64_t count,
-                                    int64_t dim) {
+Tensors SplitEqual::run(const Call& call, Input x, int64_t count, int64_t dim) {
   dim = check_whole(call, x, dim, count);
   const c10::SymInt whole = x.sym_size(dim);
   TORCH_SYM_CHECK((whole % count).sym_eq(0), call, "dim ", dim, " of shape ", x.sym_sizes(),

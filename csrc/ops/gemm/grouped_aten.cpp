@@ -7,7 +7,7 @@
 
 #include "base/integer.h"
 #include "ops/diagnostics.h"
-#include "ops/dispatch.h"
+#include "ops/operators.h"
 
 namespace gpuops {
 namespace {
@@ -35,14 +35,14 @@ struct Bands {
   }
 
   static at::Tensor pick(const at::Tensor& values, const at::Tensor& index) {
-    return dispatch::gather(values, index, 0, 0, "pad");
+    return dispatch<Gather>(values, index, 0, 0, "pad");
   }
 
   at::Tensor rows_of(const GroupedRows& rows) const {
     if (!rows.index.defined()) return pick(rows.x, positions);
     const at::Tensor index =
         pick(rows.index.to(at::kLong), positions).masked_fill_(positions.lt(0), rows.x.size(0));
-    return dispatch::gather(rows.x, index, 0, 0, rows.mode == "pad" ? "pad" : "zero");
+    return dispatch<Gather>(rows.x, index, 0, 0, rows.mode == "pad" ? "pad" : "zero");
   }
 };
 
@@ -55,7 +55,7 @@ at::Tensor multiply_groups_with_aten(const GroupedRows& rows, const at::Tensor& 
   const at::Tensor products =
       bias.defined() ? at::baddbmm(Bands::pick(bias, bands.group).unsqueeze(1), left, right)
                      : at::bmm(left, right);
-  return dispatch::scatter_sum(products, bands.positions, rows.count(), 0, 0, "pad");
+  return dispatch<ScatterSum>(products, bands.positions, rows.count(), 0, 0, "pad");
 }
 
 at::Tensor sum_outer_products_with_aten(const GroupedRows& rows, const at::Tensor& y,
@@ -63,7 +63,7 @@ at::Tensor sum_outer_products_with_aten(const GroupedRows& rows, const at::Tenso
   const Bands bands(rows);
   const at::Tensor left = bands.rows_of(rows), right = Bands::pick(y, bands.positions);
   const at::Tensor products = transpose ? at::bmm(right.mT(), left) : at::bmm(left.mT(), right);
-  return dispatch::scatter_sum(products, bands.group, rows.offsets.size(0), 0, 0, "pad");
+  return dispatch<ScatterSum>(products, bands.group, rows.offsets.size(0), 0, 0, "pad");
 }
 
 }  // namespace gpuops

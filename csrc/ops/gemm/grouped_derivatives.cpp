@@ -1,10 +1,9 @@
 // Derivatives of grouped_matmul and _grouped_outer, which are each other's backward.
+#include "ops/operators.h"
 #include "torch_compat/record.h"
 
-namespace gpuops::autograd {
+namespace gpuops {
 namespace {
-
-using dispatch::OptionalInput;
 
 // What both operators take beside their two factors, x and a second one.
 struct Grouping {
@@ -15,23 +14,23 @@ struct Grouping {
 
   at::Tensor multiply(const at::Tensor& x, const at::Tensor& weight,
                       OptionalInput bias = {}) const {
-    return dispatch::grouped_matmul(x, weight, offsets, index, bias, transposed, mode);
+    return dispatch<GroupedMatmul>(x, weight, offsets, index, bias, transposed, mode);
   }
 
   at::Tensor outer(const at::Tensor& x, const at::Tensor& y) const {
-    return dispatch::grouped_outer(x, y, offsets, index, transposed, mode);
+    return dispatch<GroupedOuter>(x, y, offsets, index, transposed, mode);
   }
 
   // The gradient of x, for either operator.
   at::Tensor spread(const at::Tensor& y, const at::Tensor& weight, const c10::SymInt& size) const {
-    at::Tensor rows = dispatch::grouped_matmul(y, weight, offsets, {}, {}, !transposed, mode);
-    return index ? dispatch::scatter_sum(rows, *index, size, 0, 0, mode) : rows;
+    at::Tensor rows = dispatch<GroupedMatmul>(y, weight, offsets, {}, {}, !transposed, mode);
+    return index ? dispatch<ScatterSum>(rows, *index, size, 0, 0, mode) : rows;
   }
 
   // The sum of each group's rows: the outer product with a single 1, picked for every row.
   at::Tensor sum_rows(const at::Tensor& y) const {
     const at::Tensor first = offsets.new_zeros({1}).expand_symint({y.sym_size(0)});
-    return dispatch::grouped_outer(y.new_ones({1, 1}), y, offsets, first, false, "pad").squeeze(1);
+    return dispatch<GroupedOuter>(y.new_ones({1, 1}), y, offsets, first, false, "pad").squeeze(1);
   }
 
   // Each factor is kept only for the other's gradient.
@@ -54,12 +53,12 @@ struct GroupedMatmulBackward : Rule {
   static Gradients backward(Context* context, const Gradients& gradients) {
     const Gradients saved = context->get_saved_variables();
     const Grouping grouping = Grouping::load(*context, saved);
-    Gradients inputs(context->saved_data["has_bias"].toBool() ? 3 : 2);
+    Gradients inputs(3);
     if (context->needs_input_grad(0)) {
       inputs[0] = grouping.spread(gradients[0], saved[1], context->saved_data["size"].toSymInt());
     }
     if (context->needs_input_grad(1)) inputs[1] = grouping.outer(saved[0], gradients[0]);
-    if (inputs.size() > 2 && context->needs_input_grad(2)) {
+    if (context->needs_input_grad(2)) {
       inputs[2] = grouping.sum_rows(gradients[0]);
     }
     return inputs;
@@ -83,17 +82,17 @@ void add_term(at::Tensor& sum, const at::Tensor& term) {
   sum = sum.defined() ? sum.add(term) : term;
 }
 
-at::Tensor grouped_matmul(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& offsets,
-                          OptionalInput index, OptionalInput maybe_bias, bool transpose_weight,
-                          std::string_view mode) {
-  at::Tensor result = below_autograd(dispatch::grouped_matmul, x, weight, offsets, index,
-                                     maybe_bias, transpose_weight, mode);
+}  // namespace
+
+at::Tensor GroupedMatmul::differentiate(Input x, Input weight, Input offsets, OptionalInput index,
+                                        OptionalInput maybe_bias, bool transpose_weight,
+                                        Text mode) {
+  at::Tensor result = below_autograd(dispatch<GroupedMatmul>, x, weight, offsets, index, maybe_bias,
+                                     transpose_weight, mode);
   const Grouping grouping{offsets, index, transpose_weight, std::string(mode)};
   const at::Tensor bias = maybe_bias.value_or(at::Tensor());
-  record<GroupedMatmulBackward>({x, weight, bias}, result, [&](Context& context) {
-    grouping.save(context, x, weight);
-    context.saved_data["has_bias"] = bias.defined();
-  });
+  record<GroupedMatmulBackward>({x, weight, bias}, result,
+                                [&](Context& context) { grouping.save(context, x, weight); });
 
   at::Tensor tangent;
   if (has_tangent(x)) add_term(tangent, grouping.multiply(tangent_of(x), primal_of(weight)));
@@ -108,10 +107,9 @@ at::Tensor grouped_matmul(const at::Tensor& x, const at::Tensor& weight, const a
   return result;
 }
 
-at::Tensor grouped_outer(const at::Tensor& x, const at::Tensor& y, const at::Tensor& offsets,
-                         OptionalInput index, bool transpose, std::string_view mode) {
-  at::Tensor result =
-      below_autograd(dispatch::grouped_outer, x, y, offsets, index, transpose, mode);
+at::Tensor GroupedOuter::differentiate(Input x, Input y, Input offsets, OptionalInput index,
+                                       bool transpose, Text mode) {
+  at::Tensor result = below_autograd(dispatch<GroupedOuter>, x, y, offsets, index, transpose, mode);
   const Grouping grouping{offsets, index, transpose, std::string(mode)};
   record<GroupedOuterBackward>({x, y}, result,
                                [&](Context& context) { grouping.save(context, x, y); });
@@ -123,11 +121,4 @@ at::Tensor grouped_outer(const at::Tensor& x, const at::Tensor& y, const at::Ten
   return result;
 }
 
-}  // namespace
-
-TORCH_LIBRARY_IMPL(gpuops, Autograd, library) {
-  library.impl("grouped_matmul", grouped_matmul);
-  library.impl("_grouped_outer", grouped_outer);
-}
-
-}  // namespace gpuops::autograd
+}  // namespace gpuops

@@ -64,13 +64,12 @@ Matrix last_matrix(const at::Tensor& tensor, bool transposed = false) {
 template <class InAten>
 void run_groups(const Call& call, const GroupedRows& rows, GroupedGemm job, Multiplier multiplier,
                 InAten in_aten) {
-  const IndexUser user = job.groups_along_k ? IndexUser::kGroupedOuter : IndexUser::kGroupedMatmul;
   const auto byte_stride = [](const at::Tensor& t) { return t.stride(0) * t.element_size(); };
-  job.groups = {Indexing{rows.offsets, IndexMode::kRaise, 0, 0}.indices(user, rows.count()),
+  job.groups = {Indexing{rows.offsets, IndexMode::kRaise, 0, 0}.indices(call, rows.count()),
                 byte_stride(rows.offsets), rows.offsets.size(0)};
   if (rows.index.defined() && rows.count() > 0) {
     const Indexing indexing{rows.index, parse_mode(call, rows.mode), 0, 0};
-    job.picker = {indexing.indices(user, rows.x.size(0)), byte_stride(rows.index)};
+    job.picker = {indexing.indices(call, rows.x.size(0)), byte_stride(rows.index)};
   }
   job.gemm.batch_size[0] = job.groups.count;
   job.gemm.batch_size[1] = 1;
@@ -82,16 +81,15 @@ void run_groups(const Call& call, const GroupedRows& rows, GroupedGemm job, Mult
        (multiplier == Multiplier::kAuto && call.kernels().prefers_aten(job, device)));
   // With no columns, the kernels only check the offsets and the index.
   if (hands_over) job.gemm.n = 0;
-  call.kernels().multiply(job, device);
+  call.kernels().run(job, device);
   if (hands_over) in_aten();
 }
 
 }  // namespace
 
-at::Tensor grouped_matmul(const Call& call, const at::Tensor& x, const at::Tensor& weight,
-                          const at::Tensor& offsets, const std::optional<at::Tensor>& index,
-                          const std::optional<at::Tensor>& maybe_bias, bool transpose_weight,
-                          std::string_view mode) {
+at::Tensor GroupedMatmul::run(const Call& call, Input x, Input weight, Input offsets,
+                              OptionalInput index, OptionalInput maybe_bias, bool transpose_weight,
+                              Text mode) {
   const GroupedRows rows{x, offsets, index.value_or(at::Tensor()), mode};
   const at::Tensor bias = maybe_bias.value_or(at::Tensor());
   const c10::SymInt count = check_grouped_rows(call, rows);
@@ -102,7 +100,8 @@ at::Tensor grouped_matmul(const Call& call, const at::Tensor& x, const at::Tenso
   at::Tensor result = call.result({count, width}, x.scalar_type(), x.device());
   if (!call.has_data()) return result;
 
-  GroupedGemm job{{*dtype_of(x.scalar_type()), result.size(0), result.size(1), x.size(1)}};
+  GroupedGemm job{
+      {GemmDTypes::all(*dtype_of(x.scalar_type())), result.size(0), result.size(1), x.size(1)}};
   job.gemm.matrix[kA] = last_matrix(x);
   job.gemm.matrix[kB] = last_matrix(weight, transpose_weight);
   job.gemm.matrix[kC] = last_matrix(result);
@@ -117,9 +116,8 @@ at::Tensor grouped_matmul(const Call& call, const at::Tensor& x, const at::Tenso
   return result;
 }
 
-at::Tensor grouped_outer(const Call& call, const at::Tensor& x, const at::Tensor& y,
-                         const at::Tensor& offsets, const std::optional<at::Tensor>& index,
-                         bool transpose, std::string_view mode) {
+at::Tensor GroupedOuter::run(const Call& call, Input x, Input y, Input offsets, OptionalInput index,
+                             bool transpose, Text mode) {
   const GroupedRows rows{x, offsets, index.value_or(at::Tensor()), mode};
   const c10::SymInt count = check_grouped_rows(call, rows);
   check_factor(call, "y", y, x);
@@ -134,7 +132,9 @@ at::Tensor grouped_outer(const Call& call, const at::Tensor& x, const at::Tensor
                                   x.scalar_type(), x.device());
   if (!call.has_data()) return result;
 
-  GroupedGemm job{{*dtype_of(x.scalar_type()), result.size(1), result.size(2), y.size(0)}, true};
+  GroupedGemm job{
+      {GemmDTypes::all(*dtype_of(x.scalar_type())), result.size(1), result.size(2), y.size(0)},
+      true};
   job.picked = transpose ? kB : kA;
   job.gemm.matrix[kA] = last_matrix(left, true);
   job.gemm.matrix[kB] = last_matrix(right);

@@ -81,7 +81,7 @@ Gemm describe(const Factor& a, const Factor& b, const at::Tensor& bias, const at
   };
   const auto in_result = [&](int64_t dim) { return broadcast_stride(result, dim); };
 
-  Gemm gemm{*dtype_of(result.scalar_type()),
+  Gemm gemm{GemmDTypes::all(*dtype_of(result.scalar_type())),
             a.is_vector() ? 1 : result.size(row_dim),
             b.is_vector() ? 1 : result.size(column_dim),
             a.tensor.size(a.summed),
@@ -125,8 +125,8 @@ void hand_to_aten(const Factor& a, const Factor& b, at::Tensor bias, at::Tensor 
 
 }  // namespace
 
-at::Tensor matmul(const Call& call, const at::Tensor& a, const at::Tensor& b,
-                  const std::optional<at::Tensor>& maybe_bias, bool transpose_a, bool transpose_b) {
+at::Tensor Matmul::run(const Call& call, Input a, Input b, OptionalInput maybe_bias,
+                       bool transpose_a, bool transpose_b) {
   const at::Tensor bias = maybe_bias.value_or(at::Tensor());
   check_factor(call, "a", a, a);
   check_factor(call, "b", b, a);
@@ -147,7 +147,7 @@ at::Tensor matmul(const Call& call, const at::Tensor& a, const at::Tensor& b,
       (multiplier == Multiplier::kAuto && call.kernels().prefers_aten(gemm, a.device()))) {
     hand_to_aten(left, right, bias, result);
   } else {
-    call.kernels().multiply(gemm, a.device());
+    call.kernels().run(gemm, a.device());
   }
   return result;
 }

@@ -3,9 +3,10 @@
 
 #include <numeric>
 
+#include "ops/operators.h"
 #include "torch_compat/record.h"
 
-namespace gpuops::autograd {
+namespace gpuops {
 namespace {
 
 enum Operand { kLeft, kRight, kAddend };
@@ -48,7 +49,7 @@ at::Tensor gradient_product(Side left, Side right, c10::SymIntArrayRef shape) {
     right = with_dims_summed(right.flipped(), summed, rank).flipped();
   }
   at::Tensor product =
-      dispatch::matmul(left.tensor, right.tensor, std::nullopt, left.transposed, right.transposed);
+      dispatch<Matmul>(left.tensor, right.tensor, std::nullopt, left.transposed, right.transposed);
   if (shape.size() == 1) return product.squeeze(0);
   for (const int64_t d : summed) {
     const int64_t own_dim = d - (rank + 2 - static_cast<int64_t>(shape.size()));
@@ -86,16 +87,18 @@ struct MatmulBackward : Rule {
       const Side a{as_matrix(factors[kLeft]), transpose_a};
       inputs[kRight] = operand_gradient(a.flipped(), result, transpose_b, b_shape);
     }
-    if (saved["has_bias"].toBool() && context->needs_input_grad(kAddend)) {
+    if (context->needs_input_grad(kAddend)) {
       inputs[kAddend] = at::sum_to(gradients[0], saved_sizes(*context, "bias_shape"));
     }
     return inputs;
   }
 };
 
-at::Tensor matmul(const at::Tensor& a, const at::Tensor& b, dispatch::OptionalInput maybe_bias,
-                  bool transpose_a, bool transpose_b) {
-  at::Tensor result = below_autograd(dispatch::matmul, a, b, maybe_bias, transpose_a, transpose_b);
+}  // namespace
+
+at::Tensor Matmul::differentiate(Input a, Input b, OptionalInput maybe_bias, bool transpose_a,
+                                 bool transpose_b) {
+  at::Tensor result = below_autograd(dispatch<Matmul>, a, b, maybe_bias, transpose_a, transpose_b);
   const at::Tensor bias = maybe_bias.value_or(at::Tensor());
   record<MatmulBackward>({a, b, bias}, result, [&](Context& context) {
     // Each factor is kept only for the other's gradient.
@@ -104,7 +107,6 @@ at::Tensor matmul(const at::Tensor& a, const at::Tensor& b, dispatch::OptionalIn
     save_sizes(context, "a_shape", a.sym_sizes());
     save_sizes(context, "b_shape", b.sym_sizes());
     if (bias.defined()) save_sizes(context, "bias_shape", bias.sym_sizes());
-    context.saved_data["has_bias"] = bias.defined();
     context.saved_data["transpose_a"] = transpose_a;
     context.saved_data["transpose_b"] = transpose_b;
   });
@@ -113,17 +115,13 @@ at::Tensor matmul(const at::Tensor& a, const at::Tensor& b, dispatch::OptionalIn
   std::optional<at::Tensor> tangent;
   if (has_tangent(bias)) tangent = tangent_of(bias).expand_symint(result.sym_sizes()).clone();
   if (has_tangent(a)) {
-    tangent = dispatch::matmul(tangent_of(a), primal_of(b), tangent, transpose_a, transpose_b);
+    tangent = dispatch<Matmul>(tangent_of(a), primal_of(b), tangent, transpose_a, transpose_b);
   }
   if (has_tangent(b)) {
-    tangent = dispatch::matmul(primal_of(a), tangent_of(b), tangent, transpose_a, transpose_b);
+    tangent = dispatch<Matmul>(primal_of(a), tangent_of(b), tangent, transpose_a, transpose_b);
   }
   if (tangent) set_tangent(result, *tangent);
   return result;
 }
 
-}  // namespace
-
-TORCH_LIBRARY_IMPL(gpuops, Autograd, library) { library.impl("matmul", matmul); }
-
-}  // namespace gpuops::autograd
+}  // namespace gpuops

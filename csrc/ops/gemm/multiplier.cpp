@@ -71,13 +71,6 @@ void check_factor(const Call& call, const char* name, const at::Tensor& operand,
               " must be float16, bfloat16, float32 or float64, not ", name_of(dtype));
 }
 
-at::Tensor bare_view(const at::Tensor& tensor, at::IntArrayRef sizes, at::IntArrayRef strides) {
-  at::Tensor view = at::detail::make_tensor<c10::TensorImpl>(
-      c10::TensorImpl::VIEW, c10::Storage(tensor.storage()), tensor.key_set(), tensor.dtype());
-  view.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, tensor.storage_offset());
-  return view;
-}
-
 void multiply_with_aten(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias,
                         const at::Tensor& result) {
   // torch_musa refuses a bias of shape [1], and takes a scalar.

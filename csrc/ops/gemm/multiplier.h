@@ -2,6 +2,8 @@
 #pragma once
 
 #include "ops/call.h"
+#include "plan/gemm/grouped.h"
+#include "torch_compat/tensors.h"
 
 namespace gpuops {
 
@@ -13,10 +15,6 @@ Multiplier chosen_multiplier(const Call& call);
 // Checks that `operand` is a floating-point tensor with the dtype and device of `first`.
 void check_factor(const Call& call, const char* name, const at::Tensor& operand,
                   const at::Tensor& first);
-
-// A view for ATen to read or write. Made through the dispatcher, it would take as long as all the
-// checks of a small product.
-at::Tensor bare_view(const at::Tensor& tensor, at::IntArrayRef sizes, at::IntArrayRef strides);
 
 // result = a @ b + bias through ATen, for operands of two or more dimensions.
 void multiply_with_aten(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias,

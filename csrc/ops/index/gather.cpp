@@ -1,15 +1,18 @@
+#include "plan/index/gather.h"
+
 #include "ops/index/indexing.h"
 #include "ops/operators.h"
 
 namespace gpuops {
 namespace {
 
-GatherJob describe(const at::Tensor& x, const Indexing& indexing, const at::Tensor& result) {
+GatherJob describe(const Call& call, const at::Tensor& x, const Indexing& indexing,
+                   const at::Tensor& result) {
   const at::Tensor& index = indexing.index;
   const int64_t bytes = x.element_size(), dim = indexing.dim, picking = indexing.picking_dims();
   GatherJob job{readable(x),
                 writable(result),
-                indexing.indices(IndexUser::kGather, x.size(dim)),
+                indexing.indices(call, x.size(dim)),
                 x.stride(dim) * bytes,
                 bytes,
                 {}};
@@ -33,8 +36,8 @@ GatherJob describe(const at::Tensor& x, const Indexing& indexing, const at::Tens
 
 }  // namespace
 
-at::Tensor gather(const Call& call, const at::Tensor& x, const at::Tensor& index, int64_t dim,
-                  int64_t batch_dims, std::string_view mode) {
+at::Tensor Gather::run(const Call& call, Input x, Input index, int64_t dim, int64_t batch_dims,
+                       Text mode) {
   call.check_operand("x", x, x);
   const Indexing indexing{index, parse_mode(call, mode), check_index(call, index, x, batch_dims),
                           call.wrap_dim(dim, x.dim())};
@@ -49,9 +52,9 @@ at::Tensor gather(const Call& call, const at::Tensor& x, const at::Tensor& index
   if (!call.has_data()) return result;
 
   if (result.numel() == 0) {
-    check_unread_indices(call, indexing, IndexUser::kGather, x.size(indexing.dim));
+    check_unread_indices(call, indexing, x.size(indexing.dim));
   } else {
-    call.kernels().gather(describe(x, indexing, result), x.device());
+    call.kernels().run(describe(call, x, indexing, result), x.device());
   }
   return result;
 }

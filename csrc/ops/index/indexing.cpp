@@ -44,16 +44,15 @@ void check_bound_not_zero(const Call& call, const Indexing& indexing, const c10:
                     indexing.index.sym_sizes());
 }
 
-void check_unread_indices(const Call& call, const Indexing& indexing, IndexUser user,
-                          int64_t bound) {
+void check_unread_indices(const Call& call, const Indexing& indexing, int64_t bound) {
   const at::Tensor& index = indexing.index;
   if (!fails_outside(indexing.mode) || index.numel() == 0) return;
-  IndexCheck job{indexing.indices(user, bound), {}};
+  IndexCheck job{indexing.indices(call, bound), {}};
   for (int64_t d = index.dim() - 1; d >= 0; --d) {
     if (index.stride(d) == 0) continue;
     add_outer_axis<1>(job.axes, {index.size(d), {index.stride(d) * index.element_size()}});
   }
-  call.kernels().check(job, index.device());
+  call.kernels().run(job, index.device());
 }
 
 }  // namespace gpuops

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/call.h"
+#include "plan/index/indices.h"
 
 namespace gpuops {
 
@@ -15,8 +16,8 @@ struct Indexing {
   // The dimensions of `index` that replace `dim`.
   int64_t picking_dims() const { return index.dim() - batch_dims; }
 
-  Indices indices(IndexUser user, int64_t bound) const {
-    return {readable(index), bound, index.scalar_type() == at::kLong, mode, user};
+  Indices indices(const Call& call, int64_t bound) const {
+    return {readable(index), bound, index.scalar_type() == at::kLong, mode, OpName::of(call.op)};
   }
 };
 
@@ -36,7 +37,6 @@ void check_batches(const Call& call, const Indexing& indexing, const char* name,
 void check_bound_not_zero(const Call& call, const Indexing& indexing, const c10::SymInt& bound);
 
 // Under "raise" and "strict", checks every index. For results so empty that no kernel reads them.
-void check_unread_indices(const Call& call, const Indexing& indexing, IndexUser user,
-                          int64_t bound);
+void check_unread_indices(const Call& call, const Indexing& indexing, int64_t bound);
 
 }  // namespace gpuops

@@ -1,8 +1,11 @@
 // What autograd needs of a call with out=: no derivative, and a new version of what it writes.
-#include "ops/out/out_tensors.h"
-#include "torch_compat/record.h"
+#include <torch/library.h>
 
-namespace gpuops::autograd {
+#include "ops/out/twins.h"
+#include "torch_compat/record.h"
+#include "torch_compat/tensors.h"
+
+namespace gpuops {
 namespace {
 
 template <class Visit>
@@ -34,8 +37,7 @@ void refuse_derivatives(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
 // Before the call, so that an inference tensor is refused while it still has its values.
 void bump_versions(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                    torch::jit::Stack* stack) {
-  for_each_tensor(stack->back(),
-                  [](const at::Tensor& out) { out.unsafeGetTensorImpl()->bump_version(); });
+  for_each_tensor(*out_argument(op, *stack), bump_version);
   const at::AutoDispatchBelowADInplaceOrView guard;
   op.redispatchBoxed(keys & c10::after_ADInplaceOrView_keyset, stack);
 }
@@ -43,15 +45,15 @@ void bump_versions(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
 }  // namespace
 
 TORCH_LIBRARY_IMPL(gpuops, Autograd, library) {
-  for (const char* name : kOutOperators) {
+  for_each_out_twin([&](const char* name) {
     library.impl(name, torch::CppFunction::makeFromBoxedFunction<refuse_derivatives>());
-  }
+  });
 }
 
 TORCH_LIBRARY_IMPL(gpuops, ADInplaceOrView, library) {
-  for (const char* name : kOutOperators) {
+  for_each_out_twin([&](const char* name) {
     library.impl(name, torch::CppFunction::makeFromBoxedFunction<bump_versions>());
-  }
+  });
 }
 
-}  // namespace gpuops::autograd
+}  // namespace gpuops

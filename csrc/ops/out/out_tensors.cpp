@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "ops/out/overlap.h"
+#include "torch_compat/tensors.h"
 
 namespace gpuops {
 namespace {
@@ -37,7 +38,7 @@ class Surveyor {
     }
     const auto bytes = tensor.storage().sym_nbytes().maybe_as_int();
     if (!bytes) return std::nullopt;
-    const auto [place, is_new] = places_.emplace(tensor.storage().unsafeGetStorageImpl(), end_);
+    const auto [place, is_new] = places_.emplace(storage_identity(tensor), end_);
     if (is_new) end_ += *bytes;
     view.start = place->second + *offset * view.element_bytes;
     return view;
@@ -54,6 +55,11 @@ class Surveyor {
 bool OutTensors::has_lazy_inputs() const {
   return std::any_of(inputs_.begin(), inputs_.end(),
                      [](const at::Tensor* input) { return input->is_conj() || input->is_neg(); });
+}
+
+void OutTensors::check_count(const Call& call, size_t results) const {
+  TORCH_CHECK(results == out_.size(), call, "out must have a tensor for each of the ", results,
+              " pieces, but has ", out_.size());
 }
 
 at::Tensor OutTensors::take(const Call& call, c10::SymIntArrayRef sizes, at::ScalarType dtype) {

@@ -3,10 +3,6 @@
 
 #include "ops/call.h"
 
-namespace c10 {
-class OperatorHandle;
-}
-
 namespace gpuops {
 
 class OutTensors {
@@ -26,6 +22,8 @@ class OutTensors {
 
   bool has_lazy_inputs() const;
 
+  void check_count(const Call& call, size_t results) const;
+
   // Checks the next tensor against the result that it is to hold, and returns it without any lazy
   // conj or neg bit. With the last one, checks that no memory is shared.
   at::Tensor take(const Call& call, c10::SymIntArrayRef sizes, at::ScalarType dtype);
@@ -42,15 +40,5 @@ class OutTensors {
   c10::SmallVector<const at::Tensor*, 8> inputs_;
   size_t taken_ = 0;
 };
-
-// The operators whose last argument is out tensors.
-inline constexpr const char* kOutOperators[] = {
-    "_split_out", "_split_equal_out", "_concat_out", "_vstack_out", "_gather_out", "_matmul_out",
-};
-
-// "concat" for "gpuops::_concat_out".
-std::string public_twin_of(const c10::OperatorHandle& op);
-
-void register_out_operators(torch::Library& library, const Backend& backend);
 
 }  // namespace gpuops

@@ -1,8 +1,7 @@
-// The private operators behind out=. Each runs its public twin with the out tensors as its results.
-#include <ATen/core/dispatch/Dispatcher.h>
+#include "ops/out/twins.h"
+
 #include <torch/library.h>
 
-#include "ops/operators.h"
 #include "ops/out/out_tensors.h"
 
 namespace gpuops {
@@ -37,37 +36,27 @@ void run_into(OutTensors out_tensors, Call call, Operator op, const Arguments&..
   if (call.has_data()) out_tensors.apply_lazy_bits();
 }
 
-std::string out_name(const Call& call) { return c10::str("_", call.op, "_out"); }
-
-template <class... Arguments>
-void bind_out(torch::Library& library, const Call& call,
-              at::Tensor (*op)(const Call&, Arguments...)) {
-  library.impl(out_name(call).c_str(), [call, op](Arguments... arguments, const at::Tensor& out) {
-    run_into({out, /*is_list=*/false}, call, op, arguments...);
-  });
+template <class Op, class Result, class... Arguments, size_t... Before, size_t... After>
+auto out_kernel(const Call& call, Result (*)(const Call&, Arguments...),
+                std::index_sequence<Before...>, std::index_sequence<After...>) {
+  using All = std::tuple<Arguments...>;
+  constexpr bool kIsList = std::is_same_v<Result, Tensors>;
+  return [call](std::tuple_element_t<Before, All>... before,
+                std::conditional_t<kIsList, at::TensorList, Input> out,
+                std::tuple_element_t<Op::kOutPosition + After, All>... after) {
+    run_into({out, kIsList}, call, Op::run, before..., after...);
+  };
 }
 
-int64_t count_pieces(int64_t count) { return count; }
-int64_t count_pieces(c10::SymIntArrayRef sizes) { return static_cast<int64_t>(sizes.size()); }
-
-void check_count(const Call& call, int64_t pieces, at::TensorList out) {
-  TORCH_CHECK(pieces == static_cast<int64_t>(out.size()), call,
-              "out must have a tensor for each of the ", pieces, " pieces, but has ", out.size());
-}
-
-template <class Sizes>
-void bind_out(torch::Library& library, const Call& call,
-              std::vector<at::Tensor> (*op)(const Call&, const at::Tensor&, Sizes, int64_t)) {
-  library.impl(out_name(call).c_str(),
-               [call, op](const at::Tensor& x, Sizes sizes, int64_t dim, at::TensorList out) {
-                 check_count(call, count_pieces(sizes), out);
-                 run_into({out, /*is_list=*/true}, call, op, x, sizes, dim);
-               });
+template <class Result, class... Arguments>
+constexpr size_t count_arguments(Result (*)(Arguments...)) {
+  return sizeof...(Arguments);
 }
 
 // PyTorch's own handling of lazy bits needs an operator that returns what it writes.
 void keep_lazy_bits(torch::Library& library) {
-  for (const char* name : kOutOperators) library.impl(name, torch::CppFunction::makeFallthrough());
+  for_each_out_twin(
+      [&](const char* name) { library.impl(name, torch::CppFunction::makeFallthrough()); });
 }
 
 std::vector<at::Tensor> tensors_in(const c10::IValue& value) {
@@ -79,8 +68,9 @@ std::vector<at::Tensor> tensors_in(const c10::IValue& value) {
 // rebuild a view for us to write to, and misplaces it if its base has a storage offset.
 void compute_and_copy(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const std::string name = public_twin_of(op);
-  const Call call{name.c_str(), {allocate_with_aten, nullptr}};
-  const c10::IValue written = torch::jit::pop(*stack);
+  const Call call{name, {allocate_with_aten, nullptr}};
+  const c10::IValue written = *out_argument(op, *stack);
+  stack->erase(out_argument(op, *stack));
   std::vector<at::Tensor> inputs;
   for (const auto& argument : torch::jit::last(*stack, op.schema().arguments().size() - 1)) {
     for (at::Tensor& input : tensors_in(argument)) {
@@ -90,8 +80,8 @@ void compute_and_copy(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   c10::Dispatcher::singleton().findSchemaOrThrow(("gpuops::" + name).c_str(), "").callBoxed(stack);
 
   const auto results = tensors_in(torch::jit::pop(*stack)), out = tensors_in(written);
-  check_count(call, static_cast<int64_t>(results.size()), out);
   OutTensors out_tensors(out, written.isTensorList());
+  out_tensors.check_count(call, results.size());
   out_tensors.note(at::TensorList(inputs));
   for (const auto& result : results)
     out_tensors.take(call, result.sym_sizes(), result.scalar_type());
@@ -106,19 +96,42 @@ std::string public_twin_of(const c10::OperatorHandle& op) {
   return name.substr(start, name.rfind('_') - start);
 }
 
-void register_out_operators(torch::Library& library, const Backend& backend) {
-  bind_out(library, {"split", backend}, split);
-  bind_out(library, {"split_equal", backend}, split_equal);
-  bind_out(library, {"concat", backend}, concat);
-  bind_out(library, {"vstack", backend}, vstack);
-  bind_out(library, {"gather", backend}, gather);
-  bind_out(library, {"matmul", backend}, matmul);
+torch::jit::Stack::iterator out_argument(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
+  const auto& all = op.schema().arguments();
+  const auto out = std::find_if(all.begin(), all.end(), [](auto& a) { return a.alias_info(); });
+  return stack.end() - (all.end() - out);
+}
+
+std::string out_twin_schema(const std::string& schema, size_t position) {
+  const size_t open = schema.find('('), close = schema.find(") -> ");
+  std::string twin = c10::str("_", schema.substr(0, open), "_out(");
+  size_t end = open - 1;
+  for (size_t i = 0; i < position; ++i) {
+    const size_t start = end + 2;
+    end = std::min(schema.find(", ", start), close);
+    twin += schema.substr(start, std::min(schema.find('=', start), end) - start) + ", ";
+  }
+  twin += schema.back() == ']' ? "Tensor(a!)[] results" : "Tensor(a!) result";
+  return twin + schema.substr(end, close - end) + ") -> ()";
+}
+
+void register_out_twins(torch::Library& library, const Backend& backend) {
+  for_each_operator([&](auto op) {
+    using Op = decltype(op);
+    if constexpr (Op::kOutPosition > 0) {
+      constexpr size_t kLater = count_arguments(Op::differentiate) - Op::kOutPosition;
+      library.impl(c10::str("_", kNameOf<Op>, "_out").c_str(),
+                   out_kernel<Op>({kNameOf<Op>, backend}, Op::run,
+                                  std::make_index_sequence<Op::kOutPosition>(),
+                                  std::make_index_sequence<kLater>()));
+    }
+  });
 }
 
 TORCH_LIBRARY_IMPL(gpuops, Functionalize, library) {
-  for (const char* name : kOutOperators) {
+  for_each_out_twin([&](const char* name) {
     library.impl(name, torch::CppFunction::makeFromBoxedFunction<compute_and_copy>());
-  }
+  });
 }
 
 TORCH_LIBRARY_IMPL(gpuops, Conjugate, library) { keep_lazy_bits(library); }

@@ -1,17 +1,18 @@
 #include "ops/index/indexing.h"
 #include "ops/operators.h"
+#include "plan/reduce/scatter.h"
 
 namespace gpuops {
 namespace {
 
-ScatterJob describe_sums(const at::Tensor& src, const Indexing& indexing,
+ScatterJob describe_sums(const Call& call, const at::Tensor& src, const Indexing& indexing,
                          const at::Tensor& result) {
   const at::Tensor& index = indexing.index;
   const int64_t dim = indexing.dim, first_inner = dim + indexing.picking_dims();
   ScatterJob job{*dtype_of(c10::toRealValueType(src.scalar_type())),
                  readable(src),
                  writable(result),
-                 indexing.indices(IndexUser::kScatterSum, result.size(dim)),
+                 indexing.indices(call, result.size(dim)),
                  1,
                  {},
                  {},
@@ -34,9 +35,9 @@ ScatterJob describe_sums(const at::Tensor& src, const Indexing& indexing,
 
 void sum_into(const Call& call, const at::Tensor& src, const Indexing& indexing,
               const at::Tensor& result) {
-  const ScatterJob job = describe_sums(src, indexing, result);
+  const ScatterJob job = describe_sums(call, src, indexing, result);
   if (std::max({job.positions.size(), job.outer.size(), job.inner.size()}) <= kMostScatterAxes) {
-    call.kernels().scatter_sum(job, src.device());
+    call.kernels().run(job, src.device());
     return;
   }
   const at::Tensor index = indexing.index.contiguous();
@@ -46,8 +47,8 @@ void sum_into(const Call& call, const at::Tensor& src, const Indexing& indexing,
 
 }  // namespace
 
-at::Tensor scatter_sum(const Call& call, const at::Tensor& src, const at::Tensor& index,
-                       c10::SymInt size, int64_t dim, int64_t batch_dims, std::string_view mode) {
+at::Tensor ScatterSum::run(const Call& call, Input src, Input index, c10::SymInt size, int64_t dim,
+                           int64_t batch_dims, Text mode) {
   call.check_operand("src", src, src);
   TORCH_CHECK(dtype_of(c10::toRealValueType(src.scalar_type())), call,
               "src must be float16, bfloat16, float32, float64, complex, int32 or int64, not ",
@@ -75,7 +76,7 @@ at::Tensor scatter_sum(const Call& call, const at::Tensor& src, const at::Tensor
   if (!call.has_data()) return result;
 
   if (result.numel() == 0) {
-    check_unread_indices(call, indexing, IndexUser::kScatterSum, size.expect_int());
+    check_unread_indices(call, indexing, size.expect_int());
   } else if (src.numel() == 0) {
     result.zero_();
   } else {

@@ -32,18 +32,19 @@ void settle_strides(Matrix& matrix, int64_t rows, int64_t columns) {
 }  // namespace
 
 Gemm Gemm::transposed() const {
-  Gemm swapped{dtype,          n,    m, k, b.transposed(), a.transposed(), bias.transposed(),
+  Gemm swapped{dtypes,         n,    m, k, b.transposed(), a.transposed(), bias.transposed(),
                c.transposed(), batch};
+  std::swap(swapped.dtypes.of[kA], swapped.dtypes.of[kB]);
   for (auto& axis : swapped.batch) std::swap(axis.stride[kA], axis.stride[kB]);
   return swapped;
 }
 
 Gemm Gemm::part(const Offsets<4>& offsets, Axes<4> axes) const {
   const auto moved = [&](Matrix matrix, GemmOperand operand) {
-    if (matrix.data) matrix.data += offsets[operand] * bytes_of(dtype);
+    if (matrix.data) matrix.data += offsets[operand] * bytes_of(dtypes[operand]);
     return matrix;
   };
-  return {dtype,          m, n, k, moved(a, kA), moved(b, kB), moved(bias, kBias), moved(c, kC),
+  return {dtypes,         m, n, k, moved(a, kA), moved(b, kB), moved(bias, kBias), moved(c, kC),
           std::move(axes)};
 }
 

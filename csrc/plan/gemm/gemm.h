@@ -23,9 +23,18 @@ struct Matrix {
 // The operands of Gemm::batch, whose strides are in elements.
 enum GemmOperand { kA, kB, kBias, kC };
 
+// By GemmOperand. The kernels take a, b and the bias in one dtype, and c in that or in its
+// accumulator's.
+struct GemmDTypes {
+  DType of[4];
+
+  static GemmDTypes all(DType dtype) { return {{dtype, dtype, dtype, dtype}}; }
+  GPUOPS_HOST_DEVICE DType operator[](GemmOperand which) const { return of[which]; }
+};
+
 // m and n are at least 1; k may be 0. Without a bias, bias.data is null.
 struct Gemm {
-  DType dtype;
+  GemmDTypes dtypes;
   int64_t m, n, k;
   Matrix a, b, bias, c;
   Axes<4> batch;

@@ -13,7 +13,7 @@ struct TileShape {
 };
 
 struct GemmLaunch {
-  DType dtype;
+  GemmDTypes dtypes;
   int64_t m, n, k;
   Matrix matrix[4];  // by GemmOperand
   int64_t batch_size[kBatchAxes];
@@ -34,6 +34,7 @@ struct GemmLaunch {
     GemmLaunch swapped = *this;
     std::swap(swapped.m, swapped.n);
     std::swap(swapped.matrix[kA], swapped.matrix[kB]);
+    std::swap(swapped.dtypes.of[kA], swapped.dtypes.of[kB]);
     for (Matrix& each : swapped.matrix) each = each.transposed();
     for (auto& strides : swapped.batch_stride) std::swap(strides[kA], strides[kB]);
     return swapped;
@@ -52,7 +53,8 @@ GPUOPS_HOST_DEVICE Matrix partial_sums(const GemmLaunch& gemm, char* partials, i
 }
 
 inline int64_t partial_bytes(const GemmLaunch& gemm, int splits) {
-  return splits * gemm.batch() * gemm.m * partial_pitch(gemm.n) * std::max(bytes_of(gemm.dtype), 4);
+  return splits * gemm.batch() * gemm.m * partial_pitch(gemm.n) *
+         bytes_of(accumulator_of(gemm.dtypes[kA]));
 }
 
 // From 1 to `wanted`, and few enough that the partial sums stay in L2.
@@ -72,7 +74,7 @@ void for_each_gemm_launch(const Gemm& gemm, Visit&& visit) {
   while (axes.size() < kBatchAxes) axes.push_back({1, {}});
   for (int64_t i = 0; i < count_points(axes) / axes[0].size / axes[1].size; ++i) {
     const Gemm part = gemm.part(locate(axes, i, kBatchAxes));
-    GemmLaunch launch{part.dtype, part.m, part.n, part.k, {part.a, part.b, part.bias, part.c}};
+    GemmLaunch launch{part.dtypes, part.m, part.n, part.k, {part.a, part.b, part.bias, part.c}};
     for (size_t a = 0; a < kBatchAxes; ++a) {
       launch.batch_size[a] = axes[a].size;
       std::copy(axes[a].stride.begin(), axes[a].stride.end(), launch.batch_stride[a]);

@@ -39,6 +39,7 @@ struct RowPicker {
 
 // grouped_matmul cuts M into groups, each with its own b and bias. Its weight gradient cuts K, and
 // each group has its own c. Either way, the groups are batch axis 0, and any length may be 0.
+// Running it also checks every offset and index.
 struct GroupedGemm {
   GemmLaunch gemm;
   bool groups_along_k;

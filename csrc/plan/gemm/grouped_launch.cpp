@@ -20,7 +20,8 @@ GroupPlan plan_groups(const GroupedGemm& job, TileShape tile, const Chip& chip) 
   if (!job.groups_along_k) return {tile.rows, std::min(rows, rows / tile.rows + groups), 0};
 
   const int64_t tiles = ceil_div(gemm.m, tile.rows) * ceil_div(gemm.n, tile.columns);
-  const int64_t slot_bytes = gemm.m * partial_pitch(gemm.n) * std::max(bytes_of(gemm.dtype), 4);
+  const int64_t slot_bytes =
+      gemm.m * partial_pitch(gemm.n) * bytes_of(accumulator_of(gemm.dtypes[kA]));
   const int64_t cuts = tiles == 0 ? 0
                                   : std::min(kWorkPerSm * chip.sm_count / tiles,
                                              kMostPartialBytes / (2 * slot_bytes));
@@ -33,7 +34,7 @@ int simt_tile_side(const GroupedGemm& job) {
   // Large tiles halve the loads per product.
   const int64_t tiles_m =
       job.groups_along_k ? job.gemm.m : job.gemm.m / larger(job.groups.count, 1) / 4;
-  return std::min(tiles_m, job.gemm.n) > 64 ? largest_tile_side(bytes_of(job.gemm.dtype)) : 64;
+  return std::min(tiles_m, job.gemm.n) > 64 ? largest_tile_side(bytes_of(job.gemm.dtypes[kA])) : 64;
 }
 
 }  // namespace gpuops

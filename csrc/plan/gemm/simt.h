@@ -1,4 +1,4 @@
-// How the portable matmul kernel cuts a product into square tiles, and K into parts.
+// How the SIMT kernel cuts a product into square tiles, and K into parts.
 #pragma once
 
 #include "plan/chip.h"
@@ -6,15 +6,27 @@
 
 namespace gpuops {
 
-// The sums of a larger tile would not fit the registers.
+// Small tiles spread a small product over the chip. Large ones load less for each product.
+struct SimtTile {
+  int side, step_k;
+};
+constexpr SimtTile kSimtTiles[] = {{16, 128}, {32, 64}, {64, 16}, {128, 8}};
+
+// The accumulators of a larger tile would not fit the registers.
 constexpr int largest_tile_side(int value_bytes) { return value_bytes < 8 ? 128 : 64; }
 
 struct SimtPlan {
-  int side;  // 16, 32, 64 or 128
-  int splits;
+  int tile, splits;
   int64_t k_per_split;
-  double time;  // in microseconds, on an H100
+  double time;  // in microseconds
+
+  int side() const { return kSimtTiles[tile].side; }
 };
+
+// With that tile, and up to that many splits.
+SimtPlan make_simt_plan(const GemmLaunch& gemm, int tile, int64_t splits, const Chip& chip);
+
+SmallVector<SimtPlan, 12> simt_candidates(const GemmLaunch& gemm, const Chip& chip);
 
 SimtPlan plan_simt(const GemmLaunch& gemm, const Chip& chip);
 

@@ -14,18 +14,11 @@ constexpr int64_t kMostPairedWaves = 12;
 // Below this K, plain float32 sums are more exact than tensor cores, which round towards zero.
 constexpr int64_t kShortestBf16x3K = 128;
 
-// As many splits as `blocks` blocks have room for.
-int count_splits(const GemmLaunch& gemm, int64_t tiles, int64_t blocks) {
-  const int64_t steps = ceil_div(gemm.k, kBlockK);
-  const int64_t splits = most_splits(gemm, std::min(blocks / tiles, steps / kFewestStepsPerSplit));
-  // No split may be left without work.
-  return splits < 2 ? 1 : static_cast<int>(ceil_div(steps, ceil_div(steps, splits)));
-}
-
 // Padding can make a narrow row several times as long.
 bool padding_fits_workspace(const GroupedGemm& job) {
   const GemmLaunch& gemm = job.gemm;
-  const int bytes = bytes_of(gemm.dtype), copied_bytes = is_half(gemm.dtype) ? 2 : 2 * kBf16x3Parts;
+  const int bytes = bytes_of(gemm.dtypes[kA]),
+            copied_bytes = is_half(gemm.dtypes[kA]) ? 2 : 2 * kBf16x3Parts;
   double spare = 8e6;
   for (const GemmOperand which : {kA, kB}) {
     if (which == kB && !job.groups_along_k) continue;
@@ -36,41 +29,57 @@ bool padding_fits_workspace(const GroupedGemm& job) {
   return spare >= 0;
 }
 
-// Calls visit(plan) for each way to use one tile shape.
-template <class Visit>
-void for_each_plan(const GemmLaunch& gemm, int shape, const Chip& chip, Visit&& visit) {
-  const TileShape tile = kTileShapes[shape];
-  const int64_t tiles_m = ceil_div(gemm.m, tile.rows),
-                tiles_n = ceil_div(gemm.n, tile.columns) * gemm.batch();
-  const int64_t whole = chip.sm_count, tiles = tiles_m * tiles_n;
-  const auto offer = [&](int cluster, int splits) {
-    const int64_t work = round_up(tiles_m, cluster) * tiles_n * splits;
-    const int64_t room = whole * (work <= kMostPairedWaves * whole ? blocks_at_once(tile) : 1);
-    visit(Sm90Plan{shape, cluster, splits, kRasterSwizzle / cluster,
-                   static_cast<int>(std::min(work, room / cluster * cluster))});
-  };
-  offer(1, 1);
-  if (tiles_m > 1 && ceil_div(tiles, whole) * ceil_div(gemm.k, kBlockK) >= kFewestClusterSteps)
-    offer(2, 1);
-  for (int64_t blocks = whole / 2; blocks <= whole * blocks_at_once(tile) && blocks > 0;
-       blocks *= 2) {
-    if (const int splits = count_splits(gemm, tiles, blocks); splits > 1) offer(1, splits);
-  }
+int64_t count_tiles(const GemmLaunch& gemm, TileShape tile, int cluster = 1) {
+  return round_up(ceil_div(gemm.m, tile.rows), cluster) * ceil_div(gemm.n, tile.columns) *
+         gemm.batch();
 }
 
 }  // namespace
 
+Sm90Plan make_sm90_plan(const GemmLaunch& gemm, int shape, int cluster, int64_t splits,
+                        const Chip& chip) {
+  const TileShape tile = kTileShapes[shape];
+  const int64_t steps = ceil_div(gemm.k, kBlockK);
+  splits = most_splits(gemm, std::min(splits, steps / kFewestStepsPerSplit));
+  splits = ceil_div(steps, ceil_div(steps, splits));  // so that none is left without work
+  const int64_t work = count_tiles(gemm, tile, cluster) * splits;
+  const int64_t room =
+      chip.sm_count * (work <= kMostPairedWaves * chip.sm_count ? blocks_at_once(tile) : 1);
+  return {shape, cluster, static_cast<int>(splits), larger(raster_swizzle(chip) / cluster, 1),
+          static_cast<int>(std::min(work, room / cluster * cluster))};
+}
+
+bool shape_takes(int shape, const GemmLaunch& gemm, bool b_is_k_major) {
+  // An N-major b arrives in boxes 64 wide.
+  return (is_half(gemm.dtypes[kA]) || shape == kFloatTileShape) &&
+         (b_is_k_major || kTileShapes[shape].columns >= 64);
+}
+
+std::vector<Sm90Plan> sm90_candidates(const GemmLaunch& gemm, bool b_is_k_major, const Chip& chip) {
+  std::vector<Sm90Plan> plans;
+  for (int shape = 0; shape < kTileShapeCount; ++shape) {
+    if (!shape_takes(shape, gemm, b_is_k_major)) continue;
+    const TileShape tile = kTileShapes[shape];
+    const int64_t tiles = count_tiles(gemm, tile);
+    const int64_t steps = ceil_div(tiles, chip.sm_count) * ceil_div(gemm.k, kBlockK);
+    plans.push_back(make_sm90_plan(gemm, shape, 1, 1, chip));
+    if (gemm.m > tile.rows && steps >= kFewestClusterSteps)
+      plans.push_back(make_sm90_plan(gemm, shape, 2, 1, chip));
+    for (int halves = 1; halves <= 2 * blocks_at_once(tile); halves *= 2) {
+      const Sm90Plan plan =
+          make_sm90_plan(gemm, shape, 1, chip.sm_count * halves / 2 / tiles, chip);
+      if (plan.splits > 1) plans.push_back(plan);
+    }
+  }
+  return plans;
+}
+
 Sm90Plan plan_sm90(const GemmLaunch& gemm, bool b_is_k_major, const Chip& chip) {
   Sm90Plan best{};
   double best_time = 0;
-  for (int shape = 0; shape < kTileShapeCount; ++shape) {
-    if (gemm.dtype == DType::kFloat32 && shape != kFloatTileShape) continue;
-    // Along N, b arrives in boxes 64 wide.
-    if (!b_is_k_major && kTileShapes[shape].columns < 64) continue;
-    for_each_plan(gemm, shape, chip, [&](const Sm90Plan& plan) {
-      const double time = estimate_time(gemm, plan, chip);
-      if (best.blocks == 0 || time < best_time) best = plan, best_time = time;
-    });
+  for (const Sm90Plan& plan : sm90_candidates(gemm, b_is_k_major, chip)) {
+    const double time = estimate_time(gemm, plan, chip);
+    if (best.blocks == 0 || time < best_time) best = plan, best_time = time;
   }
   return best;
 }
@@ -79,7 +88,8 @@ bool has_aligned_rows(const GemmLaunch& gemm, GemmOperand which, const Matrix& m
   const uint64_t strides =
       matrix.row_stride | gemm.batch_stride[0][which] | gemm.batch_stride[1][which];
   return matrix.column_stride == 1 && matrix.row_stride > 0 &&
-         widest_word(address_of(matrix.data) | strides * bytes_of(gemm.dtype)) == kWidestWord;
+         widest_word(address_of(matrix.data) | strides * bytes_of(gemm.dtypes[which])) ==
+             kWidestWord;
 }
 
 bool suits_gemv(const GemmLaunch& gemm) {
@@ -89,15 +99,15 @@ bool suits_gemv(const GemmLaunch& gemm) {
   constexpr int64_t kMostHalfProducts = 16 << 20;
   // A block that loads less than this spends most of its time starting, which adds up over many.
   constexpr int64_t kShortKBytes = 2048, kMostShortKColumns = 4096;
-  const int64_t k_bytes = gemm.k * bytes_of(gemm.dtype);
+  const int64_t k_bytes = gemm.k * bytes_of(gemm.dtypes[kA]);
   if (k_bytes < kShortKBytes && gemm.n * gemm.batch() > kMostShortKColumns) return false;
-  return gemm.dtype != DType::kFloat64 && gemm.m <= kMostGemvRows && gemm.k < kInt32Bound &&
+  return gemm.dtypes[kA] != DType::kFloat64 && gemm.m <= kMostGemvRows && gemm.k < kInt32Bound &&
          k_bytes >= kShortestGemvBytes && k_bytes % kWidestWord == 0 &&
          gemm.n * gemm.batch() < kInt32Bound &&
          gemm.k <= 1024 * gemm.n * gemm.batch() + (16 << 10) &&
          has_aligned_rows(gemm, kA, lines_of(gemm, kA)) &&
          has_aligned_rows(gemm, kB, lines_of(gemm, kB)) &&
-         (!is_half(gemm.dtype) || gemm.m == 1 ||
+         (!is_half(gemm.dtypes[kA]) || gemm.m == 1 ||
           gemm.m * gemm.n * gemm.k * gemm.batch() <= kMostHalfProducts);
 }
 
@@ -109,7 +119,8 @@ bool suits_sm90(const GemmLaunch& gemm) {
   // Padding an operand with both sides this short would more than double it.
   const bool is_mostly_padding = gemm.k < 4 && std::min(gemm.m, gemm.n) < 4;
   return fits && gemm.k > 0 && !is_mostly_padding &&
-         (is_half(gemm.dtype) || (gemm.dtype == DType::kFloat32 && gemm.k >= kShortestBf16x3K));
+         (is_half(gemm.dtypes[kA]) ||
+          (gemm.dtypes[kA] == DType::kFloat32 && gemm.k >= kShortestBf16x3K));
 }
 
 bool suits_sm90(const GroupedGemm& job) {
@@ -135,22 +146,21 @@ bool gains_from_gathering_first(const GroupedGemm& job) {
   const GemmOperand other = job.picked == kA ? kB : kA;
   const int64_t uses = job.width_of(other);
   // The last two conditions keep the copy within the workspace that matmul allows itself.
-  return job.groups_along_k && job.picker.has_index() && is_half(job.gemm.dtype) &&
+  return job.groups_along_k && job.picker.has_index() && is_half(job.gemm.dtypes[kA]) &&
          uses >= kFewestUses && 2 * job.width_of(job.picked) <= 3 * uses &&
          has_aligned_rows(job.gemm, kA, job.rows_of(other));
 }
 
-int choose_grouped_shape(const GroupedGemm& job) {
+int choose_grouped_shape(const GroupedGemm& job, const Chip& chip) {
   const auto [wide, square, low] = kGroupedShapes;
   const GemmLaunch& gemm = job.gemm;
-  if (gemm.dtype == DType::kFloat32) return kFloatTileShape;
+  if (gemm.dtypes[kA] == DType::kFloat32) return kFloatTileShape;
   // Groups this short are bound by reading their weights, and want low tiles.
   constexpr int64_t kShortGroup = 32;
   if (job.groups_along_k ? gemm.m <= 64 : gemm.m <= kShortGroup * job.groups.count) return low;
-  // So do too few wide tiles to fill the chip.
-  constexpr int64_t kFewestWideTiles = 66;
+  // So do too few wide tiles to fill half the chip.
   if (!job.groups_along_k &&
-      std::max(job.groups.count, gemm.m / 128) * ceil_div(gemm.n, 256) < kFewestWideTiles)
+      std::max(job.groups.count, gemm.m / 128) * ceil_div(gemm.n, 256) < chip.sm_count / 2)
     return low;
   // Wide tiles do a fifth more in the same time, unless they leave that many more columns empty.
   return 5 * round_up(gemm.n, 256) <= 6 * round_up(gemm.n, 128) ? wide : square;

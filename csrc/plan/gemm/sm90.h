@@ -40,8 +40,8 @@ inline const char* shape_name(int shape) {
   return kNames[shape];
 }
 
-// A wave of 132 tiles of 128 x 256 is nearest to a square when it is this many tiles tall.
-constexpr int kRasterSwizzle = 16;
+// The power of two that makes a wave of 128 x 256 tiles nearest to a square.
+constexpr int raster_swizzle(const Chip& chip) { return 1 << ceil_log2(2 * chip.sm_count) / 2; }
 
 struct Sm90Plan {
   int shape;    // in kTileShapes
@@ -50,6 +50,14 @@ struct Sm90Plan {
   int swizzle;  // tile rows that one wave of blocks covers, to reuse L2
   int blocks;
 };
+
+// With that shape and cluster, and up to that many splits.
+Sm90Plan make_sm90_plan(const GemmLaunch& gemm, int shape, int cluster, int64_t splits,
+                        const Chip& chip);
+
+bool shape_takes(int shape, const GemmLaunch& gemm, bool b_is_k_major);
+
+std::vector<Sm90Plan> sm90_candidates(const GemmLaunch& gemm, bool b_is_k_major, const Chip& chip);
 
 // `b_is_k_major` is about b as the kernel will read it, which may be a copy.
 Sm90Plan plan_sm90(const GemmLaunch& gemm, bool b_is_k_major, const Chip& chip);
@@ -79,6 +87,6 @@ bool suits_sm90(const GroupedGemm& job);
 bool gains_from_gathering_first(const GroupedGemm& job);
 
 // One of kGroupedShapes.
-int choose_grouped_shape(const GroupedGemm& job);
+int choose_grouped_shape(const GroupedGemm& job, const Chip& chip);
 
 }  // namespace gpuops

@@ -7,26 +7,6 @@
 namespace gpuops {
 namespace {
 
-// One step of K. A line is 128 bytes of an operand.
-constexpr double kStepPerSum = 2.02e-5;
-constexpr double kShortestStep = 0.138;
-constexpr double kStepPerLine = 4.09e-4;        // into one SM
-constexpr double kStepPerCachedLine = 1.15e-5;  // out of L2, for all of them
-constexpr double kStraddlingLine = 1.79;        // one that lies across two cache lines
-constexpr double kSharedLine = 0.748;           // one that a cluster loads together
-
-// The end of a tile.
-constexpr double kPerTile = 0.045, kPerStoredSum = 2.02e-5, kStraddlingStore = 1.53;
-
-constexpr double kPerMemoryByte = 3.54e-7;
-// Memory serves tall tiles, and two blocks to an SM, a little less well.
-constexpr double kTallTileWrites = 1.01, kPairedStreams = 1.01;
-
-// The launch. A kernel that leaves half the chip free lets the next one start early.
-constexpr double kLaunch = 1.49, kLaunchPerLine = 0.00325, kClusterLaunch = 0.155;
-constexpr double kCrowdedLaunch = 0.439, kNarrowTileLaunch = 0.168;
-constexpr double kSplitLaunch = 1.5, kPerPartialByte = 6.72e-7;
-
 // Several limits together: the largest, and somewhat more when others are close to it.
 double soft_maximum(std::initializer_list<double> limits) {
   double sum = 0;
@@ -40,14 +20,14 @@ uint64_t alignment_of(const GemmLaunch& gemm, GemmOperand which) {
   if (matrix.row_stride != 1 && matrix.column_stride != 1) return 1;
   const uint64_t pitch = matrix.column_stride == 1 ? matrix.row_stride : matrix.column_stride;
   const uint64_t strides = pitch | gemm.batch_stride[0][which] | gemm.batch_stride[1][which];
-  const uint64_t bits = address_of(matrix.data) | strides * bytes_of(gemm.dtype) | 128;
+  const uint64_t bits = address_of(matrix.data) | strides * bytes_of(gemm.dtypes[which]) | 128;
   return bits & (0 - bits);
 }
 
 // An operand that TMA cannot read is copied to aligned rows first.
 bool straddles_lines(const GemmLaunch& gemm, GemmOperand which) {
   const uint64_t alignment = alignment_of(gemm, which);
-  return is_half(gemm.dtype) && alignment >= kWidestWord && alignment < 128;
+  return is_half(gemm.dtypes[kA]) && alignment >= kWidestWord && alignment < 128;
 }
 
 double values_in(const GemmLaunch& gemm, GemmOperand which) {
@@ -64,10 +44,10 @@ double products_in(const GemmLaunch& gemm) {
 }
 
 // float32 takes five launches, and first reads 4 bytes and writes 6 for every value.
-double with_bf16x3_split(const GemmLaunch& gemm, double multiplying) {
+double with_bf16x3_split(const GemmLaunch& gemm, double multiplying, const Sm90Costs& costs) {
   constexpr double kExtraLaunches = 12;
   return multiplying + kExtraLaunches +
-         10 * kPerMemoryByte * (values_in(gemm, kA) + values_in(gemm, kB));
+         10 * costs.per_memory_byte * (values_in(gemm, kA) + values_in(gemm, kB));
 }
 
 bool beats_cublas_in_float32(const GemmLaunch& gemm, double ours) {
@@ -76,13 +56,14 @@ bool beats_cublas_in_float32(const GemmLaunch& gemm, double ours) {
 }
 
 // Under 16 bytes of alignment, cuBLAS falls back to kernels for older chips.
-bool beats_cublas_when_misaligned(const GemmLaunch& gemm, uint64_t alignment, double ours) {
+bool beats_cublas_when_misaligned(const GemmLaunch& gemm, uint64_t alignment, double ours,
+                                  const Sm90Costs& costs) {
   constexpr double kCopyLaunch = 2.5, kHostTime = 11, kHostTimePerCopy = 6, kCublasLaunch = 4;
   const double products_per_microsecond = alignment == 8 ? 200e6 : alignment == 4 ? 150e6 : 80e6;
   double host = kHostTime;
   for (const GemmOperand which : {kA, kB}) {
     if (alignment_of(gemm, which) >= kWidestWord) continue;
-    ours += kCopyLaunch + 5 * kPerMemoryByte * values_in(gemm, which);
+    ours += kCopyLaunch + 5 * costs.per_memory_byte * values_in(gemm, which);
     host += kHostTimePerCopy;
   }
   // With nothing to copy, only the result is misaligned, and that costs us little.
@@ -101,30 +82,26 @@ bool beats_cublas_when_aligned(const GemmLaunch& gemm, uint64_t alignment, doubl
 }
 
 // On small products, cuBLAS is quick while K is short, but spreads a longer K over too few blocks.
-// The constants bound its time from below, on the shapes that the tiles' costs are fitted to.
-bool simt_beats_cublas(const GemmLaunch& gemm, bool allows_tf32, double ours) {
-  constexpr double kLaunchOfCublas = 2.5, kPerK = 0.017, kLongestFitted = 40;
-  constexpr double kPerFloatProduct = 3.5e-8, kPerFloatValue = 1.2e-6;
-  constexpr int64_t kLongK = 256;
-  double cublas = kLaunchOfCublas + kPerK * std::min(gemm.k, kLongK);
-  if (gemm.dtype == DType::kFloat32 && !allows_tf32) {
-    cublas += kPerFloatProduct * products_in(gemm) +
-              kPerFloatValue * (values_in(gemm, kA) + values_in(gemm, kB) + values_in(gemm, kC));
-  }
-  return ours < std::min(cublas, kLongestFitted);
+bool simt_beats_cublas(const GemmLaunch& gemm, bool allows_tf32, double ours, const Chip& chip) {
+  constexpr double kLongestFitted = 40;
+  return ours < std::min(least_cublas_time(gemm, allows_tf32, chip), kLongestFitted);
 }
-
-// An H20 is sm_90 too, with 78 SMs and a seventh of the tensor rate. Every H100, H200
-// and H800 has this many or more.
-bool is_of_the_measured_class(const Chip& chip) { return chip.sm_count >= 114; }
-
-Routing choose_route_on_h100(const GemmLaunch& gemm, bool allows_tf32, const Chip& chip);
 
 }  // namespace
 
+double least_cublas_time(const GemmLaunch& gemm, bool allows_tf32, const Chip& chip) {
+  constexpr int64_t kLongK = 256;  // from here on, it may split K
+  const CublasCosts& costs = chip.tuning->cublas;
+  const double time = costs.launch + costs.per_k * std::min(gemm.k, kLongK);
+  if (gemm.dtypes[kA] != DType::kFloat32 || allows_tf32) return time;
+  return time + costs.per_float_product * products_in(gemm) +
+         costs.per_float_value * (values_in(gemm, kA) + values_in(gemm, kB) + values_in(gemm, kC));
+}
+
 double estimate_time(const GemmLaunch& gemm, const Sm90Plan& plan, const Chip& chip) {
+  const Sm90Costs& costs = chip.tuning->sm90;
   const auto [rows, columns] = kTileShapes[plan.shape];
-  const bool is_float = gemm.dtype == DType::kFloat32;
+  const bool is_float = gemm.dtypes[kA] == DType::kFloat32;
   const double parts = is_float ? kBf16x3Parts : 1, products = is_float ? 6 : 1;
   const int64_t tiles_m = round_up(ceil_div(gemm.m, rows), plan.cluster),
                 tiles_n = ceil_div(gemm.n, columns);
@@ -134,46 +111,41 @@ double estimate_time(const GemmLaunch& gemm, const Sm90Plan& plan, const Chip& c
 
   const double a_lines = double(gemm.m) / tiles_m, b_lines = double(gemm.n) / tiles_n;
   const auto weight = [&](GemmOperand which) {
-    return straddles_lines(gemm, which) ? kStraddlingLine : 1;
+    return straddles_lines(gemm, which) ? costs.straddling_line : 1;
   };
-  const double lines =
-      parts * (a_lines * weight(kA) + b_lines * weight(kB) * (plan.cluster > 1 ? kSharedLine : 1));
-  const double step =
-      soft_maximum({products * rows * columns * kStepPerSum,
-                    kShortestStep / ceil_div(plan.blocks, chip.sm_count), lines * kStepPerLine,
-                    lines * work / waves * kStepPerCachedLine});
-  const double store = a_lines * b_lines * kPerStoredSum * (gemm.n % 64 ? kStraddlingStore : 1);
-  const double computing = waves * (steps * step + kPerTile + store);
+  const double lines = parts * (a_lines * weight(kA) +
+                                b_lines * weight(kB) * (plan.cluster > 1 ? costs.shared_line : 1));
+  const double step = soft_maximum({products * rows * columns * costs.step_per_sum,
+                                    costs.shortest_step / ceil_div(plan.blocks, chip.sm_count),
+                                    lines * costs.step_per_line,
+                                    lines * work / waves * costs.step_per_cached_line});
+  const double store =
+      a_lines * b_lines * costs.per_stored_sum * (gemm.n % 64 ? costs.straddling_store : 1);
+  const double computing = waves * (steps * step + costs.per_tile + store);
 
   const double results = values_in(gemm, kC);
-  const double bytes = 2 * parts * (values_in(gemm, kA) + values_in(gemm, kB)) +
-                       bytes_of(gemm.dtype) * results * (rows > 64 ? kTallTileWrites : 1);
-  const double launch =
-      kLaunch + kLaunchPerLine * (rows + columns) + (plan.cluster > 1) * kClusterLaunch +
-      (2 * work > chip.sm_count) * kCrowdedLaunch + (columns < 64) * kNarrowTileLaunch;
+  const double bytes =
+      2 * parts * (values_in(gemm, kA) + values_in(gemm, kB)) +
+      bytes_of(gemm.dtypes[kC]) * results * (rows > 64 ? costs.tall_tile_writes : 1);
+  const double launch = costs.launch + costs.launch_per_line * (rows + columns) +
+                        (plan.cluster > 1) * costs.cluster_launch +
+                        (2 * work > chip.sm_count) * costs.crowded_launch +
+                        (columns < 64) * costs.narrow_tile_launch;
   return launch +
-         soft_maximum({computing, bytes * kPerMemoryByte *
-                                      (plan.blocks > chip.sm_count ? kPairedStreams : 1)}) +
-         (plan.splits > 1 ? kSplitLaunch + 4 * plan.splits * results * kPerPartialByte : 0);
+         soft_maximum({computing, bytes * costs.per_memory_byte *
+                                      (plan.blocks > chip.sm_count ? costs.paired_streams : 1)}) +
+         (plan.splits > 1 ? costs.split_launch + 4 * plan.splits * results * costs.per_partial_byte
+                          : 0);
 }
 
 Routing choose_route(const GemmLaunch& gemm, bool allows_tf32, const Chip& chip) {
-  Routing routing = choose_route_on_h100(gemm, allows_tf32, chip);
-  // Dot products are bound by memory, whatever the tensor rate.
-  routing.beats_cublas &= is_of_the_measured_class(chip) || routing.route == Route::kGemv;
-  return routing;
-}
-
-namespace {
-
-Routing choose_route_on_h100(const GemmLaunch& gemm, bool allows_tf32, const Chip& chip) {
-  if (gemm.dtype == DType::kFloat64) return {Route::kSimt, false};
+  if (gemm.dtypes[kA] == DType::kFloat64) return {Route::kSimt, false};
   if (suits_gemv(for_gemv(gemm))) return {Route::kGemv, true};
-  const bool is_float = gemm.dtype == DType::kFloat32;
+  const bool is_float = gemm.dtypes[kA] == DType::kFloat32;
   const uint64_t of_factors = std::min(alignment_of(gemm, kA), alignment_of(gemm, kB));
-  const double ordinary = plan_simt(gemm, chip).time;
+  const double simt = plan_simt(gemm, chip).time;
   // Tensor cores are quicker for any operands that they can read in place.
-  if ((is_float || of_factors < kWidestWord) && simt_beats_cublas(gemm, allows_tf32, ordinary)) {
+  if ((is_float || of_factors < kWidestWord) && simt_beats_cublas(gemm, allows_tf32, simt, chip)) {
     return {Route::kSimt, true};
   }
   if (!suits_sm90(gemm)) return {Route::kSimt, false};
@@ -181,15 +153,14 @@ Routing choose_route_on_h100(const GemmLaunch& gemm, bool allows_tf32, const Chi
   const Sm90Plan plan = plan_sm90(gemm, gemm.matrix[kB].row_stride == 1, chip);
   const double ours = estimate_time(gemm, plan, chip);
   if (is_float) {
-    const double whole = with_bf16x3_split(gemm, ours);
-    if (ordinary < whole) return {Route::kSimt, false};
+    const double whole = with_bf16x3_split(gemm, ours, chip.tuning->sm90);
+    if (simt < whole) return {Route::kSimt, false};
     return {Route::kTensorCores, !allows_tf32 && beats_cublas_in_float32(gemm, whole)};
   }
   const uint64_t of_all = std::min(of_factors, alignment_of(gemm, kC));
-  return {Route::kTensorCores, of_all < kWidestWord
-                                   ? beats_cublas_when_misaligned(gemm, of_all, ours)
-                                   : beats_cublas_when_aligned(gemm, of_factors, ours)};
+  return {Route::kTensorCores,
+          of_all < kWidestWord ? beats_cublas_when_misaligned(gemm, of_all, ours, chip.tuning->sm90)
+                               : beats_cublas_when_aligned(gemm, of_factors, ours)};
 }
 
-}  // namespace
 }  // namespace gpuops

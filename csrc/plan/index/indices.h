@@ -1,6 +1,8 @@
 // What an index means.
 #pragma once
 
+#include <string_view>
+
 #include "base/axes.h"
 
 namespace gpuops {
@@ -16,22 +18,23 @@ GPUOPS_HOST_DEVICE bool counts_from_end(IndexMode mode) {
   return mode == IndexMode::kRaise || mode == IndexMode::kZero;
 }
 
-// The operator to name when a kernel reports a bad index.
-enum class IndexUser : uint8_t { kGather, kScatterSum, kGroupedMatmul, kGroupedOuter };
+// The operator to name when a kernel reports a bad index. Kernels take it by value.
+struct OpName {
+  char text[16];
 
-GPUOPS_HOST_DEVICE const char* name_of(IndexUser user) {
-  return user == IndexUser::kGather          ? "gather"
-         : user == IndexUser::kScatterSum    ? "scatter_sum"
-         : user == IndexUser::kGroupedMatmul ? "grouped_matmul"
-                                             : "_grouped_outer";
-}
+  static OpName of(std::string_view name) {
+    OpName held{};
+    name.copy(held.text, sizeof(text) - 1);
+    return held;
+  }
+};
 
 struct Indices {
   const char* data;
   int64_t bound;
   bool is_int64;
   IndexMode mode;
-  IndexUser user;
+  OpName op;
 
   GPUOPS_HOST_DEVICE int64_t load(int64_t byte_offset) const {
     return is_int64 ? *reinterpret_cast<const int64_t*>(data + byte_offset)

@@ -1,31 +1,36 @@
-// matmul on Hopper. Building this file is what turns the tuned kernels on.
-#include <ATen/Context.h>
-
-#include "gpu/gemm/sm90/grouped.h"
+// The sm90 family: which of its kernels takes a product, and what each needs around it.
+#include "gpu/gemm/families.h"
+#include "gpu/gemm/groups.h"
 #include "gpu/gemm/sm90/memo.h"
 #include "gpu/gemm/sm90/operands.h"
 #include "ops/diagnostics.h"
 #include "plan/gemm/sm90_timing.h"
+#include "torch_compat/cuda.h"
 
-namespace gpuops::gpu::sm90 {
-namespace {
-
-bool allows_tf32() {
-  return at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) ==
-         at::Float32Precision::TF32;
-}
+namespace gpuops::gpu {
+namespace sm90 {
 
 Routing routing_of(const GemmLaunch& gemm, const Chip& chip) {
-  if (!chip.is_hopper) return {Route::kSimt, false};
-  const bool tf32 = gemm.dtype == DType::kFloat32 && allows_tf32();
+  const Route forced = forced_gemm_plan().route;
+  if (forced == Route::kSimt || (forced == Route::kTensorCores && suits_sm90(gemm)))
+    return {forced, true};
+  const bool tf32 = gemm.dtypes[kA] == DType::kFloat32 && cuda_allows_tf32();
   return remembered(gemm, tf32, chip, [&] { return choose_route(gemm, tf32, chip); });
 }
 
+Sm90Plan plan_of(const GemmLaunch& gemm, bool b_is_k_major, const Chip& chip) {
+  const ForcedGemmPlan& forced = forced_gemm_plan();
+  if (forced.route == Route::kTensorCores && size_t(forced.tile) < kTileShapeCount &&
+      shape_takes(forced.tile, gemm, b_is_k_major)) {
+    return make_sm90_plan(gemm, forced.tile, forced.cluster > 1 ? 2 : 1, forced.splits, chip);
+  }
+  return remembered(gemm, b_is_k_major, chip, [&] { return plan_sm90(gemm, b_is_k_major, chip); });
+}
+
 void multiply_tiles(const GemmLaunch& gemm, const Queue& queue) {
-  Preparation preparation(gemm.dtype, queue);
+  Preparation preparation(gemm.dtypes[kA], queue);
   const auto a = preparation.operand(gemm, kA), b = preparation.operand(gemm, kB);
-  const Sm90Plan plan = remembered(gemm, b.is_k_major, queue.chip,
-                                   [&] { return plan_sm90(gemm, b.is_k_major, queue.chip); });
+  const Sm90Plan plan = plan_of(gemm, b.is_k_major, queue.chip);
   const auto scratch = preparation.scratch(gemm, plan.splits);
   note_kernel(shape_name(plan.shape));
   if (plan.cluster > 1) note_kernel("clustered");
@@ -40,30 +45,44 @@ void multiply_tiles(const GemmLaunch& gemm, const Queue& queue) {
   }
 }
 
-class HopperMatmul final : public TunedMatmul {
-  bool beats_library(const GemmLaunch& gemm, const Chip& chip) const override {
-    return routing_of(gemm, chip).beats_cublas;
+bool beat_library(const GemmLaunch& gemm, const Chip& chip) {
+  return is_worth_keeping(routing_of(gemm, chip), chip);
+}
+
+void multiply(const GemmLaunch& gemm, const Queue& queue) {
+  const Route route = routing_of(gemm, queue.chip).route;
+  if (route == Route::kTensorCores) return multiply_tiles(gemm, queue);
+  if (route == Route::kSimt) return kSimtKernels.multiply(gemm, queue);
+  note_kernel("sm90_gemv");
+  kernels::sm90::multiply_gemv(for_gemv(gemm), queue.chip, queue.stream);
+}
+
+void multiply_groups(const GroupedGemm& job, const Queue& queue) {
+  if (!suits_sm90(job)) return kSimtKernels.multiply_groups(job, queue);
+  const int shape = choose_grouped_shape(job, queue.chip);
+  const GroupSchedule schedule(job, kTileShapes[shape], queue);
+  Preparation preparation(job.gemm.dtypes[kA], queue);
+  GroupedGemm prepared = job;
+  preparation.gather_if_quicker(prepared);
+  const auto a = preparation.rows(prepared, kA);
+  const auto b =
+      job.groups_along_k ? preparation.rows(prepared, kB) : preparation.operand(job.gemm, kB);
+
+  note_kernel(job.groups_along_k ? "sm90_grouped_outer" : "sm90_grouped_rows");
+  note_kernel(shape_name(shape));
+  (job.groups_along_k ? kernels::sm90::sum_group_outer_products
+                      : kernels::sm90::multiply_group_rows)(prepared, a, b, shape, schedule.table(),
+                                                            preparation.needs_repair(), queue.chip,
+                                                            queue.stream);
+  if (preparation.needs_repair()) {
+    kernels::repair_groups(job, schedule.table(), preparation.needs_repair(), queue.chip,
+                           queue.stream);
   }
+  schedule.finish();
+}
 
-  bool multiply(const GemmLaunch& gemm, const Queue& queue) const override {
-    const Route route = routing_of(gemm, queue.chip).route;
-    if (route == Route::kTensorCores) multiply_tiles(gemm, queue);
-    if (route == Route::kGemv) {
-      note_kernel("sm90_gemv");
-      kernels::sm90::multiply_gemv(for_gemv(gemm), queue.stream);
-    }
-    return route != Route::kSimt;
-  }
+}  // namespace sm90
 
-  bool multiply(const GroupedGemm& job, const Queue& queue) const override {
-    if (!queue.chip.is_hopper || !suits_sm90(job)) return false;
-    multiply_groups_on_tensor_cores(job, queue);
-    return true;
-  }
-};
+const GemmKernels kSm90Kernels{sm90::beat_library, sm90::multiply, sm90::multiply_groups};
 
-const HopperMatmul sm90_matmul;
-[[maybe_unused]] const bool is_registered = (tuned_matmul = &hopper_matmul) != nullptr;
-
-}  // namespace
-}  // namespace gpuops::gpu::sm90
+}  // namespace gpuops::gpu

@@ -14,7 +14,7 @@ auto remembered(const GemmLaunch& gemm, bool flag, const Chip& chip, Plan plan) 
   constexpr int kSlotBits = 6, kCacheLineBytes = 128;
   thread_local std::vector<std::pair<Key, decltype(plan())>> slots(1 << kSlotBits);
 
-  Key key{static_cast<int64_t>(gemm.dtype),
+  Key key{static_cast<int64_t>(gemm.dtypes[kA]),
           gemm.m,
           gemm.n,
           gemm.k,

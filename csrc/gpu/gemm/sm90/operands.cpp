@@ -30,19 +30,19 @@ void copy_padded(const Operand& to, const Matrix& from, const int64_t (&batch_st
                                 to.is_k_major ? to.pitch : 1, to.is_k_major ? 1 : to.pitch};
   const int64_t from_strides[] = {batch_stride[1], batch_stride[0], from.row_stride,
                                   from.column_stride};
-  copy({CopyDirection::kConcat,
-        2,
-        to.data,
-        sizes,
-        to_strides,
-        4,
-        0,
-        {{from.data, sizes[0], from_strides, 4}}},
-       queue);
+  run(CopyJob{CopyDirection::kConcat,
+              2,
+              to.data,
+              sizes,
+              to_strides,
+              4,
+              0,
+              {{from.data, sizes[0], from_strides, 4}}},
+      queue);
 }
 
 bool is_readable(const GroupedGemm& job, GemmOperand which) {
-  return is_half(job.gemm.dtype) && has_aligned_rows(job.gemm, which, job.rows_of(which));
+  return is_half(job.gemm.dtypes[kA]) && has_aligned_rows(job.gemm, which, job.rows_of(which));
 }
 
 }  // namespace
@@ -65,7 +65,8 @@ Operand Preparation::operand(const GemmLaunch& gemm, GemmOperand which) {
                   0,
                   {gemm.batch_size[0], gemm.batch_size[1]},
                   {batch_stride[0], batch_stride[1]}};
-  if (is_half(gemm.dtype) && (is_k_major || has_aligned_rows(gemm, which, lines.transposed()))) {
+  if (is_half(gemm.dtypes[kA]) &&
+      (is_k_major || has_aligned_rows(gemm, which, lines.transposed()))) {
     return operand;
   }
   // The copy's rows follow the source, unless they would be mostly padding.
@@ -105,7 +106,7 @@ void Preparation::gather_if_quicker(GroupedGemm& job) {
                     {{width, {from.column_stride * bytes, 0, bytes}},
                      {count, {0, job.picker.stride, pitch * bytes}}}};
   simplify(picking);
-  gather(picking, queue_);
+  run(picking, queue_);
   job.gemm.matrix[job.picked] = job.groups_along_k && job.picked == kA ? to.transposed() : to;
   job.picker = {};
 }

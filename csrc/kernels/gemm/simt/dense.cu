@@ -47,7 +47,7 @@ __global__ void __launch_bounds__(kTileThreads, 2)
 template <class Kernel>
 void launch_simt(Kernel kernel, const GemmLaunch& gemm, const SimtPlan& plan, char* partials,
                  const uint32_t* needs_repair, const Chip& chip, Stream stream) {
-  const int64_t tiles_n = ceil_div(gemm.n, plan.side), tiles_m = ceil_div(gemm.m, plan.side);
+  const int64_t tiles_n = ceil_div(gemm.n, plan.side()), tiles_m = ceil_div(gemm.m, plan.side());
   const Tiling tiles{tiles_n,          tiles_m,  tiles_n * tiles_m * gemm.batch() * plan.splits,
                      plan.k_per_split, partials, needs_repair};
   launch_pdl(kernel, smaller(tiles.count, kTileBlocksPerSm * chip.sm_count), kTileThreads, stream,
@@ -58,21 +58,22 @@ void launch_simt(Kernel kernel, const GemmLaunch& gemm, const SimtPlan& plan, ch
 
 void multiply_simt(const GemmLaunch& gemm, const SimtPlan& plan, char* partials, const Chip& chip,
                    Stream stream) {
-  with_float_type(gemm.dtype, [&](auto value) {
+  with_float_type(gemm.dtypes[kA], [&](auto value) {
     using T = decltype(value);
     constexpr int kLargest = largest_tile_side(sizeof(T));
-    launch_simt(plan.side == 16   ? simt_kernel<T, 16>
-                : plan.side == 32 ? simt_kernel<T, 32>
-                : plan.side == 64 ? simt_kernel<T, 64>
-                                  : simt_kernel<T, kLargest>,
+    launch_simt(plan.side() == 16   ? simt_kernel<T, 16>
+                : plan.side() == 32 ? simt_kernel<T, 32>
+                : plan.side() == 64 ? simt_kernel<T, 64>
+                                    : simt_kernel<T, kLargest>,
                 gemm, plan, partials, nullptr, chip, stream);
   });
 }
 
 void repair_product(const GemmLaunch& gemm, const uint32_t* needs_repair, const Chip& chip,
                     Stream stream) {
-  launch_simt(simt_kernel<float, kRepairedSide, true>, gemm, {kRepairedSide, 1, gemm.k}, nullptr,
-              needs_repair, chip, stream);
+  static_assert(kSimtTiles[2].side == kRepairedSide);
+  launch_simt(simt_kernel<float, kRepairedSide, true>, gemm, {2, 1, gemm.k}, nullptr, needs_repair,
+              chip, stream);
 }
 
 }  // namespace gpuops::kernels

@@ -79,7 +79,7 @@ void launch_grouped(Kernel kernel, int side, const GroupedGemm& job, const Group
 void multiply_groups_simt(const GroupedGemm& job, const GroupTable& table, const Chip& chip,
                           Stream stream) {
   const int side = simt_tile_side(job);
-  with_float_type(job.gemm.dtype, [&](auto value) {
+  with_float_type(job.gemm.dtypes[kA], [&](auto value) {
     using T = decltype(value);
     constexpr int kLargest = largest_tile_side(sizeof(T));
     launch_grouped(side == 64 ? grouped_kernel<T, 64> : grouped_kernel<T, kLargest>, side, job,

@@ -3,6 +3,7 @@
 
 #include "base/word.h"
 #include "kernels/common/pdl.h"
+#include "kernels/gemm/epilogue.cuh"
 #include "plan/gemm/gemm.h"
 
 namespace gpuops::kernels {
@@ -120,13 +121,15 @@ class TileProduct {
   // Adds the bias, if it has data, and writes the tile: to repair it, only where it holds NaN. The
   // whole block must call it.
   template <class Stored = T, bool Repairs = false>
-  GPUOPS_DEVICE void store(const Matrix& c, const Matrix& bias, const TilePlace& tile) const {
+  GPUOPS_DEVICE void store(const Matrix& c, const Matrix& bias, const TilePlace& tile) {
     static_assert(!Repairs || kCopies == 1);
     if constexpr (kCopies > 1) {
       add_copies([&](int i, Acc sum) {
         const Spot s = finished_spot(i);
         if (!tile.holds(s.line, s.along)) return;
-        *tile.in<Stored>(c, s.line, s.along) = narrow<Stored>(sum + widen(addends_[i]));
+        Acc total[1] = {sum};
+        const auto results = apply_epilogue(total, true, [this, i](int) { return addends_[i]; });
+        *tile.in<Stored>(c, s.line, s.along) = results.template at<Stored>(0);
       });
     } else {
 #pragma unroll
@@ -139,11 +142,13 @@ class TileProduct {
           const int s = place(grid_column(), j);
           if (bias.data && tile.holds(r, s)) addends[j] = *tile.in<T>(bias, r, s);
         }
+        const auto results =
+            apply_epilogue(acc_[i], true, [&addends](int j) { return addends[j]; });
 #pragma unroll
         for (int j = 0; j < kSpan; ++j) {
           const int s = place(grid_column(), j);
           if (tile.holds(r, s) && (!Repairs || is_nan(*tile.in<Stored>(c, r, s))))
-            *tile.in<Stored>(c, r, s) = narrow<Stored>(acc_[i][j] + widen(addends[j]));
+            *tile.in<Stored>(c, r, s) = results.template at<Stored>(j);
         }
       }
     }

@@ -39,14 +39,14 @@ __global__ void __launch_bounds__(kThreads) bf16x3_kernel(const __grid_constant_
     }
   }
 
-  Word16 parts[kBf16x3Parts];
+  Word16 words[kBf16x3Parts];
 #pragma unroll
   for (int pair = 0; pair < kPerThread / 2; ++pair) {
     float lower = kBf16x3Scale * values[pair / 2].at[pair % 2 * 2];
     float upper = kBf16x3Scale * values[pair / 2].at[pair % 2 * 2 + 1];
 #pragma unroll
     for (int part = kBf16x3Parts - 1; part >= 0; --part) {
-      const uint32_t rounded = parts[part].at[pair] = round_pair<BFloat16>(lower, upper);
+      const uint32_t rounded = words[part].at[pair] = narrow_pair<BFloat16>(lower, upper);
       lower -= bit_cast<float>(rounded << 16);
       upper -= bit_cast<float>(rounded & 0xffff0000);
     }
@@ -56,7 +56,7 @@ __global__ void __launch_bounds__(kThreads) bf16x3_kernel(const __grid_constant_
                  batch.remainder * parts.batch_stride[0] + batch.quotient * parts.batch_stride[1];
 #pragma unroll
   for (int part = 0; part < kBf16x3Parts; ++part) {
-    *reinterpret_cast<Word16*>(to + part * parts.part_stride) = parts[part];
+    *reinterpret_cast<Word16*>(to + part * parts.part_stride) = words[part];
   }
 }
 

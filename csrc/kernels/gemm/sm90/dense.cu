@@ -5,10 +5,13 @@ namespace gpuops::kernels::sm90 {
 void multiply_on_tensor_cores(const GemmLaunch& gemm, const Operand& a, const Operand& b,
                               const Sm90Plan& plan, const Scratch& scratch, const Chip& chip,
                               Stream stream) {
-  (gemm.dtype == DType::kFloat16 ? launch_dense_in_shape<Float16>
-   : gemm.dtype == DType::kBFloat16
-       ? launch_dense_in_shape<BFloat16>
-       : launch_dense<float, kFloatTileShape>)(gemm, a, b, plan, scratch, chip, stream);
+  with_tensor_core_type(gemm.dtypes[kA], [&](auto value) {
+    if constexpr (std::is_same_v<decltype(value), float>) {
+      launch_dense<float, kFloatTileShape>(gemm, a, b, plan, scratch, chip, stream);
+    } else {
+      launch_dense_in_shape<decltype(value)>(gemm, a, b, plan, scratch, chip, stream);
+    }
+  });
 }
 
 }  // namespace gpuops::kernels::sm90

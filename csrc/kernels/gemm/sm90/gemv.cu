@@ -1,6 +1,7 @@
 // GEMV: a few rows against a K-major b, on SIMT cores. The product is bound by
 // reading b, or by latency, and this kernel has no pipeline to set up.
 #include "base/word.h"
+#include "kernels/gemm/epilogue.cuh"
 #include "kernels/gemm/sm90/launch.h"
 #include "kernels/gemm/sm90/ptx.cuh"
 
@@ -71,33 +72,34 @@ __global__ void __launch_bounds__(kMostWarps* kWarp)
   const int64_t own_row = threadIdx.x / kColumns, own_column = column + threadIdx.x % kColumns;
   if (own_row >= gemm.m || own_column >= gemm.n) return;
   const Matrix bias = gemm.operand<T>(kBias, inner, outer);
-  float sum = 0;
-  for (uint32_t warp = 0; warp < blockDim.x / kWarp; ++warp) sum += warp_sums[warp][threadIdx.x];
-  if (bias.data) sum += widen(*bias.at<T>(own_row, own_column));
-  *gemm.operand<T>(kC, inner, outer).template at<T>(own_row, own_column) = narrow<T>(sum);
+  float total[1] = {};
+  for (uint32_t warp = 0; warp < blockDim.x / kWarp; ++warp)
+    total[0] += warp_sums[warp][threadIdx.x];
+  const auto bias_at = [&](int) { return *bias.at<T>(own_row, own_column); };
+  *gemm.operand<T>(kC, inner, outer).template at<T>(own_row, own_column) =
+      apply_epilogue(total, bias.data, bias_at).template at<T>(0);
 }
 
 template <class T, int Rows = kMostGemvRows>
-void launch_gemv(const GemmLaunch& gemm, Stream stream) {
+void launch_gemv(const GemmLaunch& gemm, const Chip& chip, Stream stream) {
   if constexpr (Rows > 1) {
-    if (gemm.m <= Rows / 2) return launch_gemv<T, Rows / 2>(gemm, stream);
+    if (gemm.m <= Rows / 2) return launch_gemv<T, Rows / 2>(gemm, chip, stream);
   }
   // One pass over K while blocks are few. With many, fewer warps spend less on the final sum.
-  constexpr int64_t kResidentWarps = 4096;
+  constexpr int64_t kResidentWarpsPerSm = 31;
   const int64_t groups = ceil_div(gemm.n, kColumns), blocks = groups * gemm.batch();
   const int64_t for_one_pass = ceil_div(gemm.k * sizeof(T), kWidestWord * kWarp * kBatch<Rows>);
-  const int64_t warps =
-      std::min({for_one_pass, ceil_div(kResidentWarps, blocks), int64_t{kMostWarps}});
+  const int64_t warps = std::min(
+      {for_one_pass, ceil_div(kResidentWarpsPerSm * chip.sm_count, blocks), int64_t{kMostWarps}});
   launch_pdl(gemv_kernel<T, Rows>, {blocks, static_cast<int>(warps * kWarp)}, stream, gemm,
              FastDivider::of(groups), FastDivider::of(gemm.batch_size[0]));
 }
 
 }  // namespace
 
-void multiply_gemv(const GemmLaunch& gemm, Stream stream) {
-  (gemm.dtype == DType::kFloat16    ? launch_gemv<Float16>
-   : gemm.dtype == DType::kBFloat16 ? launch_gemv<BFloat16>
-                                    : launch_gemv<float>)(gemm, stream);
+void multiply_gemv(const GemmLaunch& gemm, const Chip& chip, Stream stream) {
+  with_tensor_core_type(gemm.dtypes[kA],
+                        [&](auto value) { launch_gemv<decltype(value)>(gemm, chip, stream); });
 }
 
 }  // namespace gpuops::kernels::sm90

@@ -17,6 +17,7 @@ struct GroupedJob {
   GroupTable table;
   FastDivider tiles_n, tiles_per_part;
   uint32_t* needs_repair;
+  uint32_t swizzle;
   bool threads_copy;  // else TMA loads everything
 
   GPUOPS_DEVICE uint32_t cluster() const { return 1; }
@@ -33,7 +34,7 @@ struct GroupedJob {
 
   template <class Tile>
   static GroupedJob of(const GroupedGemm& job, const Operand& a, const Operand& b,
-                       const GroupTable& table, uint32_t* needs_repair) {
+                       const GroupTable& table, uint32_t* needs_repair, const Chip& chip) {
     GemmLaunch results = job.gemm;
     if (!job.groups_along_k) results.batch_size[0] = 1;
     const int64_t tiles_m = job.groups_along_k ? ceil_div(job.gemm.m, Tile::kRows) : 1;
@@ -48,6 +49,7 @@ struct GroupedJob {
             FastDivider::of(tiles_n),
             FastDivider::of(tiles_m * tiles_n),
             needs_repair,
+            uint32_t(raster_swizzle(chip)),
             job.groups_along_k || job.picker.has_index()};
   }
 };
@@ -57,7 +59,7 @@ void launch_grouped(const GroupedGemm& job, const Operand& a, const Operand& b,
                     const GroupTable& table, uint32_t* needs_repair, const Chip& chip,
                     Stream stream) {
   using Chosen = Tile<T, Shape>;
-  const Job<Chosen> arguments{GroupedJob::of<Chosen>(job, a, b, table, needs_repair)};
+  const Job<Chosen> arguments{GroupedJob::of<Chosen>(job, a, b, table, needs_repair, chip)};
   const int64_t most_work = int64_t{table.most_parts} * arguments.tiles_per_part.divisor;
   launch_persistent<Chosen>(arguments, smaller(most_work, Chosen::kBlocksAtOnce * chip.sm_count), 1,
                             kInt32Bound, chip, stream);
@@ -66,15 +68,16 @@ void launch_grouped(const GroupedGemm& job, const Operand& a, const Operand& b,
 // The instantiation of Job for a dtype and one of kGroupedShapes.
 template <template <class> class Job>
 auto grouped_launcher(DType dtype, int shape) {
-  const auto in_shape = [shape](auto value) {
+  return with_tensor_core_type(dtype, [shape](auto value) {
     using T = decltype(value);
-    return shape == kGroupedShapes[0]   ? launch_grouped<Job, T, kGroupedShapes[0]>
-           : shape == kGroupedShapes[1] ? launch_grouped<Job, T, kGroupedShapes[1]>
-                                        : launch_grouped<Job, T, kGroupedShapes[2]>;
-  };
-  return dtype == DType::kFloat32   ? launch_grouped<Job, float, kFloatTileShape>
-         : dtype == DType::kFloat16 ? in_shape(Float16{})
-                                    : in_shape(BFloat16{});
+    if constexpr (std::is_same_v<T, float>) {
+      return launch_grouped<Job, float, kFloatTileShape>;
+    } else {
+      return shape == kGroupedShapes[0]   ? &launch_grouped<Job, T, kGroupedShapes[0]>
+             : shape == kGroupedShapes[1] ? &launch_grouped<Job, T, kGroupedShapes[1]>
+                                          : &launch_grouped<Job, T, kGroupedShapes[2]>;
+    }
+  });
 }
 
 }  // namespace gpuops::kernels::sm90

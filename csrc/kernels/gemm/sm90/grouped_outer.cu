@@ -18,7 +18,7 @@ struct OuterJob : GroupedJob {
     const GroupPart part = table.part(number);
     const TilePlace place =
         swizzled_raster(i - number * tiles_per_part.divisor,
-                        ceil_div(uint32_t(job.gemm.m), Tile::kRows), tiles_n, kRasterSwizzle);
+                        ceil_div(uint32_t(job.gemm.m), Tile::kRows), tiles_n, swizzle);
     return {part, number, int32_t(place.tiles_m * Tile::kRows),
             int32_t(place.tiles_n * Tile::kColumns),
             larger(ceil_div(int32_t(part.end_row - part.first_row), kBlockK), 1)};
@@ -94,7 +94,8 @@ struct OuterJob : GroupedJob {
 void sum_group_outer_products(const GroupedGemm& job, const Operand& a, const Operand& b, int shape,
                               const GroupTable& table, uint32_t* needs_repair, const Chip& chip,
                               Stream stream) {
-  grouped_launcher<OuterJob>(job.gemm.dtype, shape)(job, a, b, table, needs_repair, chip, stream);
+  grouped_launcher<OuterJob>(job.gemm.dtypes[kA], shape)(job, a, b, table, needs_repair, chip,
+                                                         stream);
 }
 
 }  // namespace gpuops::kernels::sm90

@@ -12,8 +12,8 @@ struct RowsJob : GroupedJob {
 
   GPUOPS_DEVICE Work work(uint32_t i) const {
     const GroupPart group = table.group(table.find(&GroupStart::part, tiles_per_part.divide(i)));
-    const TilePlace place = swizzled_raster(i - group.first_part * tiles_n.divisor, group.parts,
-                                            tiles_n, kRasterSwizzle);
+    const TilePlace place =
+        swizzled_raster(i - group.first_part * tiles_n.divisor, group.parts, tiles_n, swizzle);
     return {int32_t(group.group), int32_t(group.first_row + place.tiles_m * Tile::kRows),
             int32_t(group.end_row), int32_t(place.tiles_n * Tile::kColumns),
             ceil_div(int32_t(job.gemm.k), kBlockK)};
@@ -73,7 +73,8 @@ struct RowsJob : GroupedJob {
 void multiply_group_rows(const GroupedGemm& job, const Operand& a, const Operand& b, int shape,
                          const GroupTable& table, uint32_t* needs_repair, const Chip& chip,
                          Stream stream) {
-  grouped_launcher<RowsJob>(job.gemm.dtype, shape)(job, a, b, table, needs_repair, chip, stream);
+  grouped_launcher<RowsJob>(job.gemm.dtypes[kA], shape)(job, a, b, table, needs_repair, chip,
+                                                        stream);
 }
 
 }  // namespace gpuops::kernels::sm90

@@ -17,6 +17,11 @@ struct Operand {
   int64_t batch_size[kBatchAxes], batch_stride[kBatchAxes];
 };
 
+template <class Visit>
+auto with_tensor_core_type(DType dtype, Visit&& visit) {
+  return with_type<Float16, BFloat16, float>(dtype, visit);
+}
+
 // Device memory that a product needs beside its operands.
 struct Scratch {
   // Null without splits.
@@ -37,7 +42,7 @@ void sum_group_outer_products(const GroupedGemm& job, const Operand& a, const Op
                               const GroupTable& table, uint32_t* needs_repair, const Chip& chip,
                               Stream stream);
 
-void multiply_gemv(const GemmLaunch& gemm, Stream stream);
+void multiply_gemv(const GemmLaunch& gemm, const Chip& chip, Stream stream);
 
 void clear_flag(uint32_t* flag, Stream stream);
 

@@ -162,17 +162,6 @@ GPUOPS_DEVICE void stmatrix(uint32_t row, const uint32_t (&pairs)[4]) {
                : "memory");
 }
 
-template <class T>
-GPUOPS_DEVICE uint32_t round_pair(float lower, float upper) {
-  uint32_t pair;
-  if constexpr (std::is_same_v<T, Float16>) {
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(upper), "f"(lower));
-  } else {
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(upper), "f"(lower));
-  }
-  return pair;
-}
-
 // Where 16-byte chunk `chunk` of 128-byte row `row` lies in a tile with the 128-byte swizzle.
 GPUOPS_DEVICE uint32_t swizzled(uint32_t row, uint32_t chunk) {
   return row * 128 + (chunk ^ (row % 8)) * 16;

@@ -70,7 +70,7 @@ MappedOperand MappedOperand::of(const Operand& operand, int box_lines, int share
 MappedResult MappedResult::of(const GemmLaunch& gemm) {
   const Matrix& c = gemm.matrix[kC];
   // TMA writes whole 16-byte words, even where that passes the end of a row.
-  const bool fits = is_half(gemm.dtype) && gemm.n % 8 == 0;
+  const bool fits = is_half(gemm.dtypes[kC]) && gemm.n % 8 == 0;
   if (!fits || !has_aligned_rows(gemm, kC, c)) return {};
   return {encode({c.data,
                   gemm.m,

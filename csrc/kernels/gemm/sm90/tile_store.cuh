@@ -1,7 +1,8 @@
-// Finishes a tile: adds the bias, rounds once, and writes. Each warp handles its own 16 rows, so
-// warps never wait for one another.
+// Takes a tile through the epilogue, and writes it. Each warp handles its own 16 rows, so warps
+// never wait for one another.
 #pragma once
 
+#include "kernels/gemm/epilogue.cuh"
 #include "kernels/gemm/sm90/launch.h"
 #include "kernels/gemm/sm90/pipeline.cuh"
 #include "kernels/gemm/sm90/staged_rows.cuh"
@@ -44,11 +45,12 @@ class TileStore {
   GPUOPS_DEVICE void finish(TileAccumulator& acc, const OutputTile& to) {
     if (to.row + first_row_ >= to.end_row) return;
     if constexpr (Tile::kIsFloat) unscale(acc, to);
-    if (to.bias.data) to.bias.row_stride == 0 ? add_row_bias(acc) : add_any_bias(acc, to);
+    const Results<float> results =
+        to.bias.row_stride == 0 ? with_row_bias(acc, to) : with_any_bias(acc, to);
     if constexpr (!Tile::kIsFloat) {
-      if (!to.is_partial) return store_halves(acc, to);
+      if (!to.is_partial) return store_halves(results, to);
     }
-    store_floats(acc, to);
+    store_floats(results, to);
   }
 
   // Shared memory must outlive the stores that read it.
@@ -82,30 +84,28 @@ class TileStore {
     }
   }
 
-  GPUOPS_DEVICE void add_row_bias(TileAccumulator& acc) const {
-#pragma unroll
-    for (int i = 0; i < TileAccumulator::kCount; i += 4) {
-#pragma unroll
-      for (int side = 0; side < 2; ++side) {
-        const float bias = __shfl_sync(~0u, widen(bias_[i / 32 * 2 + side]), i % 32 + lane() % 4);
-        acc.at[i + side] += bias;
-        acc.at[i + side + 2] += bias;
+  // Each value that a lane takes from another serves both of its rows.
+  GPUOPS_DEVICE Results<float> with_row_bias(TileAccumulator& acc, const OutputTile& to) const {
+    float taken[2];
+    return apply_epilogue(acc.at, to.bias.data, [&](int i) {
+      if (i % 4 < 2) {
+        taken[i % 2] =
+            __shfl_sync(~0u, widen(bias_[i / 32 * 2 + i % 2]), i % 32 / 4 * 4 + lane() % 4);
       }
-    }
+      return taken[i % 2];
+    });
   }
 
-  GPUOPS_DEVICE void add_any_bias(TileAccumulator& acc, const OutputTile& to) const {
+  GPUOPS_DEVICE Results<float> with_any_bias(TileAccumulator& acc, const OutputTile& to) const {
     const T* rows[2] = {to.bias.at<T>(smaller(row_of(to, 0), to.end_row - 1), 0),
                         to.bias.at<T>(smaller(row_of(to, 2), to.end_row - 1), 0)};
-#pragma unroll
-    for (int i = 0; i < TileAccumulator::kCount; ++i) {
-      acc.at[i] += widen(
-          rows[i / 2 % 2][smaller(column_of(to, i), to.end_column - 1) * to.bias.column_stride]);
-    }
+    return apply_epilogue(acc.at, to.bias.data, [&](int i) {
+      return rows[i / 2 % 2][smaller(column_of(to, i), to.end_column - 1) * to.bias.column_stride];
+    });
   }
 
   // Four neighbouring lanes write one sector. Rows of partial sums are padded to whole pairs.
-  GPUOPS_DEVICE void store_floats(const TileAccumulator& acc, const OutputTile& to) const {
+  GPUOPS_DEVICE void store_floats(Results<float> results, const OutputTile& to) const {
     const int64_t step = to.c.column_stride;
     const int columns = to.end_column - column_of(to, 0);
 #pragma unroll
@@ -117,39 +117,40 @@ class TileStore {
 #pragma unroll
         for (int c = 0; c < Tile::kColumns; c += 8) {
           if (c >= columns) break;
-          *reinterpret_cast<float2*>(first + c) = {acc.at[c / 2 + half], acc.at[c / 2 + half + 1]};
+          *reinterpret_cast<float2*>(first + c) = {results.at<float>(c / 2 + half),
+                                                   results.at<float>(c / 2 + half + 1)};
         }
       } else if constexpr (Tile::kIsFloat) {
 #pragma unroll
         for (int c = 0; c < Tile::kColumns; c += 8) {
-          if (c < columns) first[c * step] = acc.at[c / 2 + half];
-          if (c + 1 < columns) first[(c + 1) * step] = acc.at[c / 2 + half + 1];
+          if (c < columns) first[c * step] = results.at<float>(c / 2 + half);
+          if (c + 1 < columns) first[(c + 1) * step] = results.at<float>(c / 2 + half + 1);
         }
       }
     }
   }
 
-  GPUOPS_DEVICE void store_halves(const TileAccumulator& acc, const OutputTile& to) {
+  GPUOPS_DEVICE void store_halves(Results<float> results, const OutputTile& to) {
     if (!to.map || (!to.ends_with_map && to.row + first_row_ + kWarpRows > to.end_row)) {
-      store_rows(acc, to);
+      store_rows(results, to);
     } else if constexpr (Tile::kColumns < kBoxColumns) {
-      store_pairs(acc, to);
+      store_pairs(results, to);
     } else {
-      store_boxes(acc, to);
+      store_boxes(results, to);
     }
   }
 
   // For aligned rows of a tile that is narrower than a box.
-  GPUOPS_DEVICE void store_pairs(const TileAccumulator& acc, const OutputTile& to) const {
+  GPUOPS_DEVICE void store_pairs(Results<float> results, const OutputTile& to) const {
 #pragma unroll
     for (int i = 0; i < TileAccumulator::kCount; i += 2) {
       if (row_of(to, i) >= to.end_row || column_of(to, i) >= to.end_column) continue;
       *reinterpret_cast<uint32_t*>(to.c.at<T>(row_of(to, i), column_of(to, i))) =
-          round_pair<T>(acc.at[i], acc.at[i + 1]);
+          results.pair<T>(i);
     }
   }
 
-  GPUOPS_DEVICE void store_boxes(const TileAccumulator& acc, const OutputTile& to) {
+  GPUOPS_DEVICE void store_boxes(Results<float> results, const OutputTile& to) {
 #pragma unroll
     for (int box = 0; box < kBoxes; ++box) {
       const int column = to.column + box * kBoxColumns;
@@ -160,10 +161,10 @@ class TileStore {
       __syncwarp();
 #pragma unroll
       for (int group = 0; group < smaller(Tile::kColumns, kBoxColumns) / 16; ++group) {
-        const float* first = acc.at + box * 32 + group * 8;
+        const int first = box * 32 + group * 8;
         stmatrix(shared_address(buffer) + swizzled(lane() % 16, 2 * group + lane() / 16),
-                 {round_pair<T>(first[0], first[1]), round_pair<T>(first[2], first[3]),
-                  round_pair<T>(first[4], first[5]), round_pair<T>(first[6], first[7])});
+                 {results.pair<T>(first), results.pair<T>(first + 2), results.pair<T>(first + 4),
+                  results.pair<T>(first + 6)});
       }
       fence_proxy_async();
       __syncwarp();
@@ -177,7 +178,7 @@ class TileStore {
 
   // For rows that TMA cannot write: misaligned, strided, or cut off by the end. Eight
   // whole rows of the tile at a time go through both buffers.
-  GPUOPS_DEVICE void store_rows(const TileAccumulator& acc, const OutputTile& to) const {
+  GPUOPS_DEVICE void store_rows(Results<float> results, const OutputTile& to) const {
     if (lane() == 0) tma_store_wait_read<0>();
     const int columns = smaller(to.end_column - to.column, Tile::kColumns);
 #pragma unroll
@@ -185,10 +186,10 @@ class TileStore {
       __syncwarp();
 #pragma unroll
       for (int chunk = 0; chunk < Tile::kColumns / 8; chunk += 4) {
-        const float* first = acc.at + 4 * chunk + 2 * half;
+        const int first = 4 * chunk + 2 * half;
         stmatrix(shared_address(buffers_) + StagedRows::place(lane() % 8, chunk + lane() / 8),
-                 {round_pair<T>(first[0], first[1]), round_pair<T>(first[4], first[5]),
-                  round_pair<T>(first[8], first[9]), round_pair<T>(first[12], first[13])});
+                 {results.pair<T>(first), results.pair<T>(first + 4), results.pair<T>(first + 8),
+                  results.pair<T>(first + 12)});
       }
       __syncwarp();
       const int row = to.row + first_row_ + 8 * half;

@@ -1,0 +1,45 @@
+#include "gpu/queue.h"
+#include "ops/call.h"
+#include "ops/diagnostics.h"
+
+namespace gpuops::gpu {
+namespace {
+
+void scatter_by_filtering(const ScatterLayout& layout, const FilterPlan& plan, const Queue& queue) {
+  note_kernel("scatter_filter");
+  if (plan.combines) note_kernel("scatter_combine");
+  kernels::scatter_by_filter(
+      layout, plan, plan.combines ? writable(queue.workspace(plan.workspace_bytes)) : nullptr,
+      queue.stream);
+}
+
+void scatter_by_sorting(const ScatterLayout& layout, const Queue& queue) {
+  note_kernel("scatter_sorted");
+  const SortedPlan plan = plan_sorted(layout);
+  const at::Tensor pairs = queue.workspace(2 * int64_t{layout.positions()}, at::kInt);
+  kernels::make_scatter_pairs(layout, reinterpret_cast<uint32_t*>(writable(pairs)), queue.stream);
+  const at::Tensor sorted = vendor::sort_pairs(pairs, plan.key_bits);
+  kernels::scatter_sorted(layout, plan, reinterpret_cast<uint32_t*>(readable(sorted)),
+                          writable(queue.workspace(plan.workspace_bytes)), queue.stream);
+}
+
+}  // namespace
+
+void run(const ScatterJob& job, const Queue& queue) {
+  const int64_t positions = count_points(job.positions);
+  TORCH_CHECK(positions < kInt32Bound && job.result_rows() < kInt32Bound,
+              "gpuops::scatter_sum: a GPU takes under 2^31 indices and under 2^31 result rows "
+              "(size times batches), but this call has ",
+              positions, " and ", job.result_rows());
+  const ScatterLayout layout = lay_out(job);
+  const FilterPlan filter = plan_filter(layout, queue.chip);
+  if (const FixedPlan plan = plan_fixed_point(layout, filter, queue.chip); plan.slots > 0) {
+    note_kernel("scatter_fixed_point");
+    return kernels::scatter_in_fixed_point(
+        layout, plan, writable(queue.workspace(plan.workspace_bytes)), queue.stream);
+  }
+  filter.blocks > 0 ? scatter_by_filtering(layout, filter, queue)
+                    : scatter_by_sorting(layout, queue);
+}
+
+}  // namespace gpuops::gpu

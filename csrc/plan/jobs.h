@@ -1,0 +1,18 @@
+// The kinds of work that every backend runs. Each is described in its family's folder.
+#pragma once
+
+#define GPUOPS_FOR_EACH_JOB(DO) \
+  DO(CopyJob)                   \
+  DO(GatherJob)                 \
+  DO(IndexCheck)                \
+  DO(ScatterJob)                \
+  DO(Gemm)                      \
+  DO(GroupedGemm)
+
+namespace gpuops {
+
+#define GPUOPS_DECLARE(Job) struct Job;
+GPUOPS_FOR_EACH_JOB(GPUOPS_DECLARE)
+#undef GPUOPS_DECLARE
+
+}  // namespace gpuops

@@ -1,0 +1,109 @@
+"""matmul."""
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from torch import Size, Tensor
+
+from .._batching import Operand
+from .._labels import Labelling, Labels
+from .._operator import Operator
+
+MATMUL = Operator("matmul", lambda t: (t(96, 64), t(64, 128), t(128)))
+
+
+def matmul(
+    a: Tensor,
+    b: Tensor,
+    bias: Tensor | None = None,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """``a @ b + bias``, where each flag swaps the last two dimensions of its operand first.
+
+    Ranks and batches follow ``torch.matmul``, and ``bias`` broadcasts to the result.
+    """
+    if out is None:
+        return MATMUL(a, b, bias, transpose_a, transpose_b)
+    MATMUL.into(a, b, bias, transpose_a, transpose_b, out)
+    return out
+
+
+@MATMUL.decomposition
+def decompose_matmul(
+    a: Tensor,
+    b: Tensor,
+    bias: Tensor | None = None,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+) -> Tensor:
+    # ONNX Runtime gets a transposed matrix times a vector wrong, so vectors become matrices.
+    left = a.unsqueeze(0) if a.dim() == 1 else a.transpose(-2, -1) if transpose_a else a
+    right = b.unsqueeze(1) if b.dim() == 1 else b.transpose(-2, -1) if transpose_b else b
+    product = (left @ right).squeeze(-2) if a.dim() == 1 else left @ right
+    product = product.squeeze(-1) if b.dim() == 1 else product
+    return (product if bias is None else product + bias).contiguous()
+
+
+@MATMUL.vmap
+def batch_matmul(
+    a: Operand,
+    b: Operand,
+    bias: Operand | None = None,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+) -> tuple[Tensor, int]:
+    # A vector counts as one row of a, or one row of a transposed b.
+    rank = max(a.rank, b.rank, 2)
+    if not (a.is_batched or b.is_batched):
+        a = Operand(a.batched(), 0, a.batch)
+    left, right = (x.padded((1, *x.shape) if x.rank == 1 else x.shape, rank) for x in (a, b))
+    addend = None
+    if bias is not None:
+        shape = [*bias.shape, 1] if b.rank == 1 else list(bias.shape)
+        addend = bias.padded([*shape[:-1], 1, *shape[-1:]] if a.rank == 1 else shape, rank)
+    product = MATMUL.overload(
+        left, right, addend, transpose_a and a.rank > 1, transpose_b or b.rank == 1
+    )
+    product = product.squeeze(-2) if a.rank == 1 else product
+    return product.squeeze(-1) if b.rank == 1 else product, 0
+
+
+def _broadcast(labels: Labels, shape: Sequence[int]) -> list[Hashable]:
+    """The last of `labels` that `shape` has, without those that it is repeated along."""
+    own = labels[len(labels) - len(shape) :]
+    return [None if length == 1 else label for label, length in zip(own, shape, strict=True)]
+
+
+@MATMUL.sharding
+def label_matmul(
+    a: Size,
+    b: Size,
+    bias: Size | None = None,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+) -> Labelling:
+    batch = list(range(max(len(a), len(b)) - 2))
+
+    def factor(shape: Size, sides: str) -> Labels:
+        return ["k"] if len(shape) == 1 else [*_broadcast(batch, shape[:-2]), *sides]
+
+    result = [*batch, *"m" * (len(a) > 1), *"n" * (len(b) > 1)]
+    inputs = [factor(a, "km" if transpose_a else "mk"), factor(b, "nk" if transpose_b else "kn")]
+    return Labelling(result, inputs, None if bias is None else _broadcast(result, bias))
+
+
+@MATMUL.flops
+def count_matmul(
+    a: Size,
+    b: Size,
+    bias: Size | None = None,
+    transpose_a: bool = False,
+    *_: Any,
+    out_shape: Size,
+    **_options: Any,
+) -> int:
+    return 2 * math.prod(out_shape) * a[-2 if transpose_a and len(a) > 1 else -1]
