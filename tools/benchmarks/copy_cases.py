@@ -6,11 +6,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-import torch_gpuops  # noqa: F401
+import torch_gpuops as gpuops
 
 from .case import Case, Data, Function
 
-_ops = torch.ops.gpuops
 # torch.compile takes minutes over more pieces than this.
 _MOST_COMPILED_PIECES = 101
 
@@ -42,7 +41,7 @@ def split(make: Callable[[], Tensor], sizes: list[int], dim: int = -1) -> Case:
         peers["split_copy out="] = fused
     return Case(
         lambda: (make(),),
-        lambda x: _ops.split(x, sizes, dim),
+        lambda x: gpuops.split(x, sizes, dim),
         peers,
         _stored_bytes(x) + x.nbytes,
         compiles=len(sizes) <= _MOST_COMPILED_PIECES,
@@ -59,12 +58,12 @@ def _join(make: Callable[[], list[Tensor]], ours: Function, peers: dict[str, Fun
 
 def concat(make: Callable[[], list[Tensor]], dim: int = -1) -> Case:
     return _join(
-        make, lambda pieces: _ops.concat(pieces, dim), {"cat": lambda p: torch.cat(p, dim)}
+        make, lambda pieces: gpuops.concat(pieces, dim), {"cat": lambda p: torch.cat(p, dim)}
     )
 
 
 def vstack(make: Callable[[], list[Tensor]]) -> Case:
-    return _join(make, _ops.vstack, {"stack": torch.stack, "vstack": torch.vstack})
+    return _join(make, gpuops.vstack, {"stack": torch.stack, "vstack": torch.vstack})
 
 
 def gather(data: Data, shape: tuple[int, ...], count: int, dim: int = 0, offset: int = 0) -> Case:
@@ -80,7 +79,7 @@ def gather(data: Data, shape: tuple[int, ...], count: int, dim: int = 0, offset:
             x if x.nbytes > 200e6 else data(*shape, offset=offset),
             data.index(shape[dim], count),
         ),
-        lambda x, index: _ops.gather(x, index, dim),
+        lambda x, index: gpuops.gather(x, index, dim),
         {
             "index_select": lambda x, index: x.index_select(dim, index),
             "indexing": lambda x, index: x[(slice(None),) * dim + (index,)],
@@ -95,7 +94,7 @@ def batched_gather(data: Data, batches: int, length: int, width: int, count: int
     distinct = round(length * -math.expm1(-count / length))
     return Case(
         lambda: (data(batches, length, width), data.index(length, batches, count)),
-        lambda x, index: _ops.gather(x, index, 1, 1),
+        lambda x, index: gpuops.gather(x, index, 1, 1),
         {
             "indexing": lambda x, index: x[rows, index],
             "gather": lambda x, index: x.gather(1, index[..., None].expand(-1, -1, width)),
@@ -120,7 +119,7 @@ def scatter_sum(data: Data, count: int, width: int, size: int, pattern: str = "u
         del others["index_put_"]
     return Case(
         lambda: (data(count, width), data.index(size, count, pattern=pattern)),
-        lambda src, index: _ops.scatter_sum(src, index, size),
+        lambda src, index: gpuops.scatter_sum(src, index, size),
         peers | others,
         (count + size) * width * data.dtype.itemsize + 8 * count,
         lambda src, index: index_add(src.double(), index),

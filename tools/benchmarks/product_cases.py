@@ -6,11 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import torch_gpuops  # noqa: F401
+import torch_gpuops as gpuops
 
 from .case import Case, Data, Function
-
-_ops = torch.ops.gpuops
 
 
 def _wider(tensor: Any) -> Any:
@@ -57,7 +55,7 @@ def matmul(
     count = torch.Size(batch).numel()
     return Case(
         make_inputs,
-        lambda a, b, addend, *_: _ops.matmul(a, b, addend, transpose_a, transpose_b),
+        lambda a, b, addend, *_: gpuops.matmul(a, b, addend, transpose_a, transpose_b),
         peers,
         count * (m * k + k * n + m * n) * data.dtype.itemsize,
         lambda _a, _b, *rest: plain(None, None, *map(_wider, rest)),
@@ -86,7 +84,7 @@ def grouped_matmul(data: Data, rows: int, stored: int, groups: int, k: int, n: i
             ends.to(data.device),
             data.index(stored, rows),
         ),
-        lambda x, weight, offsets, index: _ops.grouped_matmul(
+        lambda x, weight, offsets, index: gpuops.grouped_matmul(
             x, weight, offsets, index, None, True
         ),
         {"_grouped_mm": fused, "loop": loop} if has_fused else {"loop": loop},

@@ -55,10 +55,7 @@ class Timer:
         self.bytes_per_us = 2 * source.nbytes / statistics.median(times)
 
     def measure(self, name: str, case: Case) -> Result:
-        count = (
-            1 if case.is_model else min(math.ceil(_ROTATED_BYTES / case.moved_bytes), _MOST_SETS)
-        )
-        sets = [case.make_inputs() for _ in range(count)]
+        sets = rotating_inputs(case)
         torch.ops.gpuops._take_kernel_names()
         result = case.ours(*sets[0])
         kernels = torch.ops.gpuops._take_kernel_names()
@@ -69,16 +66,16 @@ class Timer:
         first = {
             key: min(self._call(run, sets, 1) for _ in range(3)) for key, run in rivals.items()
         }
-        repeats = {key: self._repeats(time, count) for key, time in first.items()}
+        repeats = {key: self._repeats(time, len(sets)) for key, time in first.items()}
         turns = _THROTTLED_TURNS if case.products > _THROTTLING_PRODUCTS else _TURNS
         graphs = {}
         if self.device == "cuda" and not case.is_model:
             pool = torch.cuda.graph_pool_handle()
-            graphs = _medians(
-                turns, {key: _capture(run, sets, repeats[key], pool) for key, run in rivals.items()}
+            graphs = medians(
+                turns, {key: capture(run, sets, repeats[key], pool) for key, run in rivals.items()}
             )
         best = min(first[key] for key in case.peers)
-        calls = _medians(
+        calls = medians(
             turns,
             {
                 key: lambda run=run, key=key: self._call(run, sets, repeats[key])  # type: ignore[misc]
@@ -128,7 +125,12 @@ class Timer:
         return (time.perf_counter() - start) * 1e6 / repeats
 
 
-def _capture(function: Function, sets: list[Any], repeats: int, pool: Any) -> Turn:
+def rotating_inputs(case: Case) -> list[Any]:
+    count = 1 if case.is_model else min(math.ceil(_ROTATED_BYTES / case.moved_bytes), _MOST_SETS)
+    return [case.make_inputs() for _ in range(count)]
+
+
+def capture(function: Function, sets: list[Any], repeats: int, pool: Any) -> Turn:
     graph = torch.cuda.CUDAGraph()
     graph.capture_begin(pool)
     for each in itertools.islice(itertools.cycle(sets), repeats):
@@ -147,7 +149,7 @@ def _capture(function: Function, sets: list[Any], repeats: int, pool: Any) -> Tu
     return turn
 
 
-def _medians(count: int, turns: dict[str, Turn]) -> dict[str, float]:
+def medians(count: int, turns: dict[str, Turn]) -> dict[str, float]:
     times: dict[str, list[float]] = {key: [] for key in turns}
     for number in range(count):
         for key in list(turns)[:: -1 if number % 2 else 1]:
