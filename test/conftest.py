@@ -23,6 +23,8 @@ def pytest_generate_tests(metafunc):
     for name, kinds in (("device", devices.ALL), ("gpu", devices.GPUS)):
         if name in metafunc.fixturenames and not _sets_parameter(metafunc, name):
             metafunc.parametrize(name, kinds, indirect=True)
+    if "any_multiplier" in metafunc.fixturenames and _sets_parameter(metafunc, "sample"):
+        metafunc.parametrize("any_multiplier", ["native", "auto"], indirect=True)
 
 
 def _sets_parameter(metafunc, name):
@@ -85,3 +87,18 @@ def _our_own_kernels(request, monkeypatch):
     monkeypatch.setenv("GPUOPS_MATMUL", "native")
     cap_features("portable" if request.config.getoption("--portable") else "best")
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def any_multiplier(_our_own_kernels, request, monkeypatch):
+    """Runs a test of the shared samples under the shipped default too."""
+    monkeypatch.setenv("GPUOPS_MATMUL", getattr(request, "param", "native"))
+
+
+def pytest_collection_modifyitems(items):
+    def is_repeat(item):
+        given = item.callspec.params if hasattr(item, "callspec") else {}
+        changes = "multiplier" not in given and getattr(given.get("sample"), "multiplies", False)
+        return given.get("any_multiplier") == "auto" and not changes
+
+    items[:] = [item for item in items if not is_repeat(item)]

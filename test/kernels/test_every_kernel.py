@@ -1,15 +1,16 @@
 """A small, ragged call for each GPU kernel. tools/sanitize_gpu.sh runs these under its tools."""
 
+import itertools
 import re
 from pathlib import Path
 
 import pytest
 import torch
 from support import reference
-from support.kernels import traced
+from support.kernels import SIMT_TILES, SM90_TILES, forced_plan, traced
 from support.products import LAYOUTS, operands
+from support.random_calls import KINDS, SM90_KINDS
 from support.tensors import FLOATS, WORDS, as_list, assert_equal, moved, offset, small_integers
-from test_properties import KINDS, TENSOR_CORE_KERNELS
 
 t = small_integers
 HALF, FLOAT, DOUBLE = FLOATS[1:]
@@ -78,48 +79,35 @@ def grouped(rows, k, n, dtype):
 
 
 def portable_products():
-    for sizes in ((17, 15, 131), (300, 270, 67), (700, 760, 9)):
-        for dtype in (FLOAT, DOUBLE):
-            yield "matmul_simt", "matmul", *operands(*sizes, dtype, LAYOUTS[1], bias=sizes[1:2])
+    for tile, dtype in itertools.product(SIMT_TILES, (FLOAT, DOUBLE)):
+        with forced_plan(tile):
+            yield "matmul_simt", "matmul", *operands(150, 141, 131, dtype, LAYOUTS[1], bias=(141,))
     for dtype in (HALF, DOUBLE):
-        yield "split_k", "matmul", *operands(17, 15, 2501, dtype, LAYOUTS[2], bias=(15,))
+        with forced_plan(16, splits=20):
+            yield "split_k", "matmul", *operands(17, 15, 2501, dtype, LAYOUTS[2], bias=(15,))
     for call in grouped(700, 9, 70, DOUBLE):
         yield "grouped_simt" if call[0] == "grouped_matmul" else "group_partials", *call
 
 
-def tensor_core_products():
+def sm90_kernels():
     for dtype in WORDS[:3]:
         x = t((600, 15_001), dtype)
         yield "gather_pipelined", "gather", x, index(2000, 15_001), 1, 0, "pad"
-    for kernel, sizes in TILE_SIZES.items():
-        yield kernel, "matmul", *operands(*sizes, HALF, LAYOUTS[1], bias=sizes[1:2])
-    for layout in LAYOUTS:
-        yield (
-            "copy_runs",
-            "matmul",
-            *operands(*COPIED_SIZES, HALF, layout, bias=(COPIED_SIZES[0], 1)),
-        )
-        yield "split_bf16x3", "matmul", *operands(*COPIED_SIZES, FLOAT, layout)
+    plans = {tile: (tile,) for tile in SM90_TILES}
+    plans |= {"clustered": (SM90_TILES[0], 2), "split_k": (SM90_TILES[5], 1, 2)}
+    for kernel, plan in plans.items():
+        with forced_plan(*plan):
+            yield kernel, "matmul", *operands(413, 296, 264, HALF, LAYOUTS[1], bias=(296,))
+    with forced_plan("sm90_128x128"):
+        for layout in LAYOUTS:
+            yield "copy_runs", "matmul", *operands(223, 161, 211, HALF, layout, bias=(223, 1))
+            a, *rest = operands(223, 161, 211, FLOAT, layout)
+            a[5, 7] = float("inf")  # so that the repair runs
+            yield "split_bf16x3", "matmul", a, *rest
     yield "sm90_gemv", "matmul", *operands(3, 33, 520, HALF, LAYOUTS[1], bias=())
     for sizes in ((700, 136, 72, HALF), (700, 131, 67, FLOAT), (2300, 72, 1016, HALF)):
         for call in grouped(*sizes):
             yield "sm90_grouped_" + ("rows" if call[0] == "grouped_matmul" else "outer"), *call
-
-
-# M, N and K for which the planner chooses each.
-TILE_SIZES = {
-    "sm90_128x256": (2573, 1296, 72),
-    "sm90_128x192": (413, 2816, 72),
-    "sm90_128x128": (149, 3200, 72),
-    "sm90_128x64": (65, 2208, 72),
-    "sm90_64x128": (2453, 72, 72),
-    "sm90_64x64": (10, 56, 72),
-    "sm90_64x32": (119, 56, 72),
-    "clustered": (65, 2040, 1288),
-    "split_k": (17, 16, 1288),
-}
-# Odd ones, large enough that copying the operands for tensor cores pays.
-COPIED_SIZES = 523, 461, 1411
 
 
 def check(calls, device):
@@ -139,8 +127,8 @@ def test_portable_kernels(calls, gpu):
     check(calls, gpu)
 
 
-def test_tensor_core_kernels(sm90):
-    check(tensor_core_products, sm90)
+def test_the_kernels_that_an_h100_adds(sm90):
+    check(sm90_kernels, sm90)
 
 
 def names_in(*folders):
@@ -151,8 +139,8 @@ def names_in(*folders):
 
 
 def test_no_gpu_kernel_is_left_out():
-    listed = {call[0] for calls in (*PORTABLE, tensor_core_products) for call in calls()}
-    assert listed == names_in("gpu", "core")
+    listed = {call[0] for calls in (*PORTABLE, sm90_kernels) for call in calls()}
+    assert listed == names_in("gpu", "plan")
 
 
 def test_the_random_calls_must_reach_every_kernel():
@@ -162,5 +150,5 @@ def test_the_random_calls_must_reach_every_kernel():
     # Which of these a processor has is not up to the tests.
     optional = {"matmul_avx2", "matmul_avx512", "matmul_avx512_bf16"}
     assert required(kind[1] for kind in KINDS.values()) == names_in("cpu") - optional
-    on_gpu = [*(kind[2] for kind in KINDS.values()), *TENSOR_CORE_KERNELS.values()]
-    assert required(on_gpu) == names_in("gpu", "core")
+    on_gpu = [*(kind[2] for kind in KINDS.values()), *SM90_KINDS.values()]
+    assert required(on_gpu) == names_in("gpu", "plan")

@@ -5,7 +5,7 @@ import itertools
 import pytest
 import torch
 from support import reference
-from support.kernels import assert_ran, instruction_sets, traced
+from support.kernels import assert_ran, forced_plan, instruction_sets, traced
 from support.products import LAYOUTS, check_exact, operands
 from support.tensors import (
     FLOATS,
@@ -59,6 +59,7 @@ def test_blocks_wider_than_the_cache(dtype, device):
 
 @each_float
 @pytest.mark.parametrize("sizes", [(9, 11, 2500), (15, 9, 40_001), (19, 31, 3001)], ids=str)
+@forced_plan(16, splits=19)
 def test_a_deep_product_with_few_tiles(sizes, dtype, device):
     for layout in LAYOUTS[1:3]:
         kernels = check_exact(

@@ -6,7 +6,6 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from test_every_kernel import COPIED_SIZES, TILE_SIZES
 
 ROOT = Path(__file__).parents[2]
 PORTABLE_TABLE, LARGE_TABLE = 2816, 32640
@@ -103,21 +102,6 @@ def test_any_product_gets_a_plan_that_can_run(plan):
         assert found["blocks"] % found["cluster"] == 0
         assert (splits - 1) * -(-steps // splits) < steps, "a split has no work"
         assert splits == 1 or 4 * splits * m * n <= 32e6
-
-
-@pytest.mark.parametrize("kernel", TILE_SIZES)
-def test_each_kernel_is_chosen_for_some_size(kernel, plan):
-    found = plan("matmul", 2, *TILE_SIZES[kernel])
-    chosen = {f"sm90_{found['rows']}x{found['columns']}"}
-    assert kernel in chosen | {
-        "clustered" * (found["cluster"] > 1),
-        "split_k" * (found["splits"] > 1),
-    }
-
-
-@pytest.mark.parametrize("element_bytes", [2, 4])
-def test_the_tests_of_copied_operands_reach_tensor_cores(element_bytes, plan):
-    assert not plan("matmul", element_bytes, *COPIED_SIZES)["simt"]
 
 
 def test_classes_of_product(plan):

@@ -5,17 +5,15 @@ import threading
 import pytest
 import torch
 from support import reference
-from support.kernels import traced
+from support.kernels import SM90_TILES, forced_plan, traced
 from support.products import LAYOUTS, check_exact, operands
 from support.tensors import FLOATS, assert_equal, assert_same_bits, moved, name_of, normal, offset
-from test_every_kernel import COPIED_SIZES, TILE_SIZES
 
 matmul = torch.ops.gpuops.matmul
 each_type = pytest.mark.parametrize("dtype", FLOATS[:3], ids=name_of)
 each_layout = pytest.mark.parametrize("layout", LAYOUTS, ids=str)
 
 SIZES = [
-    *TILE_SIZES.values(),
     (9, 8, 8),
     (16, 4104, 1032),
     (60, 9000, 520),
@@ -26,7 +24,7 @@ SIZES = [
     (1160, 2504, 1096),
     (2056, 4104, 1032),
     (4096, 4096, 1024),
-    COPIED_SIZES,
+    (523, 461, 1411),
     (1031, 2053, 259),
 ]
 
@@ -36,6 +34,22 @@ SIZES = [
 @pytest.mark.parametrize("sizes", SIZES, ids=str)
 def test_exact_at_ragged_edges(sizes, layout, dtype, sm90):
     check_exact(sm90, *operands(*sizes, dtype, layout, bias=sizes[1:2]))
+
+
+@pytest.mark.parametrize("dtype", FLOATS[:2], ids=name_of)
+@each_layout
+@pytest.mark.parametrize("tile", SM90_TILES)
+def test_every_plan(tile, layout, dtype, sm90):
+    for sizes, *plan in (
+        ((2573, 1296, 72), 1, 1),
+        ((648, 2040, 1288), 2, 1),
+        ((17, 56, 1288), 1, 7),
+    ):
+        with forced_plan(tile, *plan):
+            kernels = check_exact(sm90, *operands(*sizes, dtype, layout, bias=sizes[1:2]))
+        if layout[1]:
+            assert tile in kernels
+            assert ["clustered" in kernels, "split_k" in kernels] == [each > 1 for each in plan]
 
 
 @each_type
@@ -98,6 +112,7 @@ DISTRIBUTIONS = {
 
 @pytest.mark.parametrize("data", DISTRIBUTIONS)
 @pytest.mark.parametrize("depth", [128, 768, 4096])
+@forced_plan("sm90_128x128")
 def test_float32_errs_no_more_than_cublas(data, depth, sm90):
     a, b = (DISTRIBUTIONS[data](*shape).to(sm90) for shape in ((2048, depth), (depth, 2048)))
     result, kernels = traced(matmul, a, b)
@@ -110,6 +125,7 @@ def test_float32_errs_no_more_than_cublas(data, depth, sm90):
     "value", [float("inf"), float("nan"), 3.4028234e38, 1.1754945e-38, 1.2345678e-34, 1e-42]
 )
 @pytest.mark.parametrize("depth", [1500, 20_000])
+@forced_plan("sm90_128x128")
 def test_float32_extremes_come_out_as_in_plain_arithmetic(value, depth, sm90):
     a, b = torch.zeros(600, depth, device=sm90), torch.eye(depth, 600, device=sm90)
     a[7, 3], a[9, 5] = value, 1.2345678
@@ -121,6 +137,7 @@ def test_float32_extremes_come_out_as_in_plain_arithmetic(value, depth, sm90):
 @pytest.mark.parametrize(
     "scales", [(1e-35, 1), (1e-41, 1e20), (1e-19, 1e-19), (1e15, 1e15)], ids=str
 )
+@forced_plan("sm90_128x128")
 def test_float32_is_exact_near_both_ends_of_the_range(scales, sm90):
     a, b = (torch.randn(1024, 1024, device=sm90) * scale for scale in scales)
     exact = a.double() @ b.double()
@@ -130,6 +147,7 @@ def test_float32_is_exact_near_both_ends_of_the_range(scales, sm90):
 
 @pytest.mark.parametrize("value", [1e-35, 1e-44, 3e38, float("inf"), float("nan")])
 @pytest.mark.parametrize("depth", [1024, 20_000])
+@forced_plan("sm90_128x128", splits=3)
 def test_no_value_changes_the_bits_of_another_row_or_column(value, depth, sm90):
     a, b = torch.randn(600, depth, device=sm90), torch.randn(depth, 520, device=sm90)
     clean = matmul(a, b)

@@ -5,6 +5,7 @@ from support.tensors import as_list, assert_equal, moved, small_integers
 from torch.utils._python_dispatch import TorchDispatchMode
 
 ops = torch.ops.gpuops
+pytestmark = pytest.mark.usefixtures("any_multiplier")
 
 
 def gradients(op, arguments):

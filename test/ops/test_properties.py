@@ -5,43 +5,15 @@ import pytest
 import torch
 from hypothesis import HealthCheck, given, settings, strategies
 from support import random_calls, reference
-from support.kernels import cap_features, traced
+from support.kernels import cap_features, forced_plan, traced
+from support.random_calls import KINDS, SM90_KINDS
 from support.tensors import as_list, assert_equal, assert_same_bits, bytes_of, moved
 from torch.utils._pytree import tree_leaves
 
 import torch_gpuops as gpuops
 
-# A kind of call: its share of the cases, and the kernels that it must reach on a CPU and on a GPU.
-KINDS = {
-    ("pieces", "small"): (10, "copy_runs", "copy_runs"),
-    ("pieces", "narrow"): (2, "copy_interleave copy_planes", "copy_interleave"),
-    ("pieces", "square"): (2, "copy_transposed", "copy_transposed"),
-    ("gather", "small"): (6, "gather_runs gather_columns", "gather_words check_indices"),
-    ("gather", "rows"): (2, "gather_runs", "gather_slots"),
-    ("gather", "lines"): (2, "gather_columns", "gather_staged"),
-    ("scatter_sum", "small"): (6, "scatter_in_place", "scatter_filter"),
-    ("scatter_sum", "rows"): (2, "scatter_by_row", "scatter_filter"),
-    ("scatter_sum", "many"): (
-        2,
-        "scatter_in_place",
-        "scatter_combine scatter_sorted scatter_fixed_point",
-    ),
-    ("matmul", "small"): (6, "matmul_portable matmul_skinny", "matmul_simt"),
-    ("matmul", "thin"): (3, "matmul_skinny", "split_k"),
-    ("matmul", "tiles"): (2, "matmul_portable", "matmul_simt"),
-    ("grouped", "small"): (4, "grouped_rows grouped_outer", "grouped_simt"),
-    ("grouped", "long"): (2, "grouped_outer", "group_partials"),
-}
 # Cases per share: 53 shares make over 100,000 long cases on a CPU, and 20,000 on a GPU.
 CASES = {"cpu": (30, 1900), "cuda": (30, 380), "musa": (20, 100)}
-TENSOR_CORE_KERNELS = {
-    ("gather", "long_lines"): "gather_pipelined",
-    ("matmul", "thin"): "sm90_gemv sm90_64x64",
-    ("matmul", "large"): "sm90_128x128 sm90_128x64 clustered split_k split_bf16x3",
-    ("matmul", "wide"): "sm90_128x192 sm90_64x128",
-    ("matmul", "few_tiles"): "sm90_64x32",
-    ("grouped", "large"): "sm90_grouped_rows sm90_grouped_outer sm90_128x256 split_bf16x3",
-}
 
 
 def with_numpy(op, values, *rest):
@@ -106,7 +78,8 @@ def search(maker, kind, device, count):
             cap_features(random.choice(["best", "avx2", "portable"]))
         op, *arguments = getattr(random_calls, maker)(random, kind)
         before, there = buffers_of(arguments), moved(arguments, device)
-        results, kernels = traced(getattr(torch.ops.gpuops, op), *there)
+        with forced_plan(*random_calls.plan(random)):
+            results, kernels = traced(getattr(torch.ops.gpuops, op), *there)
         seen.update(kernels)
         check_values(op, arguments, as_list(results), device)
         if op.startswith(("split", "concat", "vstack", "gather", "matmul")):
@@ -124,7 +97,7 @@ def test_random_calls_are_right_and_reach_their_kernels(maker, kind, device, req
     assert seen >= set((on_cpu if device == "cpu" else on_gpu).split())
 
 
-@pytest.mark.parametrize(("maker", "kind"), TENSOR_CORE_KERNELS)
-def test_random_products_on_tensor_cores(maker, kind, sm90, request):
+@pytest.mark.parametrize(("maker", "kind"), SM90_KINDS)
+def test_random_calls_of_the_kernels_that_an_h100_adds(maker, kind, sm90, request):
     seen = search(maker, kind, sm90, 400 if request.config.getoption("--long") else 120)
-    assert seen >= set(TENSOR_CORE_KERNELS[maker, kind].split())
+    assert seen >= set(SM90_KINDS[maker, kind].split())

@@ -16,6 +16,7 @@ from support.tensors import (
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 ops = torch.ops.gpuops
+pytestmark = pytest.mark.usefixtures("any_multiplier")
 SAME_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
 
 
@@ -43,14 +44,14 @@ def test_sums_of_normal_values_are_close(sample, device):
 
 
 @each_sample(*MULTIPLYING_OPS)
-@pytest.mark.parametrize("multiplier", ["torch", "auto"])
-def test_every_multiplier_agrees(sample, device, multiplier, monkeypatch):
+@pytest.mark.parametrize("multiplier", ["torch"])
+def test_products_handed_to_aten_agree(sample, device, multiplier, monkeypatch):
     monkeypatch.setenv("GPUOPS_MATMUL", multiplier)
     for dtype in (torch.bfloat16, torch.float32):
         result, kernels = traced(sample.ours, *sample.arguments(dtype, device, small_integers))
         assert_equal(result.cpu(), sample.reference(*sample.arguments(dtype, fill=small_integers)))
         assert result.is_contiguous()
-        assert multiplier == "auto" or "aten" in kernels or sample.name.startswith("no_")
+        assert "aten" in kernels or sample.name.startswith("no_")
 
 
 @each_sample()

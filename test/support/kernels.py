@@ -1,10 +1,29 @@
 """Seeing and steering which kernels run."""
 
+from contextlib import contextmanager
+
 import torch
+
+# In the order of kTileShapes.
+SM90_TILES = [
+    f"sm90_{s}" for s in ("128x256", "128x192", "128x128", "128x64", "64x128", "64x64", "64x32")
+]
+SIMT_TILES = [16, 32, 64, 128]
 
 
 def cap_features(name):
     torch.ops.gpuops._cap_features(name)
+
+
+@contextmanager
+def forced_plan(tile, cluster=1, splits=1):
+    """A GPU multiplies on this tile where it can, whatever the tuning says. None is no tile."""
+    route, tiles = (3, SIMT_TILES) if tile in SIMT_TILES else (2, SM90_TILES)
+    torch.ops.gpuops._force_gemm_plan([route, tiles.index(tile), cluster, splits] if tile else [])
+    try:
+        yield
+    finally:
+        torch.ops.gpuops._force_gemm_plan([])
 
 
 def traced(function, *arguments, **options):

@@ -2,10 +2,47 @@
 
 import torch
 
+from .kernels import SIMT_TILES, SM90_TILES
 from .tensors import COPIED, FLOATS, SUMMED, WORDS, random_bits, small_integers
 
 GUARD_BYTES = 64
 MODES = ["raise", "strict", "zero", "pad"]
+
+# A kind of call: its share of the cases, and the kernels that it must reach on a CPU and on a GPU.
+KINDS = {
+    ("pieces", "small"): (10, "copy_runs", "copy_runs"),
+    ("pieces", "narrow"): (2, "copy_interleave copy_planes", "copy_interleave"),
+    ("pieces", "square"): (2, "copy_transposed", "copy_transposed"),
+    ("gather", "small"): (6, "gather_runs gather_columns", "gather_words check_indices"),
+    ("gather", "rows"): (2, "gather_runs", "gather_slots"),
+    ("gather", "lines"): (2, "gather_columns", "gather_staged"),
+    ("scatter_sum", "small"): (6, "scatter_in_place", "scatter_filter"),
+    ("scatter_sum", "rows"): (2, "scatter_by_row", "scatter_filter"),
+    ("scatter_sum", "many"): (
+        2,
+        "scatter_in_place",
+        "scatter_combine scatter_sorted scatter_fixed_point",
+    ),
+    ("matmul", "small"): (6, "matmul_portable matmul_skinny", "matmul_simt"),
+    ("matmul", "thin"): (3, "matmul_skinny", "split_k"),
+    ("matmul", "tiles"): (2, "matmul_portable", "matmul_simt"),
+    ("grouped", "small"): (4, "grouped_rows grouped_outer", "grouped_simt"),
+    ("grouped", "long"): (2, "grouped_outer", "group_partials"),
+}
+SM90_KINDS = {
+    ("gather", "long_lines"): "gather_pipelined",
+    ("matmul", "thin"): "sm90_gemv sm90_64x64",
+    ("matmul", "large"): "sm90_128x128 sm90_128x64 clustered split_k split_bf16x3",
+    ("matmul", "wide"): "sm90_128x192 sm90_64x128",
+    ("matmul", "few_tiles"): "sm90_64x32",
+    ("grouped", "large"): "sm90_grouped_rows sm90_grouped_outer sm90_128x256 split_bf16x3",
+}
+
+
+def plan(random):
+    """The arguments of forced_plan: the planner's own choice, or any other."""
+    tile = random.choice([None] * 5 + SIMT_TILES + SM90_TILES)
+    return tile, random.choice([1, 2]), random.choice([1, 1, 3])
 
 
 def arrange(random, values, may_broadcast=True):

@@ -187,6 +187,10 @@ class Sample:
         return getattr(reference, self.op)
 
     @property
+    def multiplies(self):
+        return self.op in MULTIPLYING_OPS
+
+    @property
     def dtypes(self):
         return (
             COPIED if self.op in COPYING_OPS else FLOATS if self.op in MULTIPLYING_OPS else SUMMED
