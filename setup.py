@@ -37,7 +37,7 @@ SM90_FLAGS = ["-gencode=arch=compute_90a,code=sm_90a"]
 # Parsing torch's headers is most of what these files cost, so each group compiles as one. A file
 # joins the first group whose patterns match its path and its text.
 MERGED_SOURCES = {
-    "derivatives": (r"csrc/ops/.+", r"torch_compat/(record|autocast)\.h"),
+    "derivatives": (r"csrc/ops/.+", r"(record|autocast|decomposed|activation_derivatives)\.h"),
     "operators": (r"csrc/ops/.+", ""),
     "backends": (r"csrc/(cpu/backend|gpu/.+|vendor/cuda/.+)\.cpp", ""),
 }

@@ -19,7 +19,7 @@ def main() -> None:
     )
     parser.add_argument("--count", type=int, default=600, help="shapes for each kernel")
     parser.add_argument("--timings", type=Path, help="a JSON file to fill, or to read if it exists")
-    parser.add_argument("--table", type=Path, default=model.SOURCES / "plan/gemm/h100_tuning.h")
+    parser.add_argument("--table", type=Path, default=model.SOURCES / "plan/gemm/h100_tuning.cpp")
     options = parser.parse_args()
 
     planner = model.Planner()

@@ -1,4 +1,4 @@
-"""Fast split, concat, gather, scatter and matmul operators for PyTorch.
+"""Fast split, concat, gather, scatter, matmul and mixture-of-experts operators for PyTorch.
 
 Importing this package registers the operators under ``torch.ops.gpuops``. The functions here call
 them, and follow the habits of PyTorch's own.
@@ -14,7 +14,9 @@ from ._ops.copy import concat, split, split_equal, vstack
 from ._ops.gemm import matmul
 from ._ops.grouped import grouped_matmul
 from ._ops.index import gather
+from ._ops.moe import moe
 from ._ops.reduce import scatter_sum
+from ._ops.sort import sort_index
 
 _deferred.import_after("torch.utils.flop_counter", "._flops")
 _deferred.import_after("torch.distributed.tensor", "._sharding")
@@ -27,7 +29,9 @@ __all__ = [
     "gather",
     "grouped_matmul",
     "matmul",
+    "moe",
     "scatter_sum",
+    "sort_index",
     "split",
     "split_equal",
     "vstack",

@@ -25,17 +25,23 @@ def not_a_tensor(op: str, name: str, value: object) -> TypeError:
 
 
 def index_beside(index: Index, values: Tensor) -> Tensor:
-    """An int32 or int64 tensor on the device of `values`. The operator refuses anything else."""
+    if not isinstance(index, Tensor) or index.dtype in _WIDENED:
+        index = as_index(index, values.device)
+    return index.to(values.device) if index.is_cpu and not values.is_cpu else index
+
+
+def as_index(index: Index, device: torch.device | None = None) -> Tensor:
+    """An int32 or int64 tensor. The operator refuses anything else."""
     if not isinstance(index, Tensor):
-        index = _tensor_of(index, values.device)
+        index = _tensor_of(index, device)
     if index.dtype in _WIDENED:
         wide = index.to(_WIDENED[index.dtype])
         # Past 2^63, an index must stay out of range, and not come to count from the end.
         index = wide.masked_fill(wide < 0, 2**63 - 1) if index.dtype == torch.uint64 else wide
-    return index.to(values.device) if index.is_cpu and not values.is_cpu else index
+    return index
 
 
-def _tensor_of(index: Any, device: torch.device) -> Tensor:
+def _tensor_of(index: Any, device: torch.device | None) -> Tensor:
     if not isinstance(index, (int, list, tuple)) and hasattr(index, "__array__"):
         # A copy, because tensors cannot share an array that is reversed or read-only.
         tensor = torch.as_tensor(index.copy(), device="cpu")

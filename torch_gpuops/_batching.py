@@ -22,7 +22,7 @@ class Operand:
         self.is_batched, self.batch = batch_dim is not None, batch
         self.tensor = tensor if batch_dim is None else tensor.movedim(batch_dim, 0)
         self.shape = self.tensor.shape[int(self.is_batched) :]
-        self.rank = len(self.shape)
+        self.rank, self.dtype = len(self.shape), tensor.dtype
 
     def batched(self, position: int = 0) -> Tensor:
         """With the batch at `position`, repeated without a copy if there was none."""
@@ -33,11 +33,26 @@ class Operand:
         front = [self.batch, *[1] * (rank - len(shape))] if self.is_batched else []
         return self.tensor.reshape((*front, *shape))
 
-    def stand_in(self) -> Tensor:
+
+def _check_one_sample(op: OpOverload, arguments: Any, kind: type) -> None:
+    """Runs the operator's own checks. A dim or a bias that is wrong might else fit the batch."""
+
+    def stand_in(each: Any) -> Tensor:
         # Autocast, which comes later, may yet give mixed operands one dtype.
-        may_be_cast = self.tensor.is_floating_point() and is_any_autocast_enabled()
-        dtype = torch.float32 if may_be_cast else self.tensor.dtype
-        return torch.empty(self.shape, dtype=dtype, device="meta")
+        may_be_cast = each.dtype.is_floating_point and is_any_autocast_enabled()
+        dtype = torch.float32 if may_be_cast else each.dtype
+        return torch.empty(each.shape, dtype=dtype, device="meta")
+
+    with unseen_by_tracers():
+        op(*tree_map_only(kind, stand_in, arguments))
+
+
+def checked(rule: Callable[..., Any], op: OpOverload) -> Callable[..., Any]:
+    def checked_rule(*arguments: Any) -> Any:
+        _check_one_sample(op, arguments, Tensor)
+        return rule(*arguments)
+
+    return checked_rule
 
 
 def with_operands(rule: Callable[..., Any], op: OpOverload) -> Callable[..., Any]:
@@ -47,10 +62,7 @@ def with_operands(rule: Callable[..., Any], op: OpOverload) -> Callable[..., Any
             return Operand(value, batch_dim, info.batch_size) if is_tensor else value
 
         operands = tree_map(wrap, arguments, batch_dims)
-        # One sample goes through the operator's own checks. A dim or a bias that is wrong for it
-        # might otherwise fit the batch.
-        with unseen_by_tracers():
-            op(*tree_map_only(Operand, Operand.stand_in, operands))
+        _check_one_sample(op, operands, Operand)
         return rule(*operands)
 
     return checked_rule

@@ -15,7 +15,7 @@ class Labelling(NamedTuple):
     inputs: list[Labels]
     # The last input, if there is a bias. It must count once in a sum over devices.
     bias: Labels | None = None
-    # How many results there are, if they come as a list.
+    # How many results there are, if several.
     pieces: int | None = None
 
 

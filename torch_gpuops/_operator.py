@@ -59,6 +59,15 @@ class Operator:
         self.decompose = rule
         return rule
 
+    def composition(self, rule: _Rule) -> _Rule:
+        """A fused operator's decomposition into simpler ones of ours, which have their own.
+
+        vmap runs it, and so do forward mode and double backward: see csrc/ops/decomposed.h.
+        """
+        self.decompose = rule
+        _library.impl(self.name, _batching.checked(rule, self.overload), "FuncTorchBatched")
+        return rule
+
     def decompose_at(self, dispatch_key: str) -> None:
         _library.impl(self.name, self.decompose, dispatch_key)
 
@@ -69,7 +78,10 @@ class Operator:
         return rule
 
     def sharding(self, rule: _Rule) -> _Rule:
-        """The rule takes shapes in place of tensors, and returns a Labelling."""
+        """The rule takes shapes in place of tensors, and returns a Labelling.
+
+        Without one, every device gets the whole of each input.
+        """
         self.label = rule
         return rule
 

@@ -4,10 +4,11 @@ from collections.abc import Hashable
 from functools import partial
 from typing import Any
 
+from torch import Size
 from torch.distributed.tensor import Partial, Placement, Replicate, Shard
 
 from . import _torch_compat
-from ._labels import Labels
+from ._labels import Labelling, Labels
 from ._operator import Rule, operators
 
 
@@ -32,6 +33,11 @@ def _choices(rule: Rule, *shapes: Any) -> tuple[list[list[Placement]], int | Non
     return choices, pieces
 
 
+def _whole(results: int, *arguments: Any) -> Labelling:
+    inputs: list[Labels] = [[] for each in arguments if isinstance(each, Size)]
+    return Labelling([], inputs, pieces=results if results > 1 else None)
+
+
 for _each in operators:
-    if _each.label:
-        _torch_compat.register_sharding(_each.overload, partial(_choices, _each.label))
+    _label = _each.label or partial(_whole, _torch_compat.count_results(_each.overload))
+    _torch_compat.register_sharding(_each.overload, partial(_choices, _label))

@@ -27,6 +27,10 @@ def position_of_out(op: OpOverload) -> int:
     return next(i for i, each in enumerate(op._schema.arguments) if each.alias_info)
 
 
+def count_results(op: OpOverload) -> int:
+    return len(op._schema.returns)
+
+
 def register_sharding(
     op: OpOverload, choose: Callable[..., tuple[Sequence[Any], int | None]]
 ) -> None:

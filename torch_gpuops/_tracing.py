@@ -33,3 +33,8 @@ def scatter_sum(
     src: Tensor, index: Tensor, size: Tensor, dim: int, batch_dims: int, mode: str
 ) -> Tensor:
     return torch.ops.gpuops.scatter_sum(src, index, int(size), dim, batch_dims, mode)
+
+
+@torch.jit.script_if_tracing
+def sort_index(index: Tensor, size: Tensor, mode: str) -> tuple[Tensor, Tensor]:
+    return torch.ops.gpuops.sort_index(index, int(size), mode)

@@ -1,6 +1,8 @@
 // The untyped words that copies move.
 #pragma once
 
+#include <type_traits>
+
 #include "base/integer.h"
 
 namespace gpuops {
@@ -12,6 +14,10 @@ struct alignas(sizeof(T) * Count) Pack {
 };
 
 using Word16 = Pack<uint32_t, 4>;
+
+// How to hold a vector while it loads. Unpacking its halves at once would wait for it.
+template <class Values>
+using BitsOf = std::conditional_t<sizeof(Values) == sizeof(Word16), Word16, Values>;
 
 // Calls visit(Word{}) with a type of 1, 2, 4, 8 or 16 bytes.
 template <class Visit>

@@ -16,6 +16,21 @@ class GpuKernels final : public Kernels {
   GPUOPS_FOR_EACH_JOB(GPUOPS_DEFINE)
 #undef GPUOPS_DEFINE
 
+  // A fused product saves a pass, which outweighs any lead of cuBLAS on a chip that was measured.
+  bool run_fused(const Gemm& gemm, const Fusion& fusion, bool only_if_quicker,
+                 at::Device device) const override {
+    const Queue queue(device);
+    return (queue.chip.is_measured || !only_if_quicker) && gpu::run_fused(gemm, fusion, queue);
+  }
+
+  bool run_fused(const GroupedGemm& job, const Fusion& fusion, at::Device device) const override {
+    return gpu::run_fused(job, fusion, Queue(device));
+  }
+
+  bool run_fused(const DecodeJob& job, at::Device device) const override {
+    return gpu::run_fused(job, Queue(device));
+  }
+
   bool prefers_aten(const Gemm& gemm, at::Device device) const override {
     bool prefers = vendor::library_is_preferred(gemm.dtypes[kA], device);
     if (!prefers || gemm.batch.size() > kBatchAxes) return prefers;

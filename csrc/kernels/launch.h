@@ -5,6 +5,8 @@
 #include "plan/gemm/grouped_launch.h"
 #include "plan/gemm/simt.h"
 #include "plan/index/gather_launch.h"
+#include "plan/index/sort.h"
+#include "plan/moe/moe.h"
 #include "plan/reduce/scatter_launch.h"
 
 #ifndef GPUOPS_CUDA
@@ -27,6 +29,7 @@ void copy_interleave(const CopyLaunch& launch, Stream stream);
 
 void gather(const GatherLaunch& launch, Stream stream);
 void gather_pipelined(const GatherLaunch& launch, Stream stream);
+void sort_positions(const SortJob& job, const SortPlan& plan, char* workspace, Stream stream);
 void check_indices(const Indices& indices, int64_t count, int64_t stride, Stream stream);
 
 void scatter_in_fixed_point(const ScatterLayout& layout, const FixedPlan& plan, char* workspace,
@@ -51,14 +54,21 @@ void repair_product(const GemmLaunch& gemm, const uint32_t* needs_repair, const 
 // Sums the splits in a fixed order, adds the bias and rounds.
 void sum_partials(const GemmLaunch& gemm, const char* partials, int splits, Stream stream);
 
-// Also checks the offsets and the index, and clears the result's rows past the last offset.
-void make_group_table(const GroupedGemm& job, const GroupTable& table, const Chip& chip,
-                      Stream stream);
+// Also checks the offsets and the index, and clears the spare rows.
+void make_group_table(const GroupedGemm& job, const GroupTable& table, const SpareRows& spare,
+                      const Chip& chip, Stream stream);
 void multiply_groups_simt(const GroupedGemm& job, const GroupTable& table, const Chip& chip,
                           Stream stream);
 void repair_groups(const GroupedGemm& job, const GroupTable& table, const uint32_t* needs_repair,
                    const Chip& chip, Stream stream);
 void sum_group_partials(const GroupedGemm& job, const GroupTable& table, const Chip& chip,
                         Stream stream);
+
+void activate(const ActivationJob& job, Stream stream);
+void differentiate_activation(const ActivationGradientJob& job, Stream stream);
+
+void combine(const CombineJob& job, Stream stream);
+// Only where kHasSm90.
+void decode_experts(const DecodeJob& job, Stream stream);
 
 }  // namespace gpuops::kernels

@@ -9,12 +9,30 @@
 namespace gpuops {
 namespace {
 
-template <class Op, class Result, class... Arguments>
-auto in_lower_precision(at::DeviceType device, Result (*)(Arguments...)) {
+template <class Op, size_t Place, class Argument>
+auto cast_argument(const AutocastRegion& region, const Argument& argument) {
+  if constexpr (Place == 0 || Place != Op::kSparedArgument) {
+    return region.cast(argument);
+  } else {
+    // Beside the region's half type, the other one would be refused.
+    const at::ScalarType dtype = argument.scalar_type();
+    const bool clashes = (dtype == at::kHalf || dtype == at::kBFloat16) && dtype != region.dtype();
+    return clashes ? argument.to(at::kFloat) : argument;
+  }
+}
+
+template <class Op, class Result, class... Arguments, size_t... Place>
+auto in_lower_precision(at::DeviceType device, std::index_sequence<Place...>) {
   return [device](Arguments... arguments) -> Result {
     const AutocastRegion region(device);
-    return dispatch<Op>(region.cast(arguments)...);
+    return dispatch<Op>(cast_argument<Op, Place>(region, arguments)...);
   };
+}
+
+template <class Op, class Result, class... Arguments>
+auto in_lower_precision(at::DeviceType device, Result (*)(Arguments...)) {
+  return in_lower_precision<Op, Result, Arguments...>(device,
+                                                      std::index_sequence_for<Arguments...>());
 }
 
 void register_autocast(torch::Library& library, at::DeviceType device) {

@@ -12,6 +12,9 @@ class Library;
 
 namespace gpuops {
 
+struct DecodeJob;
+struct Fusion;
+
 class Kernels {
  public:
   virtual ~Kernels() = default;
@@ -19,6 +22,13 @@ class Kernels {
 #define GPUOPS_DECLARE(Job) virtual void run(const Job& job, at::Device device) const = 0;
   GPUOPS_FOR_EACH_JOB(GPUOPS_DECLARE)
 #undef GPUOPS_DECLARE
+
+  // These do nothing, and return false, where the device has no kernel that takes the work.
+  virtual bool run_fused(const Gemm&, const Fusion&, bool /*only_if_quicker*/, at::Device) const {
+    return false;
+  }
+  virtual bool run_fused(const GroupedGemm&, const Fusion&, at::Device) const { return false; }
+  virtual bool run_fused(const DecodeJob&, at::Device) const { return false; }
 
   // Whether GPUOPS_MATMUL=auto hands this product to ATen.
   virtual bool prefers_aten(const Gemm& gemm, at::Device device) const = 0;

@@ -72,6 +72,17 @@ at::Tensor Call::result(c10::SymIntArrayRef sizes, at::ScalarType dtype, at::Dev
   return out;
 }
 
+void check_shape(const Call& call, const char* name, const at::Tensor& tensor,
+                 c10::SymIntArrayRef shape, const char* layout) {
+  const auto mismatch = [&] {
+    return c10::str(call, name, " must be ", layout ? c10::str(layout, " = ") : "", shape,
+                    ", but has shape ", tensor.sym_sizes());
+  };
+  TORCH_CHECK(tensor.dim() == static_cast<int64_t>(shape.size()), mismatch());
+  for (size_t d = 0; d < shape.size(); ++d)
+    TORCH_SYM_CHECK(tensor.sym_size(d).sym_eq(shape[d]), mismatch());
+}
+
 std::string name_of(at::ScalarType dtype) { return std::string(c10::getDtypeNames(dtype).first); }
 
 std::optional<DType> dtype_of(at::ScalarType dtype) {

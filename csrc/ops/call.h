@@ -33,6 +33,16 @@ struct Call {
                     at::MemoryFormat format = at::MemoryFormat::Contiguous) const;
 };
 
+// `layout` explains the shape to the user: "[G, N]".
+void check_shape(const Call& call, const char* name, const at::Tensor& tensor,
+                 c10::SymIntArrayRef shape, const char* layout = nullptr);
+
+// For sizes that are known: a tensor that the call makes for itself.
+inline at::Tensor temporary(const Call& call, at::IntArrayRef sizes, at::ScalarType dtype,
+                            at::Device device) {
+  return Call{call.op, call.backend}.result(c10::fromIntArrayRefSlow(sizes), dtype, device);
+}
+
 // Starts every error message.
 inline std::ostream& operator<<(std::ostream& stream, const Call& call) {
   return stream << "gpuops::" << call.op << ": ";

@@ -11,6 +11,7 @@ struct Call;
 using Input = const at::Tensor&;
 using OptionalInput = const std::optional<at::Tensor>&;
 using Tensors = std::vector<at::Tensor>;
+using TensorPair = std::tuple<at::Tensor, at::Tensor>;
 using Text = std::string_view;
 
 // An operator derives from this, and adds:
@@ -31,6 +32,8 @@ struct Operator<Result(Arguments...)> {
   static constexpr size_t kOutPosition = 0;
   // Whether autocast lowers the precision of its tensors, as it does for torch.matmul.
   static constexpr bool kAutocasts = false;
+  // An argument that autocast spares, if not 0.
+  static constexpr size_t kSparedArgument = 0;
 };
 
 template <class Op>

@@ -5,6 +5,7 @@
 #include "ops/copy/operators.h"
 #include "ops/gemm/operators.h"
 #include "ops/index/operators.h"
+#include "ops/moe/operators.h"
 #include "ops/reduce/operators.h"
 
 namespace gpuops {
@@ -13,7 +14,8 @@ namespace gpuops {
 template <class Visit>
 void for_each_operator(Visit&& visit) {
   std::apply([&](auto... op) { (visit(op), ...); },
-             std::tuple_cat(CopyOperators{}, IndexOperators{}, ReduceOperators{}, GemmOperators{}));
+             std::tuple_cat(CopyOperators{}, IndexOperators{}, ReduceOperators{}, GemmOperators{},
+                            MoeOperators{}));
 }
 
 }  // namespace gpuops

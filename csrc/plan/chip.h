@@ -1,7 +1,7 @@
 // What the planners know of a GPU.
 #pragma once
 
-#include "plan/gemm/h100_tuning.h"
+#include "plan/gemm/tuning.h"
 
 namespace gpuops {
 
@@ -34,8 +34,8 @@ struct Chip {
 };
 
 // `version` is the lower of the toolkit's and the driver's. `capability` is 90 for 9.0.
-constexpr Chip describe_cuda_chip(int capability, int sm_count, int shared_bytes, int version,
-                                  bool build_has_sm90) {
+inline Chip describe_cuda_chip(int capability, int sm_count, int shared_bytes, int version,
+                               bool build_has_sm90) {
   Chip chip{sm_count, most_cuda_table_bytes(version), shared_bytes};
   if (capability == 90 && build_has_sm90) {
     chip.family = GemmFamily::kSm90;

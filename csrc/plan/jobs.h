@@ -5,9 +5,13 @@
   DO(CopyJob)                   \
   DO(GatherJob)                 \
   DO(IndexCheck)                \
+  DO(SortJob)                   \
   DO(ScatterJob)                \
   DO(Gemm)                      \
-  DO(GroupedGemm)
+  DO(GroupedGemm)               \
+  DO(ActivationJob)             \
+  DO(ActivationGradientJob)     \
+  DO(CombineJob)
 
 namespace gpuops {
 

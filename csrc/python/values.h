@@ -135,4 +135,13 @@ inline PyObject* to_python(Tensors&& tensors) {
   return list;
 }
 
+template <class... Results>
+PyObject* to_python(std::tuple<Results...>&& results) {
+  PyObject* const list =
+      to_python(std::apply([](auto&... each) { return Tensors{std::move(each)...}; }, results));
+  PyObject* const tuple = list ? PyList_AsTuple(list) : nullptr;
+  Py_XDECREF(list);
+  return tuple;
+}
+
 }  // namespace gpuops::python

@@ -10,10 +10,12 @@ class AutocastRegion {
   explicit AutocastRegion(at::DeviceType device)
       : guard_(at::autocast::get_autocast_dispatch_key_from_device_type(device)), device_(device) {}
 
+  at::ScalarType dtype() const { return at::autocast::get_autocast_dtype(device_); }
+
   // Passes on all but floating-point tensors as they are, and casts a weight once for a region.
   template <class Argument>
   auto cast(const Argument& argument) const {
-    return at::autocast::cached_cast(at::autocast::get_autocast_dtype(device_), argument, device_);
+    return at::autocast::cached_cast(dtype(), argument, device_);
   }
 
  private:

@@ -3,10 +3,17 @@
 #pragma once
 
 #include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/csrc/autograd/functions/utils.h>
 
 namespace gpuops {
+
+// Whether a Python class, such as DTensor, runs the tensor's operators, and no tracer is at work.
+inline bool is_eager_subclass(const at::Tensor& tensor) {
+  return tensor.key_set().has(c10::DispatchKey::Python) && !c10::impl::dispatch_mode_enabled();
+}
 
 using Context = torch::autograd::AutogradContext;
 using Gradients = torch::autograd::variable_list;
@@ -21,6 +28,14 @@ template <class Operator, class... Arguments>
 auto below_autograd(const Operator& op, Arguments&&... arguments) {
   const at::AutoDispatchBelowADInplaceOrView guard;
   return op(std::forward<Arguments>(arguments)...);
+}
+
+template <class Result, class... Arguments>
+Result call_kernel_at(const c10::OperatorHandle& op, c10::DispatchKey key,
+                      const Arguments&... arguments) {
+  torch::jit::Stack stack{c10::IValue(arguments)...};
+  op.callBoxedForDispatchKey(key, stack);
+  return c10::impl::PopResult<Result>::call(stack);
 }
 
 // Nodes are held by shared_ptr up to torch 2.11, and by intrusive_ptr in later releases.

@@ -8,10 +8,11 @@ namespace gpuops {
 
 // A view for ATen to read or write, which autograd does not know of.
 inline at::Tensor bare_view(const at::Tensor& tensor, at::IntArrayRef sizes,
-                            at::IntArrayRef strides) {
+                            at::IntArrayRef strides, int64_t start = 0) {
   at::Tensor view = at::detail::make_tensor<c10::TensorImpl>(
       c10::TensorImpl::VIEW, c10::Storage(tensor.storage()), tensor.key_set(), tensor.dtype());
-  view.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, tensor.storage_offset());
+  view.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides,
+                                                    tensor.storage_offset() + start);
   return view;
 }
 

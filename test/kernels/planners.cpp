@@ -13,10 +13,9 @@ using namespace gpuops;
 
 namespace {
 
-constexpr Chip kH100 = describe_cuda_chip(90, 132, 227 << 10, 13000, true);
-constexpr Chip kH20 = describe_cuda_chip(90, 78, 227 << 10, 13000, true);
-static_assert(describe_cuda_chip(80, 108, 163 << 10, 12000, true).table_bytes < 4096,
-              "R525 drivers refuse more");
+const Chip kH100 = describe_cuda_chip(90, 132, 227 << 10, 13000, true);
+const Chip kH20 = describe_cuda_chip(90, 78, 227 << 10, 13000, true);
+static_assert(most_cuda_table_bytes(12000) < 4096, "R525 drivers refuse more");
 char* const kAligned = reinterpret_cast<char*>(1 << 20);
 
 int64_t next() {

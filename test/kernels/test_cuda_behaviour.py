@@ -23,7 +23,16 @@ def calls(dtype=torch.bfloat16):
     def offsets():
         return index(6, 3000).sort().values
 
+    def layer(tokens):
+        # Each hidden value is one value of x, so the result is exact.
+        up = torch.eye(256, dtype=dtype, device="cuda")[index(6 * 64, 256)].view(6, 64, 256)
+        routing = index(2 * tokens, 7).view(-1, 2), t(tokens, 2)
+        return "moe", t(tokens, 256), up, t(6, 256, 64), *routing, None, None, True, "relu"
+
     return {
+        "moe": lambda: layer(3000),
+        "decoding_moe": lambda: layer(5),
+        "sort_index": lambda: ("sort_index", index(30_000, 900), 900),
         "split": lambda: ("split", t(3000, 500), [1, 2, 497], 1),
         "split_equal": lambda: ("split_equal", t(5000, 16), 5000),
         "concat": lambda: ("concat", [t(4, 1 + i % 5) for i in range(1000)], 1),
@@ -52,7 +61,7 @@ def calls(dtype=torch.bfloat16):
 
 
 each_call = pytest.mark.parametrize(
-    "name", [*OPS, "sorted_scatter_sum", "narrow_scatter_sum", "deep_matmul"]
+    "name", [*OPS, "sorted_scatter_sum", "narrow_scatter_sum", "deep_matmul", "decoding_moe"]
 )
 each_route = pytest.mark.parametrize(
     ("dtype", "multiplier"),

@@ -7,10 +7,17 @@ from pathlib import Path
 import pytest
 import torch
 from support import reference
-from support.kernels import SIMT_TILES, SM90_TILES, forced_plan, traced
+from support.kernels import (
+    PING_PONG_TILES,
+    SIMT_TILES,
+    SM90_TILES,
+    cap_features,
+    forced_plan,
+    traced,
+)
 from support.products import LAYOUTS, operands
-from support.random_calls import KINDS, SM90_KINDS
-from support.tensors import FLOATS, WORDS, as_list, assert_equal, moved, offset, small_integers
+from support.random_calls import KINDS, SM90_KINDS, backward_of
+from support.tensors import FLOATS, WORDS, moved, offset, small_integers
 
 t = small_integers
 HALF, FLOAT, DOUBLE = FLOATS[1:]
@@ -89,6 +96,40 @@ def portable_products():
         yield "grouped_simt" if call[0] == "grouped_matmul" else "group_partials", *call
 
 
+def layer(tokens, h, i, dtype, flag):
+    up, down = (t((5, *sides[:: -1 if flag else 1]), dtype) / 16 for sides in ((h, 2 * i), (i, h)))
+    routing = index(3 * tokens, 5).view(-1, 3), t((tokens, 3), FLOAT)
+    biases = t((5, 2 * i), dtype), t((5, h), dtype)
+    return t((tokens, h), dtype), up, down, *routing, *biases, flag, "swiglu"
+
+
+def layers():
+    cap_features("portable")
+    for count, size in ((70, 5), (9000, 300), (5000, 70_000), (270_000, 3)):
+        yield (
+            "sort_radix" if size > 511 else "sort_counting",
+            "sort_index",
+            index(count, size),
+            size,
+            "pad",
+        )
+    for dtype, width in ((HALF, 21), (FLOAT, 8)):
+        call = layer(70, width, width, dtype, False)
+        yield "combine", "moe", *call
+        yield "activation_gradient", "_moe_backward", *backward_of(call[0], *call)
+    yield "activation", "matmul", *operands(37, 14, 5, DOUBLE, LAYOUTS[0]), "geglu_tanh"
+
+
+def sm90_layers():
+    for tile in (SM90_TILES[0], SM90_TILES[4], *PING_PONG_TILES):
+        with forced_plan(tile):
+            call = operands(413, 400, 264, HALF, LAYOUTS[1], bias=(400,))
+            yield tile, "matmul", *call, "relu" if "192" in tile else "swiglu"
+            call = layer(300, 136, 200, HALF, True)
+            yield "sm90_activation", "moe", *call
+            yield "sm90_activation_gradient", "_moe_backward", *backward_of(call[0], *call)
+
+
 def sm90_kernels():
     for dtype in WORDS[:3]:
         x = t((600, 15_001), dtype)
@@ -104,6 +145,8 @@ def sm90_kernels():
             a, *rest = operands(223, 161, 211, FLOAT, layout)
             a[5, 7] = float("inf")  # so that the repair runs
             yield "split_bf16x3", "matmul", a, *rest
+    for flag in (False, True):
+        yield "sm90_decode", "moe", *layer(7, 136, 200, HALF, flag)
     yield "sm90_gemv", "matmul", *operands(3, 33, 520, HALF, LAYOUTS[1], bias=())
     for sizes in ((700, 136, 72, HALF), (700, 131, 67, FLOAT), (2300, 72, 1016, HALF)):
         for call in grouped(*sizes):
@@ -114,12 +157,10 @@ def check(calls, device):
     for kernel, op, *arguments in calls():
         results, kernels = traced(getattr(torch.ops.gpuops, op), *moved(arguments, device))
         assert kernel in kernels
-        assert_equal(
-            [r.cpu() for r in as_list(results)], as_list(getattr(reference, op)(*arguments))
-        )
+        reference.assert_agrees(op, arguments, results)
 
 
-PORTABLE = [copies, gathers, scatters, portable_products]
+PORTABLE = [copies, gathers, scatters, portable_products, layers]
 
 
 @pytest.mark.parametrize("calls", PORTABLE, ids=lambda calls: calls.__name__)
@@ -127,8 +168,9 @@ def test_portable_kernels(calls, gpu):
     check(calls, gpu)
 
 
-def test_the_kernels_that_an_h100_adds(sm90):
-    check(sm90_kernels, sm90)
+@pytest.mark.parametrize("calls", [sm90_kernels, sm90_layers], ids=lambda calls: calls.__name__)
+def test_the_kernels_that_an_h100_adds(calls, sm90):
+    check(calls, sm90)
 
 
 def names_in(*folders):
@@ -139,7 +181,7 @@ def names_in(*folders):
 
 
 def test_no_gpu_kernel_is_left_out():
-    listed = {call[0] for calls in (*PORTABLE, sm90_kernels) for call in calls()}
+    listed = {call[0] for calls in (*PORTABLE, sm90_kernels, sm90_layers) for call in calls()}
     assert listed == names_in("gpu", "plan")
 
 

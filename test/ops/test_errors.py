@@ -401,7 +401,9 @@ def calls_with_one_tensor_changed(op, change):
         yield getattr(gpuops, op), sample.arguments(), {"out": out}
 
 
-@pytest.mark.parametrize("op", [op for op in OPS if "split" not in op])
+@pytest.mark.parametrize(
+    "op", [op for op in OPS if op not in ("split", "split_equal", "sort_index")]
+)
 def test_tensors_on_two_devices(op, device):
     other = "meta" if device == "cpu" else device
     for function, arguments, options in calls_with_one_tensor_changed(op, lambda x: x.to(other)):

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from support.samples import COPYING_OPS, each_sample, over_values
+from support.samples import COPYING_OPS, DIFFERENTIABLE_OPS, each_sample, over_values
 from support.tensors import as_list, assert_equal, moved, small_integers
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -19,7 +19,7 @@ def gradients(op, arguments):
     return [gradient.cpu() for gradient in found]
 
 
-@each_sample()
+@each_sample(*DIFFERENTIABLE_OPS)
 def test_gradients_equal_the_reference(sample, device):
     dtypes = [torch.bfloat16, torch.float32] + [torch.complex64] * (sample.op in COPYING_OPS)
     for dtype in dtypes:
@@ -29,7 +29,7 @@ def test_gradients_equal_the_reference(sample, device):
         )
 
 
-@each_sample()
+@each_sample(*DIFFERENTIABLE_OPS)
 def test_gradcheck_and_gradgradcheck(sample, device):
     values, bind = over_values(sample.arguments(torch.float64, device))
     # gradcheck changes one element at a time, which a broadcast tensor does not allow.
@@ -43,7 +43,7 @@ def test_gradcheck_and_gradgradcheck(sample, device):
     assert torch.autograd.gradgradcheck(function, values, fast_mode=True)
 
 
-@each_sample("matmul", "grouped_matmul", "_grouped_outer", "concat")
+@each_sample("matmul", "grouped_matmul", "_grouped_outer", "moe", "concat")
 def test_each_input_alone_gets_its_gradient(sample):
     arguments = sample.arguments(fill=small_integers)
     expected = gradients(sample.reference, arguments)

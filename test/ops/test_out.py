@@ -12,6 +12,7 @@ from support.tensors import as_list, assert_equal, assert_same_bits, name_of, sm
 from torch.autograd import forward_ad
 
 import torch_gpuops as gpuops
+from torch_gpuops._torch_compat import position_of_out
 
 WRITING_OPS = [*COPYING_OPS, "matmul"]
 GUARD = 77
@@ -243,8 +244,11 @@ def test_opcheck_of_the_operators_behind_out(sample):
     given = sample.arguments()
     defaults = [argument.default_value for argument in sample.ours._schema.arguments]
     op = getattr(torch.ops.gpuops, f"_{sample.op}_out").default
-    arguments = (*given, *defaults[len(given) :], sample.ours(*given))
-    checks = torch.library.opcheck(op, arguments, test_utils=("test_schema", "test_faketensor"))
+    arguments = [*given, *defaults[len(given) :]]
+    arguments.insert(position_of_out(op), sample.ours(*given))
+    checks = torch.library.opcheck(
+        op, tuple(arguments), test_utils=("test_schema", "test_faketensor")
+    )
     assert set(checks.values()) == {"SUCCESS"}
 
 

@@ -7,12 +7,12 @@ from hypothesis import HealthCheck, given, settings, strategies
 from support import random_calls, reference
 from support.kernels import cap_features, forced_plan, traced
 from support.random_calls import KINDS, SM90_KINDS
-from support.tensors import as_list, assert_equal, assert_same_bits, bytes_of, moved
+from support.tensors import as_list, assert_same_bits, bytes_of, moved
 from torch.utils._pytree import tree_leaves
 
 import torch_gpuops as gpuops
 
-# Cases per share: 53 shares make over 100,000 long cases on a CPU, and 20,000 on a GPU.
+# Cases per share: 62 shares make over 100,000 long cases on a CPU, and 20,000 on a GPU.
 CASES = {"cpu": (30, 1900), "cuda": (30, 380), "musa": (20, 100)}
 
 
@@ -39,7 +39,7 @@ def check_values(op, arguments, results, device):
         assert_same_bits(results, reference.gather(*arguments))
     else:
         where = "cuda" if device == "cuda" else "cpu"
-        assert_equal(results[0].to(where), getattr(reference, op)(*moved(arguments, where)))
+        reference.assert_agrees(op, moved(arguments, where), results)
 
 
 def buffers_of(values):

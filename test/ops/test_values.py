@@ -36,6 +36,13 @@ def test_sums_of_small_integers_are_exact(sample, device):
         assert_equal(result.cpu(), sample.reference(*sample.arguments(dtype, fill=small_integers)))
 
 
+@each_sample("sort_index")
+def test_sorts_are_stable(sample, device):
+    assert_same_bits(
+        sample.ours(*sample.arguments(device=device)), sample.reference(*sample.arguments())
+    )
+
+
 @each_sample("scatter_sum", *MULTIPLYING_OPS)
 def test_sums_of_normal_values_are_close(sample, device):
     for dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64):

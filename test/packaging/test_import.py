@@ -89,7 +89,8 @@ def test_the_report_checks_each_device(device, capsys):
     assert status == 0, facts
     assert facts["torch"].startswith(torch.__version__)
     assert facts[f"{device} kernels"].startswith("built")
-    assert "self-check passed with copy_runs" in facts["cpu" if device == "cpu" else f"{device}:0"]
+    kernels = facts["cpu" if device == "cpu" else f"{device}:0"].split("self-check passed with")[1]
+    assert {"copy_runs", "combine"} <= set(kernels.split())
 
 
 def test_the_report_fails_on_a_wrong_result(capsys, monkeypatch):

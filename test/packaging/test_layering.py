@@ -54,7 +54,9 @@ def test_only_one_file_of_the_cpu_kernels_sees_torch():
 
 
 def test_portable_kernels_assume_nothing_of_cuda():
-    portable = files_in("kernels", without=["cuda", "sm90", "vendor.h", "pdl.h"])
+    portable = files_in(
+        "kernels", without=["cuda", "sm90", "vendor.h", "pdl.h", "group.cuh", "math.cuh"]
+    )
     assert_includes_none(f"{VENDOR}|.*/(cuda|sm90)/", portable)
     assert_mentions_none(
         r"\basm\b|__shfl|__ballot|__syncwarp|warpSize|extern __shared__|<<<", portable
@@ -65,7 +67,9 @@ def test_the_internals_of_torch_are_used_in_one_place():
     internals = r"torch/csrc/|::detail::|::impl::|unsafeGet|_fw_grad|autocast::"
     assert_mentions_none(internals, files_in(".", without=["torch_compat"]))
     python = files_in("../torch_gpuops", without=["_torch_compat.py"])
-    assert_mentions_none(r"\btorch\.(\w+\.)*_[A-Za-z]", [p for p in python if p.suffix == ".py"])
+    assert_mentions_none(
+        r"\btorch\.(?!ops\.gpuops)(\w+\.)*_[A-Za-z]", [p for p in python if p.suffix == ".py"]
+    )
 
 
 def test_the_plans_know_no_operators_name():

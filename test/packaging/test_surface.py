@@ -18,18 +18,25 @@ def test_schemas():
     assert_expected_inline(
         "\n".join(schemas),
         """\
+gpuops::_activation_backward(Tensor gradient, Tensor preactivation, str activation) -> Tensor
 gpuops::_concat_out(Tensor[] tensors, int dim, Tensor(a!) result) -> ()
 gpuops::_gather_out(Tensor x, Tensor index, int dim, int batch_dims, str mode, Tensor(a!) result) -> ()
+gpuops::_grouped_matmul_forward(Tensor x, Tensor weight, Tensor offsets, Tensor? index=None, Tensor? bias=None, bool transpose_weight=False, str mode="raise", str activation="none") -> (Tensor result, Tensor preactivation)
 gpuops::_grouped_outer(Tensor x, Tensor y, Tensor offsets, Tensor? index=None, bool transpose=False, str mode="raise") -> Tensor
-gpuops::_matmul_out(Tensor a, Tensor b, Tensor? bias, bool transpose_a, bool transpose_b, Tensor(a!) result) -> ()
+gpuops::_matmul_forward(Tensor a, Tensor b, Tensor? bias=None, bool transpose_a=False, bool transpose_b=False, str activation="none") -> (Tensor result, Tensor preactivation)
+gpuops::_matmul_out(Tensor a, Tensor b, Tensor? bias, bool transpose_a, bool transpose_b, Tensor(a!) result, str activation="none") -> ()
+gpuops::_moe_backward(Tensor gradient, Tensor x, Tensor up, Tensor down, Tensor expert_weights, Tensor? up_bias, Tensor? down_bias, Tensor preactivation, Tensor routes, Tensor offsets, bool transpose_weight, str activation, int wanted) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)
+gpuops::_moe_forward(Tensor x, Tensor up, Tensor down, Tensor expert_ids, Tensor expert_weights, Tensor? up_bias=None, Tensor? down_bias=None, bool transpose_weight=False, str activation="swiglu") -> (Tensor result, Tensor preactivation, Tensor routes, Tensor offsets)
 gpuops::_split_equal_out(Tensor x, int count, int dim, Tensor(a!)[] results) -> ()
 gpuops::_split_out(Tensor x, SymInt[] sizes, int dim, Tensor(a!)[] results) -> ()
 gpuops::_vstack_out(Tensor[] tensors, Tensor(a!) result) -> ()
 gpuops::concat(Tensor[] tensors, int dim=0) -> Tensor
 gpuops::gather(Tensor x, Tensor index, int dim=0, int batch_dims=0, str mode="raise") -> Tensor
-gpuops::grouped_matmul(Tensor x, Tensor weight, Tensor offsets, Tensor? index=None, Tensor? bias=None, bool transpose_weight=False, str mode="raise") -> Tensor
-gpuops::matmul(Tensor a, Tensor b, Tensor? bias=None, bool transpose_a=False, bool transpose_b=False) -> Tensor
+gpuops::grouped_matmul(Tensor x, Tensor weight, Tensor offsets, Tensor? index=None, Tensor? bias=None, bool transpose_weight=False, str mode="raise", str activation="none") -> Tensor
+gpuops::matmul(Tensor a, Tensor b, Tensor? bias=None, bool transpose_a=False, bool transpose_b=False, str activation="none") -> Tensor
+gpuops::moe(Tensor x, Tensor up, Tensor down, Tensor expert_ids, Tensor expert_weights, Tensor? up_bias=None, Tensor? down_bias=None, bool transpose_weight=False, str activation="swiglu") -> Tensor
 gpuops::scatter_sum(Tensor src, Tensor index, SymInt size, int dim=0, int batch_dims=0, str mode="raise") -> Tensor
+gpuops::sort_index(Tensor index, SymInt size, str mode="raise") -> (Tensor order, Tensor offsets)
 gpuops::split(Tensor x, SymInt[] sizes, int dim=0) -> Tensor[]
 gpuops::split_equal(Tensor x, int count, int dim=0) -> Tensor[]
 gpuops::vstack(Tensor[] tensors) -> Tensor""",
@@ -37,10 +44,11 @@ gpuops::vstack(Tensor[] tensors) -> Tensor""",
 
 
 def test_python_names():
-    public = sorted(name for name in vars(torch_gpuops) if not name.startswith("_"))
-    assert public == sorted(torch_gpuops.__all__)
+    # Importing the submodule adds its name.
+    public = {name for name in vars(torch_gpuops) if not name.startswith("_")} - {"transformers"}
+    assert public == set(torch_gpuops.__all__)
     files = (ROOT / "torch_gpuops").glob("*.py")
-    assert [file.name for file in files if not file.name.startswith("_")] == []
+    assert [file.name for file in files if not file.name.startswith("_")] == ["transformers.py"]
 
 
 def without_types(function):
@@ -56,9 +64,11 @@ def test_python_signatures():
 concat(tensors, dim=0, *, out=None)
 decomposition_table()
 gather(x, index, dim=0, batch_dims=0, mode='raise', *, out=None)
-grouped_matmul(x, weight, offsets, index=None, bias=None, transpose_weight=False, mode='raise')
-matmul(a, b, bias=None, transpose_a=False, transpose_b=False, *, out=None)
+grouped_matmul(x, weight, offsets, index=None, bias=None, transpose_weight=False, mode='raise', activation='none')
+matmul(a, b, bias=None, transpose_a=False, transpose_b=False, activation='none', *, out=None)
+moe(x, up, down, expert_ids, expert_weights, up_bias=None, down_bias=None, transpose_weight=False, activation='swiglu')
 scatter_sum(src, index, size, dim=0, batch_dims=0, mode='raise')
+sort_index(index, size, mode='raise')
 split(x, sizes, dim=0, *, out=None)
 split_equal(x, count, dim=0, *, out=None)
 vstack(tensors, *, out=None)""",

@@ -8,6 +8,8 @@ import torch
 SM90_TILES = [
     f"sm90_{s}" for s in ("128x256", "128x192", "128x128", "128x64", "64x128", "64x64", "64x32")
 ]
+# These come next, and only products with an activation have them.
+PING_PONG_TILES = ["sm90_128x192_ping_pong", "sm90_128x128_ping_pong"]
 SIMT_TILES = [16, 32, 64, 128]
 
 
@@ -18,7 +20,7 @@ def cap_features(name):
 @contextmanager
 def forced_plan(tile, cluster=1, splits=1):
     """A GPU multiplies on this tile where it can, whatever the tuning says. None is no tile."""
-    route, tiles = (3, SIMT_TILES) if tile in SIMT_TILES else (2, SM90_TILES)
+    route, tiles = (3, SIMT_TILES) if tile in SIMT_TILES else (2, SM90_TILES + PING_PONG_TILES)
     torch.ops.gpuops._force_gemm_plan([route, tiles.index(tile), cluster, splits] if tile else [])
     try:
         yield

@@ -29,6 +29,11 @@ class EveryOperator(torch.nn.Module):
         routed = ops.grouped_matmul(mixed, self.weight, offsets, index, self.bias)
         outer = torch.ops.gpuops._grouped_outer if self.is_ours else ops._grouped_outer
         summary = outer(rows, rows, offsets)[0]
+        order, _ = ops.sort_index(index, x.shape[0])
+        ids, scales = (order % (GROUPS + 1))[:, None], rows[:, :1]
+        routed = routed + ops.moe(
+            rows, self.weight, self.weight, ids, scales, None, None, True, "relu"
+        )
         return ops.scatter_sum(routed, index, x.shape[0] + 1) + summary[0]
 
 

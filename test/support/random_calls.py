@@ -2,7 +2,8 @@
 
 import torch
 
-from .kernels import SIMT_TILES, SM90_TILES
+from .kernels import PING_PONG_TILES, SIMT_TILES, SM90_TILES
+from .reference import ACTIVATIONS, GATED
 from .tensors import COPIED, FLOATS, SUMMED, WORDS, random_bits, small_integers
 
 GUARD_BYTES = 64
@@ -28,6 +29,9 @@ KINDS = {
     ("matmul", "tiles"): (2, "matmul_portable", "matmul_simt"),
     ("grouped", "small"): (4, "grouped_rows grouped_outer", "grouped_simt"),
     ("grouped", "long"): (2, "grouped_outer", "group_partials"),
+    ("activated", "small"): (3, "activation activation_gradient", "activation activation_gradient"),
+    ("sort_index", "any"): (2, "sort_counting", "sort_counting sort_radix"),
+    ("moe", "small"): (4, "combine activation_gradient", "combine activation_gradient"),
 }
 SM90_KINDS = {
     ("gather", "long_lines"): "gather_pipelined",
@@ -36,12 +40,15 @@ SM90_KINDS = {
     ("matmul", "wide"): "sm90_128x192 sm90_64x128",
     ("matmul", "few_tiles"): "sm90_64x32",
     ("grouped", "large"): "sm90_grouped_rows sm90_grouped_outer sm90_128x256 split_bf16x3",
+    ("activated", "large"): "sm90_activation " + " ".join(PING_PONG_TILES),
+    ("moe", "large"): "sm90_activation sm90_activation_gradient",
+    ("moe", "decoding"): "sm90_decode",
 }
 
 
 def plan(random):
     """The arguments of forced_plan: the planner's own choice, or any other."""
-    tile = random.choice([None] * 5 + SIMT_TILES + SM90_TILES)
+    tile = random.choice([None] * 5 + SIMT_TILES + SM90_TILES + PING_PONG_TILES)
     return tile, random.choice([1, 2]), random.choice([1, 1, 3])
 
 
@@ -221,3 +228,82 @@ def grouped(random, kind):
     weight = t(len(lengths), *((n, k) if transposed else (k, n)))
     bias = t(len(lengths), n) if random.randint(0, 1) else None
     return "grouped_matmul", x, weight, offsets, index, bias, transposed, mode
+
+
+def _maker(random, kind, dtype):
+    """Mostly dense when large, since only aligned operands reach the fused kernels."""
+
+    def t(*shape, scale=1):
+        values = small_integers(shape, dtype, 2) * scale
+        return arrange(random, values) if kind == "small" or random.random() < 0.1 else values
+
+    return t
+
+
+def _width(random, kind, most):
+    if kind == "small":
+        return random.randint(0, 9)
+    return random.randint(1, most // 8) * 8 - (random.random() < 0.1)
+
+
+def activated(random, kind):
+    dtype = random.choice(FLOATS if kind == "small" else FLOATS[:2])
+    activation, flag = random.choice(ACTIVATIONS[1:]), random.choice([False, True])
+    t, (m, k, width) = _maker(random, kind, dtype), (_width(random, kind, 900) for _ in range(3))
+    n = width * (2 if activation in GATED else 1)
+    op = random.choice(["matmul", "matmul", "grouped_matmul", "_activation_backward"])
+    if op == "_activation_backward":
+        return op, t(m, width), t(m, n), activation
+    weight = t(3, *((n, k) if flag else (k, n)), scale=1 / 16)
+    if op == "matmul":
+        bias = random.choice([None, t(n), t(n), t(m, 1), t(m, n)])
+        b = weight if random.random() < 0.2 else weight[0]
+        turned = random.random() < 0.2
+        return op, t(k, m) if turned else t(m, k), b, bias, turned, flag, activation
+    offsets = torch.randint(m + 1, (3,)).sort().values
+    index = random.choice([None, index_into(random, [m], m, "pad")])
+    return (
+        op,
+        t(m, k),
+        weight,
+        offsets,
+        index,
+        random.choice([None, t(3, n)]),
+        flag,
+        "pad",
+        activation,
+    )
+
+
+def sort_index(random, _):
+    size, mode = round(300_000 ** random.random()), random.choice(MODES)
+    shape = random.choice([small_shape(random, 0, 3), [round(30_000 ** random.random())]])
+    return "sort_index", index_into(random, shape, size, mode), size, mode
+
+
+def moe(random, kind):
+    dtype = random.choice(FLOATS if kind == "small" else FLOATS[:2])
+    activation, flag = random.choice(ACTIVATIONS), random.choice([False, True])
+    t, h, i = _maker(random, kind, dtype), _width(random, kind, 600), _width(random, kind, 400)
+    tokens = random.randint(0, {"small": 9, "decoding": 20, "large": 700}[kind])
+    e, k, n = random.randint(0, 9), random.randint(0, 4), i * (2 if activation in GATED else 1)
+    up, down = (t(e, *sides[:: -1 if flag else 1], scale=1 / 16) for sides in ((h, n), (i, h)))
+    # Some experts get most tokens.
+    ids = (torch.rand(tokens, k) ** random.choice([1, 4]) * (e + 2)).long() % (e + 2)
+    ids = arrange(
+        random, ids.masked_fill(ids > e, -1).to(random.choice([torch.int32, torch.int64]))
+    )
+    weights = _maker(random, kind, random.choice([dtype, torch.float32]))(tokens, k, scale=0.5)
+    biases = random.choice([None, t(e, n)]), random.choice([None, t(e, h)])
+    call = t(tokens, h), up, down, ids, weights, *biases, flag, activation
+    if kind == "decoding" or random.randint(0, 1):
+        return "moe", *call
+    return "_moe_backward", *backward_of(t(tokens, h), *call)
+
+
+def backward_of(gradient, x, up, down, ids, weights, up_bias, down_bias, *options):
+    """The arguments of _moe_backward for a call of moe."""
+    _, *saved = torch.ops.gpuops._moe_forward(
+        x, up, down, ids, weights, up_bias, down_bias, *options
+    )
+    return gradient, x, up, down, weights, up_bias, down_bias, *saved, *options, 0b111111

@@ -26,8 +26,8 @@ import torch_gpuops as gpuops
 
 from . import reference
 from .models import EveryOperator, model_inputs
-from .samples import OPS, SAMPLES, ints
-from .tensors import as_list, assert_equal, small_integers
+from .samples import OPS, SAMPLES, SMOOTH_SAMPLES, ints, over_values
+from .tensors import as_list, assert_equal, assert_near, small_integers
 
 RANKS = 2
 # Older DTensors cannot join a batch to a sharded dimension, as the gradient of a weight does.
@@ -91,6 +91,26 @@ def assert_local(mesh, op, arguments, placements, wanted):
     assert traffic.get_total_counts() == 0
     assert {result.placements for result in results} == {(wanted,)}
     assert_equal(whole(results), as_list(getattr(reference, op)(*arguments)))
+
+
+def activations_get_whole_sums_and_rows(mesh):
+    for sample in SMOOTH_SAMPLES:
+        values, bind = over_values(sample.arguments(torch.float64))
+        expected = with_gradients(bind(sample.reference)(*values), values)
+        for chosen, dim in ((i, d) for i, each in enumerate(values) for d in range(each.dim())):
+            inputs = [
+                spread(mesh, each, Shard(dim) if i == chosen else Replicate())
+                for i, each in enumerate(values)
+            ]
+            arguments = tree_map_only(
+                torch.Tensor,
+                lambda t: t if isinstance(t, DTensor) else spread(mesh, t, Replicate()),
+                bind(lambda *arguments: arguments)(*inputs),
+            )
+            with torch.no_grad():
+                assert_near(whole(sample.ours(*arguments)), expected[0], 100)
+            if sample.op != "matmul" or torch.__version__ >= "2.13":  # see CANNOT_FLATTEN
+                assert_near(with_gradients(sample.ours(*arguments), inputs), expected, 100)
 
 
 def column_and_row_parallel_matmul(mesh):
@@ -178,6 +198,7 @@ CHECKS = {
             out_is_refused,
         )
     },
+    "activations": activations_get_whole_sums_and_rows,
     "ddp": partial(data_parallel_step, lambda model, _: DistributedDataParallel(model)),
     "fsdp2": partial(data_parallel_step, lambda model, mesh: fully_shard(model, mesh=mesh)),
 }

@@ -3,6 +3,9 @@
 import math
 
 import torch
+from torch.nn import functional
+
+from .tensors import as_list, assert_equal, assert_near
 
 
 def _wide(tensor):
@@ -57,11 +60,20 @@ def scatter_sum(src, index, size, dim=0, batch_dims=0, mode="raise"):
     return sums.reshape(*before, size, *after).to(src.dtype)
 
 
-def matmul(a, b, bias=None, transpose_a=False, transpose_b=False):
+def activate(x, activation):
+    if activation in ("swiglu", "geglu_tanh"):
+        gate, value = x[..., : x.shape[-1] // 2], x[..., x.shape[-1] // 2 :]
+        return activate(gate, "silu" if activation == "swiglu" else "gelu_tanh") * value
+    if activation == "gelu_tanh":
+        return functional.gelu(x, approximate="tanh")
+    return x if activation == "none" else getattr(functional, activation)(x)
+
+
+def matmul(a, b, bias=None, transpose_a=False, transpose_b=False, activation="none"):
     left = a.mT if transpose_a and a.dim() > 1 else a
     right = b.mT if transpose_b and b.dim() > 1 else b
     product = _wide(left) @ _wide(right)
-    return (product if bias is None else product + _wide(bias)).to(a.dtype)
+    return activate(product if bias is None else product + _wide(bias), activation).to(a.dtype)
 
 
 def _groups(offsets):
@@ -69,7 +81,16 @@ def _groups(offsets):
     return list(map(slice, [0, *ends], ends))
 
 
-def grouped_matmul(x, weight, offsets, index=None, bias=None, transpose_weight=False, mode="raise"):
+def grouped_matmul(
+    x,
+    weight,
+    offsets,
+    index=None,
+    bias=None,
+    transpose_weight=False,
+    mode="raise",
+    activation="none",
+):
     rows = _wide(x) if index is None else gather(_wide(x), index, mode=mode)
     weight = _wide(weight.mT if transpose_weight else weight)
     pieces = [
@@ -77,7 +98,7 @@ def grouped_matmul(x, weight, offsets, index=None, bias=None, transpose_weight=F
         for g, group in enumerate(_groups(offsets))
     ]
     spare = rows.new_zeros(len(rows) - sum(map(len, pieces)), weight.shape[2])
-    return torch.cat([*pieces, spare]).to(x.dtype)
+    return activate(torch.cat([*pieces, spare]), activation).to(x.dtype)
 
 
 def _grouped_outer(x, y, offsets, index=None, transpose=False, mode="raise"):
@@ -85,3 +106,64 @@ def _grouped_outer(x, y, offsets, index=None, transpose=False, mode="raise"):
     products = [(rows[group].T @ _wide(y[group]))[None] for group in _groups(offsets)]
     result = torch.cat([rows.new_zeros(0, x.shape[1], y.shape[1]), *products]).to(x.dtype)
     return result.mT if transpose else result
+
+
+def sort_index(index, size, mode="raise"):
+    groups = _rows(index, size, 0, mode).flatten()
+    ends = groups.bincount(minlength=size + 1)[:size].cumsum(0)
+    return groups.argsort(stable=True).to(index.dtype), ends.to(index.dtype)
+
+
+def moe(
+    x, up, down, ids, weights, up_bias=None, down_bias=None, transposed=False, activation="swiglu"
+):
+    """The activation and each expert's answer are rounded to the dtype of x, as any layer's are."""
+    result = torch.zeros_like(_wide(x))
+    for e in range(len(up)):
+        tokens, slots = (ids == e).nonzero(as_tuple=True)
+        first, second = (None if bias is None else bias[e] for bias in (up_bias, down_bias))
+        hidden = matmul(x[tokens], up[e], first, False, transposed, activation)
+        answers = _wide(matmul(hidden, down[e], second, False, transposed))
+        result = result.index_add(0, tokens, answers * _wide(weights)[tokens, slots, None])
+    return result.to(x.dtype)
+
+
+@torch.enable_grad()
+def gradients(function, gradient, *inputs):
+    """In float64 throughout, and rounded at the end."""
+    leaves = [None if each is None else _wide(each.detach()).requires_grad_() for each in inputs]
+    result = function(*leaves)
+    given = [each for each in leaves if each is not None]
+    result = result + sum(each.flatten()[:0].sum() for each in given)
+    found = iter(torch.autograd.grad(result, given, _wide(gradient)))
+    return [
+        gradient.new_empty(0) if each is None else next(found).to(each.dtype) for each in inputs
+    ]
+
+
+def _activation_backward(gradient, preactivation, activation):
+    return gradients(lambda x: activate(x, activation), gradient, preactivation)[0]
+
+
+def _moe_backward(gradient, x, up, down, weights, up_bias, down_bias, _, routes, offsets, *options):
+    """With every gradient wanted."""
+    places = routes[2].view(weights.shape)
+    ids = torch.searchsorted(offsets, places, right=True).masked_fill(places < 0, -1)
+    return gradients(
+        lambda x, up, down, *rest: moe(x, up, down, ids, *rest, *options[:2]),
+        *(gradient, x, up, down, weights, up_bias, down_bias),
+    )
+
+
+ACTIVATIONS = ["none", "relu", "gelu", "gelu_tanh", "silu", "swiglu", "geglu_tanh"]
+GATED = ACTIVATIONS[-2:]
+
+
+def assert_agrees(op, arguments, results):
+    """Exactly, given small integers, unless an activation or a layer's steps must round."""
+    expected = as_list(globals()[op](*arguments))
+    results = [each.to(expected[0].device) for each in as_list(results)]
+    if "moe" in op or any(each in ACTIVATIONS[2:] for each in arguments if isinstance(each, str)):
+        assert_near(results, expected, 4 if "moe" in op else 1)
+    else:
+        assert_equal(results, expected)

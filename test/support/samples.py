@@ -21,6 +21,10 @@ def last(tensor):
     return tensor.movedim(1, -1).contiguous().movedim(-1, 1)
 
 
+def _layer(t, columns):
+    return t(3, 4), t(3, 4, columns), t(3, 2, 4), ints([[2, 0], [1, 1], [0, 2]]), t(3, 2)
+
+
 # Each entry makes the arguments from t(*shape), which gives a tensor of the dtype under test.
 _CALLS = {
     "split": {
@@ -107,6 +111,7 @@ _CALLS = {
         "no_rows": lambda t: (t(0, 4), t(4, 3), t(3)),
         "no_depth": lambda t: (t(2, 0), t(0, 3), t(3)),
         "no_depth_or_bias": lambda t: (t(2, 0), t(0, 3)),
+        "relu": lambda t: (t(3), t(2, 3, 4), t(4), False, False, "relu"),
     },
     "grouped_matmul": {
         "plain": lambda t: (t(6, 3), t(2, 3, 4), ints([2, 6])),
@@ -155,6 +160,30 @@ _CALLS = {
         "no_rows": lambda t: (t(0, 2), t(2, 2, 3), ints([0, 0]), None, t(2, 3)),
         "no_groups": lambda t: (t(2, 2), t(0, 2, 3), ints([])),
         "no_depth": lambda t: (t(3, 0), t(2, 0, 3), ints([1, 2]), None, t(2, 3)),
+        "relu": lambda t: (
+            t(4, 3),
+            t(2, 3, 2),
+            ints([1, 3]),
+            None,
+            t(2, 2),
+            False,
+            "raise",
+            "relu",
+        ),
+    },
+    "moe": {
+        "plain": lambda t: (*_layer(t, 2), None, None, False, "relu"),
+        "absent_experts": lambda t: (
+            *(t(3, 2).T, t(3, 2, 3), t(3, 3, 2)),
+            *(ints([[2, -1], [0, 3], [9, 0]], torch.int32).T, t(3, 2).T),
+            *(t(3, 2), t(3, 3), True, "none"),
+        ),
+        "no_tokens": lambda t: (t(0, 2), t(2, 2, 2), t(2, 1, 2), ints([]).view(0, 2), t(0, 2)),
+    },
+    "sort_index": {
+        "plain": lambda t: (ints([2, 0, -1, 2, 0]), 4),
+        "pad": lambda t: (ints([[1, -1, 0], [3, 1, 0]], torch.int32).T, 3, "pad"),
+        "no_index": lambda t: (ints([]), 2),
     },
     "_grouped_outer": {
         "plain": lambda t: (t(6, 3), t(6, 2), ints([2, 2, 5])),
@@ -164,9 +193,29 @@ _CALLS = {
     },
 }
 
+# No input makes these exact, so test_activations.py has tests of its own for them.
+_SMOOTH_CALLS = {
+    "matmul": {
+        "gelu": lambda t: (t(3), t(2, 3, 4), t(4), False, False, "gelu"),
+        "silu": lambda t: (t(2, 3, 4), t(4), t(), False, False, "silu"),
+        "swiglu": lambda t: (t(2, 3, 4), t(6, 4), t(3, 1), False, True, "swiglu"),
+    },
+    "grouped_matmul": {
+        "geglu_tanh": lambda t: (
+            *(t(3, 2), t(2, 4, 2), ints([2, 3]), ints([-1, 2, 0, 1])),
+            *(t(2, 4), True, "pad", "geglu_tanh"),
+        ),
+    },
+    "moe": {
+        "swiglu": lambda t: (*_layer(t, 4), t(3, 4), t(3, 4)),
+        "gelu_tanh": lambda t: (*_layer(t, 2), None, t(3, 4), False, "gelu_tanh"),
+    },
+}
+
 OPS = list(_CALLS)
+DIFFERENTIABLE_OPS = [op for op in OPS if op != "sort_index"]
 COPYING_OPS = ["split", "split_equal", "concat", "vstack", "gather"]
-MULTIPLYING_OPS = ["matmul", "grouped_matmul", "_grouped_outer"]
+MULTIPLYING_OPS = ["matmul", "grouped_matmul", "_grouped_outer", "moe"]
 
 
 @dataclass(frozen=True)
@@ -202,7 +251,10 @@ class Sample:
         return moved(self.build(lambda *shape: fill(shape, dtype)), device)
 
 
-SAMPLES = [Sample(op, *call) for op, calls in _CALLS.items() for call in calls.items()]
+SAMPLES, SMOOTH_SAMPLES = (
+    [Sample(op, *call) for op, calls in table.items() for call in calls.items()]
+    for table in (_CALLS, _SMOOTH_CALLS)
+)
 
 
 def each_sample(*ops):

@@ -79,3 +79,15 @@ def assert_same_bits(actual, expected):
 def assert_equal(actual, expected):
     """Equal as numbers: the sign of a zero, and the payload of a NaN, may differ."""
     torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True, check_device=False)
+
+
+def assert_near(actual, expected, roundings=1):
+    """Within so many roundings of the largest value, for results that no input makes exact."""
+    for got, wanted in zip(as_list(actual), as_list(expected), strict=True):
+        largest = wanted.nan_to_num(0, 0, 0).abs().max().item() if wanted.numel() else 0
+        # Wide types are held to their own arithmetic, in which every step rounds.
+        unit = torch.finfo(got.dtype).eps * (1 if got.itemsize == 2 else 8)
+        most = roundings * unit * max(largest, 1)
+        torch.testing.assert_close(
+            got, wanted.to(got.dtype), rtol=0, atol=most, equal_nan=True, check_device=False
+        )

@@ -19,7 +19,8 @@ def test_products_run_in_the_chosen_dtype(sample, device, half):
     values, bind = over_values(sample.arguments(device=device))
     with torch.autocast(device, half):
         result = bind(sample.ours)(*values)
-    expected = bind(sample.ours)(*(value.to(half) for value in values))
+    spared = 3 if sample.op == "moe" else None  # expert_weights
+    expected = bind(sample.ours)(*(v if i == spared else v.to(half) for i, v in enumerate(values)))
     assert result.dtype == half
     assert_equal(result.cpu(), expected.cpu())
     gradients, wanted = (torch.autograd.grad(each.sum(), values) for each in (result, expected))

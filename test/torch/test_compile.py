@@ -21,7 +21,8 @@ def values_and_gradients(function, inputs):
     results = as_list(function(*inputs))
     leaves = [each for each in inputs if each.requires_grad]
     loss = sum((result * result).sum() for result in results)
-    return [each.cpu() for each in (*results, *torch.autograd.grad(loss, leaves))]
+    gradients = torch.autograd.grad(loss, leaves) if leaves else []
+    return [each.cpu() for each in (*results, *gradients)]
 
 
 def leaf(device, *shape):

@@ -83,7 +83,7 @@ def test_the_same_result_or_error(name, arguments, options):
 def test_torch_ops_is_left_alone():
     assert type(ops.concat) is type(torch.ops.aten.cat)
     assert type(ops.concat.default._op) is type(torch.ops.aten.cat.default._op)
-    assert ops.concat.default._op.__module__ == torch.ops.aten.cat.default._op.__module__
+    assert type(ops.concat._op) is type(torch.ops.aten.cat._op)
 
 
 def test_modes_see_every_call():

@@ -52,7 +52,7 @@ def assert_runs_every_length(function, device="cpu"):
 @pytest.mark.parametrize("strict", [False, True])
 def test_an_exported_program_keeps_our_operators_and_takes_any_length(device, strict):
     program = export_model(device, strict).run_decompositions()
-    assert our_operators(program) == {str(op) for op in gpuops.decomposition_table()}
+    assert {name.split(".")[1] for name in our_operators(program)} == set(OPS)
     assert_runs_every_length(program.module(), device)
 
 
@@ -174,7 +174,8 @@ NOT_FOR_ONNX = {"concat-only_skipped", "grouped_matmul-no_depth"}
 
 
 @pytest.mark.parametrize(
-    "op", [pytest.param(op, marks=[pytest.mark.large] * ("grouped" in op)) for op in OPS]
+    "op",
+    [pytest.param(op, marks=[pytest.mark.large] * ("grouped" in op or op == "moe")) for op in OPS],
 )
 def test_samples_run_in_onnx_runtime(op):
     """All of an operator's samples make one model, since each export takes seconds."""

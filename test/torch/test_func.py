@@ -8,7 +8,7 @@ from support import reference
 from support.compiling import fresh_compiler
 from support.devices import only
 from support.models import EveryOperator, model_inputs
-from support.samples import each_sample, ints, over_values
+from support.samples import DIFFERENTIABLE_OPS, each_sample, ints, over_values
 from support.tensors import as_list, assert_equal, moved, small_integers
 from torch import func
 from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
@@ -86,7 +86,7 @@ def derivatives(op, arguments):
     return on_cpu(found)
 
 
-@each_sample()
+@each_sample(*DIFFERENTIABLE_OPS)
 def test_every_transform_equals_the_reference(sample, device):
     ours = derivatives(sample.ours, sample.arguments(torch.float64, device, small_integers))
     torch._C._functorch._set_vmap_fallback_enabled(True)

@@ -76,14 +76,12 @@ def write_table(path: Path, timings: dict[str, Any], constants: Array) -> None:
     path.write_text(f"""\
 // Written by tools/tune.py, from {len(timings["rows"])} shapes on an {timings["device"]}.
 // tuning.h names the values.
-#pragma once
-
 #include "plan/gemm/tuning.h"
 
 namespace gpuops {{
 
 // clang-format off
-inline constexpr GemmTuning kH100Tuning{{
+const GemmTuning kH100Tuning{{
     {timings["sm_count"]},
     {{{lines}}},
     {{{simt}}},

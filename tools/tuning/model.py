@@ -29,7 +29,7 @@ class Product(NamedTuple):
 
 class Planner:
     def __init__(self) -> None:
-        sources = [Path(__file__).with_name("model.cpp"), *SOURCES.glob("plan/gemm/s*.cpp")]
+        sources = [Path(__file__).with_name("model.cpp"), *SOURCES.glob("plan/gemm/*.cpp")]
         command = [os.environ.get("CXX", "c++"), "-std=c++17", "-O1", "-shared", "-fPIC"]
         with tempfile.TemporaryDirectory() as folder:
             library = f"{folder}/model.so"

@@ -1,6 +1,5 @@
 """matmul."""
 
-import math
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -9,8 +8,10 @@ from torch import Size, Tensor
 from .._batching import Operand
 from .._labels import Labelling, Labels
 from .._operator import Operator
+from .activation import Activation, activate, activated, count_products
 
 MATMUL = Operator("matmul", lambda t: (t(96, 64), t(64, 128), t(128)))
+MATMUL_FORWARD = Operator("_matmul_forward", lambda t: (*MATMUL.example(t), False, False, "relu"))
 
 
 def matmul(
@@ -19,16 +20,18 @@ def matmul(
     bias: Tensor | None = None,
     transpose_a: bool = False,
     transpose_b: bool = False,
+    activation: Activation = "none",
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """``a @ b + bias``, where each flag swaps the last two dimensions of its operand first.
+    """``activation(a @ b + bias)``, where each flag swaps its operand's last two dimensions first.
 
-    Ranks and batches follow ``torch.matmul``, and ``bias`` broadcasts to the result.
+    Ranks and batches follow ``torch.matmul``, and ``bias`` broadcasts to the product. ``"swiglu"``
+    and ``"geglu_tanh"`` are gated: the result is ``f(first half) * second half`` of the columns.
     """
     if out is None:
-        return MATMUL(a, b, bias, transpose_a, transpose_b)
-    MATMUL.into(a, b, bias, transpose_a, transpose_b, out)
+        return MATMUL(a, b, bias, transpose_a, transpose_b, activation)
+    MATMUL.into(a, b, bias, transpose_a, transpose_b, out, activation)
     return out
 
 
@@ -39,13 +42,28 @@ def decompose_matmul(
     bias: Tensor | None = None,
     transpose_a: bool = False,
     transpose_b: bool = False,
+    activation: str = "none",
 ) -> Tensor:
     # ONNX Runtime gets a transposed matrix times a vector wrong, so vectors become matrices.
     left = a.unsqueeze(0) if a.dim() == 1 else a.transpose(-2, -1) if transpose_a else a
     right = b.unsqueeze(1) if b.dim() == 1 else b.transpose(-2, -1) if transpose_b else b
     product = (left @ right).squeeze(-2) if a.dim() == 1 else left @ right
     product = product.squeeze(-1) if b.dim() == 1 else product
-    return (product if bias is None else product + bias).contiguous()
+    product = (product if bias is None else product + bias).contiguous()
+    return product if activation == "none" else activate(product, activation)
+
+
+@MATMUL_FORWARD.composition
+def compose_matmul_forward(
+    a: Tensor,
+    b: Tensor,
+    bias: Tensor | None = None,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    activation: str = "none",
+) -> tuple[Tensor, Tensor]:
+    product = MATMUL.overload(a, b, bias, transpose_a, transpose_b)
+    return activate(product, activation), product
 
 
 @MATMUL.vmap
@@ -55,6 +73,7 @@ def batch_matmul(
     bias: Operand | None = None,
     transpose_a: bool = False,
     transpose_b: bool = False,
+    activation: str = "none",
 ) -> tuple[Tensor, int]:
     # A vector counts as one row of a, or one row of a transposed b.
     rank = max(a.rank, b.rank, 2)
@@ -66,7 +85,7 @@ def batch_matmul(
         shape = [*bias.shape, 1] if b.rank == 1 else list(bias.shape)
         addend = bias.padded([*shape[:-1], 1, *shape[-1:]] if a.rank == 1 else shape, rank)
     product = MATMUL.overload(
-        left, right, addend, transpose_a and a.rank > 1, transpose_b or b.rank == 1
+        left, right, addend, transpose_a and a.rank > 1, transpose_b or b.rank == 1, activation
     )
     product = product.squeeze(-2) if a.rank == 1 else product
     return product.squeeze(-1) if b.rank == 1 else product, 0
@@ -85,6 +104,7 @@ def label_matmul(
     bias: Size | None = None,
     transpose_a: bool = False,
     transpose_b: bool = False,
+    activation: str = "none",
 ) -> Labelling:
     batch = list(range(max(len(a), len(b)) - 2))
 
@@ -93,17 +113,26 @@ def label_matmul(
 
     result = [*batch, *"m" * (len(a) > 1), *"n" * (len(b) > 1)]
     inputs = [factor(a, "km" if transpose_a else "mk"), factor(b, "nk" if transpose_b else "kn")]
-    return Labelling(result, inputs, None if bias is None else _broadcast(result, bias))
+    addend = None if bias is None else _broadcast(result, bias)
+    return activated(Labelling(result, inputs, addend), activation)
+
+
+@MATMUL_FORWARD.sharding
+def label_matmul_forward(*shapes: Any) -> Labelling:
+    return label_matmul(*shapes)._replace(pieces=2)
 
 
 @MATMUL.flops
+@MATMUL_FORWARD.flops
 def count_matmul(
     a: Size,
     b: Size,
     bias: Size | None = None,
     transpose_a: bool = False,
-    *_: Any,
-    out_shape: Size,
-    **_options: Any,
+    transpose_b: bool = False,
+    activation: str = "none",
+    *,
+    out_shape: Any,
 ) -> int:
-    return 2 * math.prod(out_shape) * a[-2 if transpose_a and len(a) > 1 else -1]
+    depth = a[-2 if transpose_a and len(a) > 1 else -1]
+    return 2 * count_products(out_shape, activation) * depth

@@ -10,9 +10,16 @@ from .._arguments import Index, Mode, index_beside, not_a_tensor
 from .._batching import Operand
 from .._labels import Labelling, Labels
 from .._operator import Operator
+from .activation import Activation, activate, activated, count_products
 from .gemm import decompose_matmul
 from .index import GATHER, batch_gather, count_to, decompose_gather
 from .reduce import decompose_scatter_sum
+
+_ACTIVATION = 7
+
+
+def _activation_in(arguments: tuple[Any, ...]) -> str:
+    return arguments[_ACTIVATION] if len(arguments) > _ACTIVATION else "none"
 
 
 def _ends_and_index() -> tuple[Tensor, Tensor]:
@@ -21,6 +28,9 @@ def _ends_and_index() -> tuple[Tensor, Tensor]:
 
 GROUPED_MATMUL = Operator(
     "grouped_matmul", lambda t: (t(96, 64), t(2, 64, 128), *_ends_and_index())
+)
+GROUPED_MATMUL_FORWARD = Operator(
+    "_grouped_matmul_forward", lambda t: (*GROUPED_MATMUL.example(t), None, False, "raise", "relu")
 )
 GROUPED_OUTER = Operator("_grouped_outer", lambda t: (t(96, 64), t(96, 64), *_ends_and_index()))
 
@@ -33,18 +43,19 @@ def grouped_matmul(
     bias: Tensor | None = None,
     transpose_weight: bool = False,
     mode: Mode = "raise",
+    activation: Activation = "none",
 ) -> Tensor:
     """Multiplies each group of rows by its own weight, without storing the gathered rows.
 
     ``offsets`` holds where each group ends, so a CSR ``ptr`` is passed as ``ptr[1:]``.
     With ``rows = gather(x, index, mode=mode)``, or ``x`` itself if there is no index, result rows
     ``offsets[g - 1]:offsets[g]`` are those rows ``@ weight[g] + bias[g]``. ``weight`` is [G, K, N],
-    or [G, N, K] if flagged. Rows past the last offset are zeros.
+    or [G, N, K] if flagged. Rows past the last offset are zeros. ``activation`` is matmul's.
     """
     if not isinstance(x, Tensor):
         raise not_a_tensor("grouped_matmul", "x", x)
     ends, picks = index_beside(offsets, x), None if index is None else index_beside(index, x)
-    return GROUPED_MATMUL(x, weight, ends, picks, bias, transpose_weight, mode)
+    return GROUPED_MATMUL(x, weight, ends, picks, bias, transpose_weight, mode, activation)
 
 
 class _Bands:
@@ -88,14 +99,21 @@ def decompose_grouped_matmul(
     bias: Tensor | None = None,
     transpose_weight: bool = False,
     mode: str = "raise",
+    activation: str = "none",
 ) -> Tensor:
     rows = x if index is None else decompose_gather(x, index, mode=mode)
     bands = _Bands(offsets, rows.shape[0])
     biases = None if bias is None else decompose_gather(bias, bands.group, mode="pad").unsqueeze(1)
     weights = decompose_gather(weight, bands.group, mode="pad")
     return bands.join(
-        decompose_matmul(bands.cut(rows), weights, biases, transpose_b=transpose_weight)
+        decompose_matmul(bands.cut(rows), weights, biases, False, transpose_weight, activation)
     )
+
+
+@GROUPED_MATMUL_FORWARD.composition
+def compose_grouped_matmul_forward(*arguments: Any) -> tuple[Tensor, Tensor]:
+    product = GROUPED_MATMUL.overload(*arguments[:_ACTIVATION])
+    return activate(product, _activation_in(arguments)), product
 
 
 def _picked_rows(x: Operand, index: Operand | None, mode: str) -> Operand:
@@ -138,22 +156,23 @@ def batch_grouped_matmul(
     bias: Operand | None = None,
     transpose_weight: bool = False,
     mode: str = "raise",
+    activation: str = "none",
 ) -> tuple[Tensor, int]:
     rows = _picked_rows(x, index, mode)
-    count = rows.shape[0]
+    count, options = rows.shape[0], (transpose_weight, mode, activation)
     if not any(each.is_batched for each in (weight, offsets, bias) if each is not None):
         # The samples' rows take turns, so each group grows and no weight is copied.
         ends = _bounded(offsets.tensor, count) * x.batch
         addend = None if bias is None else bias.tensor
         product = GROUPED_MATMUL.overload(
-            rows.batched(1).flatten(0, 1), weight.tensor, ends, None, addend, transpose_weight
+            rows.batched(1).flatten(0, 1), weight.tensor, ends, None, addend, *options
         )
         return product.unflatten(0, (count, x.batch)), 1
     groups = _ChainedGroups(offsets, count)
     weights = weight.batched().flatten(0, 1)
     addend = None if bias is None else bias.batched().flatten(0, 1)
     product = GROUPED_MATMUL.overload(
-        groups.chain(rows), weights, groups.offsets, None, addend, transpose_weight
+        groups.chain(rows), weights, groups.offsets, None, addend, *options
     )
     return groups.unchain(product), 0
 
@@ -171,16 +190,24 @@ def label_grouped_matmul(
     index: Size | None = None,
     bias: Size | None = None,
     transpose_weight: bool = False,
-    *_: str,
+    mode: str = "raise",
+    activation: str = "none",
 ) -> Labelling:
     inputs = [[None, "k"], [None, *("nk" if transpose_weight else "kn")], *_grouping(index)]
-    return Labelling([None, "n"], inputs, None if bias is None else [None, "n"])
+    product = Labelling([None, "n"], inputs, None if bias is None else [None, "n"])
+    return activated(product, activation)
+
+
+@GROUPED_MATMUL_FORWARD.sharding
+def label_grouped_matmul_forward(*shapes: Any) -> Labelling:
+    return label_grouped_matmul(*shapes)._replace(pieces=2)
 
 
 # Offsets are data, so every row counts, even one past the last offset.
 @GROUPED_MATMUL.flops
-def count_grouped_matmul(x: Size, *_: Any, out_shape: Size, **_options: Any) -> int:
-    return 2 * math.prod(out_shape) * x[1]
+@GROUPED_MATMUL_FORWARD.flops
+def count_grouped_matmul(*shapes: Any, out_shape: Any) -> int:
+    return 2 * count_products(out_shape, _activation_in(shapes)) * shapes[0][1]
 
 
 @GROUPED_OUTER.decomposition

@@ -1,5 +1,5 @@
 // The twin of kernels/gemm/epilogue.cuh. Here sums start from the bias, which spares a pass over
-// them, and are rounded once at the end.
+// them, and are rounded once at the end. An activation is a pass of its own over unrounded sums.
 #pragma once
 
 #include "cpu/gemm/packing.h"
@@ -20,8 +20,11 @@ void start_sums(AccOf<T>* sums, int64_t pitch, const Gemm& gemm, const Window& w
 template <class T>
 void finish_sums(const AccOf<T>* sums, int64_t pitch, const Gemm& gemm, const Window& window) {
   for (int64_t r = 0; r < window.rows; ++r) {
-    narrow_row(gemm.c.at<T>(window.row + r, window.column), gemm.c.column_stride, sums + r * pitch,
-               window.columns);
+    const auto write = [&](auto* row) {
+      narrow_row(row, gemm.c.column_stride, sums + r * pitch, window.columns);
+    };
+    gemm.dtypes[kC] == kDTypeOf<T> ? write(gemm.c.at<T>(window.row + r, window.column))
+                                   : write(gemm.c.at<AccOf<T>>(window.row + r, window.column));
   }
 }
 

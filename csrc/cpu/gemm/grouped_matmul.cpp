@@ -58,7 +58,7 @@ Product product_of(const GroupedGemm& job, const int64_t* picks, int64_t group, 
 }
 
 void clear_rows_from(const GemmLaunch& gemm, int64_t first) {
-  const int64_t row_bytes = gemm.n * bytes_of(gemm.dtypes[kC]);
+  const int64_t row_bytes = gemm.matrix[kC].row_stride * bytes_of(gemm.dtypes[kC]);
   parallel_for(gemm.m - first, kBytesPerThread / row_bytes, [&](int64_t begin, int64_t end) {
     std::memset(gemm.matrix[kC].data + (first + begin) * row_bytes, 0, (end - begin) * row_bytes);
   });

@@ -68,7 +68,7 @@ void pack_panels(Sum* to, const Source& b, const Window& window) {
 
 template <class T>
 bool sums_in_place(const Gemm& gemm) {
-  return std::is_same_v<T, AccOf<T>> && gemm.c.column_stride == 1;
+  return gemm.dtypes[kC] == kDTypeOf<AccOf<T>> && gemm.c.column_stride == 1;
 }
 
 // Sums a window of the result over all of K.

@@ -16,17 +16,6 @@ constexpr int kRowsAtOnce = kVectorBytes == 64 ? 6 : 3;
 // One line more than a row needs, so that rows fall into different cache sets.
 constexpr int64_t kSkinnyPitch = kSkinnyLength + kCacheLine / sizeof(float);
 
-template <class Sum, int Bytes>
-GPUOPS_INLINE Sum sum_of_lanes(Vector<Sum, Bytes> vector) {
-  if constexpr (Bytes == 2 * sizeof(Sum)) {
-    return vector[0] + vector[1];
-  } else {
-    Vector<Sum, Bytes / 2> halves[2];
-    store_bits(halves, vector);
-    return sum_of_lanes<Sum, Bytes / 2>(halves[0] + halves[1]);
-  }
-}
-
 // For b with contiguous columns: adds dot products to Streams columns of the sums.
 template <int Rows, int Streams, class T, class Sum>
 GPUOPS_INLINE void add_dots(Sum* sums, const Sum* a, const T* b, int64_t b_pitch, int64_t k_count) {

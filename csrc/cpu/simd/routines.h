@@ -7,6 +7,8 @@
 #include "cpu/reduce/row_sums.h"
 #include "cpu/copy/shuffles.h"
 #include "cpu/gemm/skinny_matmul.h"
+#include "cpu/gemm/activation_rows.h"
+#include "cpu/moe/combine_rows.h"
 #include "cpu/simd/target_end.h"
 // clang-format on
 
@@ -14,8 +16,9 @@ namespace gpuops::cpu {
 namespace {
 
 constexpr SimdTable make_table(const char* matmul_name) {
-  return {matmul_name, kVectorBytes > 16, copy_vectors, transpose_tile,  copy_stepped,
-          copy_planes, add_to_block,      sum_rows,     multiply_packed, multiply_skinny};
+  return {matmul_name,   kVectorBytes > 16,  copy_vectors, transpose_tile,  copy_stepped,
+          copy_planes,   add_to_block,       sum_rows,     multiply_packed, multiply_skinny,
+          activate_rows, differentiate_rows, combine_rows};
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include "cpu/gemm/product.h"
 #include "plan/copy/copy.h"
+#include "plan/moe/moe.h"
 #include "plan/reduce/scatter.h"
 
 namespace gpuops::cpu {
@@ -69,6 +70,9 @@ struct SimdTable {
   void (*add_to_block)(const ScatterJob&, const ResultBlock&);
   void (*sum_rows)(const ScatterJob&, const SortedRows&);
   Multiply multiply, multiply_skinny;
+  void (*activate_rows)(const ActivationJob&, int64_t begin, int64_t end);
+  void (*differentiate_rows)(const ActivationGradientJob&, int64_t begin, int64_t end);
+  void (*combine_rows)(const CombineJob&, int64_t begin, int64_t end);
 };
 
 extern const SimdTable kPortableTable, kAvx2Table, kAvx512Table;

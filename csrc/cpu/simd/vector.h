@@ -148,6 +148,34 @@ GPUOPS_INLINE void store_first(T* to, int64_t count, Vector<AccOf<T>> sums) {
 #endif
 }
 
+// Up to kLanes values of a row.
+struct Lanes {
+  int64_t count;
+
+  template <class T>
+  GPUOPS_INLINE Vector<AccOf<T>> read(const char* tensor, int64_t at) const {
+    const T* from = reinterpret_cast<const T*>(tensor) + at;
+    return count >= kLanes<T> ? load(from) : load_first(from, count);
+  }
+
+  template <class T>
+  GPUOPS_INLINE void write(char* tensor, int64_t at, Vector<AccOf<T>> values) const {
+    T* const to = reinterpret_cast<T*>(tensor) + at;
+    count >= kLanes<T> ? store(to, values) : store_first(to, count, values);
+  }
+};
+
+template <class Sum, int Bytes>
+GPUOPS_INLINE Sum sum_of_lanes(Vector<Sum, Bytes> vector) {
+  if constexpr (Bytes == 2 * sizeof(Sum)) {
+    return vector[0] + vector[1];
+  } else {
+    Vector<Sum, Bytes / 2> halves[2];
+    store_bits(halves, vector);
+    return sum_of_lanes<Sum, Bytes / 2>(halves[0] + halves[1]);
+  }
+}
+
 // Any number of values.
 
 template <class To, class From>

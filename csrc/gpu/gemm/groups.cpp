@@ -5,7 +5,8 @@
 
 namespace gpuops::gpu {
 
-GroupSchedule::GroupSchedule(const GroupedGemm& job, TileShape tile, const Queue& queue)
+GroupSchedule::GroupSchedule(const GroupedGemm& job, TileShape tile, const Queue& queue,
+                             const Fusion& fusion)
     : job_(job), queue_(queue) {
   const GroupPlan plan = plan_groups(job, tile, queue.chip);
   workspace_ = queue.workspace(plan.partial_bytes + (job.groups.count + 1) * sizeof(GroupStart));
@@ -13,7 +14,7 @@ GroupSchedule::GroupSchedule(const GroupedGemm& job, TileShape tile, const Queue
   table_ = {reinterpret_cast<GroupStart*>(partials + plan.partial_bytes),
             static_cast<uint32_t>(job.groups.count), static_cast<uint32_t>(plan.part_rows),
             static_cast<uint32_t>(plan.most_parts), plan.partial_bytes ? partials : nullptr};
-  kernels::make_group_table(job, table_, queue.chip, queue.stream);
+  kernels::make_group_table(job, table_, spare_rows_of(job, fusion), queue.chip, queue.stream);
 }
 
 void GroupSchedule::finish() const {

@@ -8,7 +8,8 @@ namespace gpuops::gpu {
 class GroupSchedule {
  public:
   // Queues the kernel that checks the offsets and the index, and makes the table.
-  GroupSchedule(const GroupedGemm& job, TileShape tile, const Queue& queue);
+  GroupSchedule(const GroupedGemm& job, TileShape tile, const Queue& queue,
+                const Fusion& fusion = {});
 
   const GroupTable& table() const { return table_; }
 

@@ -1,6 +1,7 @@
 // The first and the last kernel of every grouped product. plan/gemm/grouped_launch.h has the
 // design.
 #include "base/word.h"
+#include "kernels/common/block.cuh"
 #include "kernels/common/indices.cuh"
 #include "kernels/common/pdl.h"
 #include "kernels/gemm/epilogue.cuh"
@@ -27,7 +28,6 @@ __device__ __noinline__ void report_bad_offset(const Groups& groups, int64_t gro
 
 // Each thread takes a stretch of groups. Bad offsets leave a table without parts.
 GPUOPS_DEVICE void count_parts(const GroupedGemm& job, const GroupTable& table) {
-  __shared__ uint32_t totals[2][kGroupThreads];
   __shared__ uint32_t first_bad;
   const uint32_t stretch = ceil_div(table.groups, kGroupThreads);
   const uint32_t first = smaller(threadIdx.x * stretch, table.groups);
@@ -47,16 +47,11 @@ GPUOPS_DEVICE void count_parts(const GroupedGemm& job, const GroupTable& table) 
     }
     own += parts_of(g);
   }
-  uint32_t total = own;
-  for (uint32_t gap = 1, side = 0; gap < kGroupThreads; gap *= 2, side ^= 1) {
-    totals[side][threadIdx.x] = total;
-    __syncthreads();
-    if (threadIdx.x >= gap) total += totals[side][threadIdx.x - gap];
-  }
+  const uint32_t before = exclusive_prefix_sum<kGroupThreads>(own);
 
   const bool is_valid = first_bad == table.groups;
   if (threadIdx.x == 0) table.starts[0] = {};
-  for (uint32_t g = first, parts = total - own; g < end; ++g) {
+  for (uint32_t g = first, parts = before; g < end; ++g) {
     table.starts[g + 1] =
         is_valid ? GroupStart{static_cast<uint32_t>(job.groups.end(g)), parts += parts_of(g)}
                  : GroupStart{};
@@ -80,13 +75,13 @@ GPUOPS_DEVICE void check_picks(const RowPicker& picker, int64_t rows, int64_t th
   finder.finish();
 }
 
-// The result is contiguous and aligned, so the rows past the last offset are one stretch of it.
-GPUOPS_DEVICE void clear_spare_rows(const GroupedGemm& job, int64_t row_bytes, int64_t thread,
+// A result is contiguous and aligned, so the rows past the last offset are one stretch of it.
+GPUOPS_DEVICE void clear_spare_rows(const GroupedGemm& job, const ClearedRows& rows, int64_t thread,
                                     int64_t threads) {
   const int64_t last = job.groups.start(job.groups.count);
   if (!job.groups.allows(0, last)) return;
-  const int64_t begin = last * row_bytes, end = job.groups.rows() * row_bytes;
-  char* const result = job.gemm.matrix[kC].data;
+  const int64_t begin = last * rows.row_bytes, end = job.groups.rows() * rows.row_bytes;
+  char* const result = rows.data;
   for (int64_t at = (begin / kWidestWord + thread) * kWidestWord; at < end;
        at += threads * kWidestWord) {
     if (at >= begin && at + kWidestWord <= end) {
@@ -99,7 +94,7 @@ GPUOPS_DEVICE void clear_spare_rows(const GroupedGemm& job, int64_t row_bytes, i
 
 __global__ void __launch_bounds__(kGroupThreads)
     table_kernel(const __grid_constant__ GroupedGemm job, const GroupTable table,
-                 int64_t cleared_row_bytes) {
+                 const __grid_constant__ SpareRows spare) {
   pdl_wait();
   if (blockIdx.x == 0) return count_parts(job, table);
   const int64_t thread = int64_t{blockIdx.x - 1} * kGroupThreads + threadIdx.x;
@@ -107,7 +102,7 @@ __global__ void __launch_bounds__(kGroupThreads)
   if (job.picker.has_index() && fails_outside(job.picker.indices.mode)) {
     check_picks(job.picker, job.groups.rows(), thread, threads);
   }
-  clear_spare_rows(job, cleared_row_bytes, thread, threads);
+  for (const ClearedRows& rows : spare.of) clear_spare_rows(job, rows, thread, threads);
 }
 
 // A group of several parts holds a row whose number is a multiple of part_rows. The blocks of the
@@ -137,13 +132,12 @@ __global__ void __launch_bounds__(kGroupThreads)
 
 }  // namespace
 
-void make_group_table(const GroupedGemm& job, const GroupTable& table, const Chip& chip,
-                      Stream stream) {
-  const int64_t row_bytes = job.groups_along_k ? 0 : job.gemm.n * bytes_of(job.gemm.dtypes[kC]);
-  const int64_t words = job.groups.rows() * (1 + row_bytes / kWidestWord);
+void make_group_table(const GroupedGemm& job, const GroupTable& table, const SpareRows& spare,
+                      const Chip& chip, Stream stream) {
+  const int64_t words = job.groups.rows() * (1 + spare.of[0].row_bytes / kWidestWord);
   const int64_t helpers = smaller(ceil_div(words, kGroupThreads * kCheckedPerThread),
                                   kLoopingBlocksPerSm * chip.sm_count);
-  launch_pdl(table_kernel, 1 + helpers, kGroupThreads, stream, job, table, row_bytes);
+  launch_pdl(table_kernel, 1 + helpers, kGroupThreads, stream, job, table, spare);
 }
 
 void sum_group_partials(const GroupedGemm& job, const GroupTable& table, const Chip& chip,

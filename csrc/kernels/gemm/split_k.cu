@@ -59,7 +59,8 @@ __global__ void __launch_bounds__(kThreads)
     add(shares[other + threadIdx.x]);
   const auto results = apply_epilogue(sums.at, true, [&addends](int i) { return addends[i]; });
   for (int i = 0; i < 2; ++i) {
-    if (column + i < gemm.n) *c.at<T>(row, column + i) = results.template at<T>(i);
+    if (column + i < gemm.n)
+      results.template store<T>(i, c, gemm.has_wide_result(), row, column + i);
   }
 }
 

@@ -16,9 +16,11 @@ class LinePicker {
 
   GPUOPS_DEVICE explicit LinePicker(const GatherLaunch& job) : job_(job) {
     const uint32_t per_block = job.staging.lines_per_block, lines = job.axes[1].size.divisor;
-    const uint32_t stretches = ceil_div(index_count(), Threads * kStagedIndicesPerThread);
+    const uint32_t stretches = ceil_div(job.axes[0].size.divisor, job.staging.stretch);
     const uint32_t bands = ceil_div(lines, per_block);
-    first_ = blockIdx.x % stretches * Threads * kStagedIndicesPerThread + threadIdx.x;
+    const uint32_t start = blockIdx.x % stretches * job.staging.stretch;
+    first_ = start + threadIdx.x;
+    end_ = smaller(start + job.staging.stretch, job.axes[0].size.divisor);
     first_line = blockIdx.x / stretches % bands * per_block;
     end_line = smaller(first_line + per_block, lines);
     uint32_t outer[1] = {blockIdx.x / stretches / bands};
@@ -38,7 +40,7 @@ class LinePicker {
     RowFinder finder(job_.indices);
 #pragma unroll
     for (int half = 0; half < kStagedIndicesPerThread; half += kHalf) {
-      const uint32_t start = first_ + half * Threads, count = index_count();
+      const uint32_t start = first_ + half * Threads, count = end_;
       const auto has = [start, count](int i) { return start + i * Threads < count; };
       int64_t index[kHalf];
       load_indices(index, job_.indices, has,
@@ -58,17 +60,15 @@ class LinePicker {
                          first_;
 #pragma unroll
     for (int i = 0; i < kStagedIndicesPerThread; ++i) {
-      if (first_ + i * Threads >= index_count()) break;
+      if (first_ + i * Threads >= end_) break;
       result[i * Threads] =
           places_[i] < 0 ? 0 : *reinterpret_cast<const Word*>(staged + places_[i]);
     }
   }
 
  private:
-  GPUOPS_DEVICE uint32_t index_count() const { return job_.axes[0].size.divisor; }
-
   const GatherLaunch& job_;
-  uint32_t first_;
+  uint32_t first_, end_;  // of the indices
   uint32_t origin_[1][3] = {};
   int32_t places_[kStagedIndicesPerThread];  // byte offsets in a line, or negative for zeros
 };

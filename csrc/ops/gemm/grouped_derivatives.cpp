@@ -1,6 +1,6 @@
 // Derivatives of grouped_matmul and _grouped_outer, which are each other's backward.
-#include "ops/operators.h"
-#include "torch_compat/record.h"
+#include "ops/gemm/activation_derivatives.h"
+#include "ops/gemm/grouped_matmul.h"
 
 namespace gpuops {
 namespace {
@@ -14,7 +14,7 @@ struct Grouping {
 
   at::Tensor multiply(const at::Tensor& x, const at::Tensor& weight,
                       OptionalInput bias = {}) const {
-    return dispatch<GroupedMatmul>(x, weight, offsets, index, bias, transposed, mode);
+    return dispatch<GroupedMatmul>(x, weight, offsets, index, bias, transposed, mode, "none");
   }
 
   at::Tensor outer(const at::Tensor& x, const at::Tensor& y) const {
@@ -23,14 +23,9 @@ struct Grouping {
 
   // The gradient of x, for either operator.
   at::Tensor spread(const at::Tensor& y, const at::Tensor& weight, const c10::SymInt& size) const {
-    at::Tensor rows = dispatch<GroupedMatmul>(y, weight, offsets, {}, {}, !transposed, mode);
+    at::Tensor rows =
+        dispatch<GroupedMatmul>(y, weight, offsets, {}, {}, !transposed, mode, "none");
     return index ? dispatch<ScatterSum>(rows, *index, size, 0, 0, mode) : rows;
-  }
-
-  // The sum of each group's rows: the outer product with a single 1, picked for every row.
-  at::Tensor sum_rows(const at::Tensor& y) const {
-    const at::Tensor first = offsets.new_zeros({1}).expand_symint({y.sym_size(0)});
-    return dispatch<GroupedOuter>(y.new_ones({1, 1}), y, offsets, first, false, "pad").squeeze(1);
   }
 
   // Each factor is kept only for the other's gradient.
@@ -59,7 +54,7 @@ struct GroupedMatmulBackward : Rule {
     }
     if (context->needs_input_grad(1)) inputs[1] = grouping.outer(saved[0], gradients[0]);
     if (context->needs_input_grad(2)) {
-      inputs[2] = grouping.sum_rows(gradients[0]);
+      inputs[2] = sum_group_rows(gradients[0], grouping.offsets);
     }
     return inputs;
   }
@@ -82,14 +77,8 @@ void add_term(at::Tensor& sum, const at::Tensor& term) {
   sum = sum.defined() ? sum.add(term) : term;
 }
 
-}  // namespace
-
-at::Tensor GroupedMatmul::differentiate(Input x, Input weight, Input offsets, OptionalInput index,
-                                        OptionalInput maybe_bias, bool transpose_weight,
-                                        Text mode) {
-  at::Tensor result = below_autograd(dispatch<GroupedMatmul>, x, weight, offsets, index, maybe_bias,
-                                     transpose_weight, mode);
-  const Grouping grouping{offsets, index, transpose_weight, std::string(mode)};
+void record_groups(Input result, const Grouping& grouping, Input x, Input weight,
+                   OptionalInput maybe_bias) {
   const at::Tensor bias = maybe_bias.value_or(at::Tensor());
   record<GroupedMatmulBackward>({x, weight, bias}, result,
                                 [&](Context& context) { grouping.save(context, x, weight); });
@@ -100,11 +89,36 @@ at::Tensor GroupedMatmul::differentiate(Input x, Input weight, Input offsets, Op
   if (has_tangent(bias)) {
     // With K = 0, each row is its group's bias.
     add_term(tangent, grouping.multiply(primal_of(x).narrow(1, 0, 0),
-                                        primal_of(weight).narrow(transpose_weight ? 2 : 1, 0, 0),
+                                        primal_of(weight).narrow(grouping.transposed ? 2 : 1, 0, 0),
                                         tangent_of(bias)));
   }
   if (tangent.defined()) set_tangent(result, tangent);
+}
+
+}  // namespace
+
+at::Tensor GroupedMatmul::differentiate(Input x, Input weight, Input offsets, OptionalInput index,
+                                        OptionalInput bias, bool transposed, Text mode,
+                                        Text activation) {
+  if (activation != "none" && wants_derivative(x, weight, bias)) {
+    return std::get<0>(dispatch<GroupedMatmulForward>(x, weight, offsets, index, bias, transposed,
+                                                      mode, activation));
+  }
+  at::Tensor result = below_autograd(dispatch<GroupedMatmul>, x, weight, offsets, index, bias,
+                                     transposed, mode, activation);
+  record_groups(result, {offsets, index, transposed, std::string(mode)}, x, weight, bias);
   return result;
+}
+
+TensorPair GroupedMatmulForward::differentiate(Input x, Input weight, Input offsets,
+                                               OptionalInput index, OptionalInput bias,
+                                               bool transposed, Text mode, Text activation) {
+  TensorPair both = below_autograd(dispatch<GroupedMatmulForward>, x, weight, offsets, index, bias,
+                                   transposed, mode, activation);
+  const auto& [result, preactivation] = both;
+  record_groups(preactivation, {offsets, index, transposed, std::string(mode)}, x, weight, bias);
+  record_activation(preactivation, result, activation);
+  return both;
 }
 
 at::Tensor GroupedOuter::differentiate(Input x, Input y, Input offsets, OptionalInput index,

@@ -1,6 +1,5 @@
 // grouped_matmul, and _grouped_outer, its weight gradient.
 #include "ops/gemm/grouped_aten.h"
-#include "ops/gemm/multiplier.h"
 #include "ops/index/indexing.h"
 #include "ops/operators.h"
 
@@ -43,27 +42,12 @@ void check_weight(const Call& call, const GroupedRows& rows, const at::Tensor& w
   TORCH_SYM_CHECK(weight.sym_size(transposed ? 2 : 1).sym_eq(rows.x.sym_size(1)), mismatch());
 }
 
-void check_group_bias(const Call& call, const GroupedRows& rows, const at::Tensor& bias,
-                      const c10::SymInt& width) {
-  check_factor(call, "bias", bias, rows.x);
-  const auto mismatch = [&] {
-    return c10::str(call, "bias must be [G, N] = [", rows.offsets.sym_size(0), ", ", width,
-                    "], but has shape ", bias.sym_sizes());
-  };
-  TORCH_CHECK(bias.dim() == 2, mismatch());
-  TORCH_SYM_CHECK(bias.sym_size(0).sym_eq(rows.offsets.sym_size(0)), mismatch());
-  TORCH_SYM_CHECK(bias.sym_size(1).sym_eq(width), mismatch());
-}
-
 Matrix last_matrix(const at::Tensor& tensor, bool transposed = false) {
   const Matrix matrix{readable(tensor), tensor.stride(-2), tensor.stride(-1)};
   return transposed ? matrix.transposed() : matrix;
 }
 
-// Fills in the groups and the index, and runs the job. in_aten() does the same work through ATen.
-template <class InAten>
-void run_groups(const Call& call, const GroupedRows& rows, GroupedGemm job, Multiplier multiplier,
-                InAten in_aten) {
+void describe_groups(GroupedGemm& job, const Call& call, const GroupedRows& rows) {
   const auto byte_stride = [](const at::Tensor& t) { return t.stride(0) * t.element_size(); };
   job.groups = {Indexing{rows.offsets, IndexMode::kRaise, 0, 0}.indices(call, rows.count()),
                 byte_stride(rows.offsets), rows.offsets.size(0)};
@@ -73,47 +57,113 @@ void run_groups(const Call& call, const GroupedRows& rows, GroupedGemm job, Mult
   }
   job.gemm.batch_size[0] = job.groups.count;
   job.gemm.batch_size[1] = 1;
-
-  const at::Device device = rows.x.device();
-  const bool hands_over =
-      job.has_products() && job.gemm.k > 0 &&
-      (multiplier == Multiplier::kTorch ||
-       (multiplier == Multiplier::kAuto && call.kernels().prefers_aten(job, device)));
-  // With no columns, the kernels only check the offsets and the index.
-  if (hands_over) job.gemm.n = 0;
-  call.kernels().run(job, device);
-  if (hands_over) in_aten();
 }
 
-}  // namespace
-
-at::Tensor GroupedMatmul::run(const Call& call, Input x, Input weight, Input offsets,
-                              OptionalInput index, OptionalInput maybe_bias, bool transpose_weight,
-                              Text mode) {
-  const GroupedRows rows{x, offsets, index.value_or(at::Tensor()), mode};
-  const at::Tensor bias = maybe_bias.value_or(at::Tensor());
-  const c10::SymInt count = check_grouped_rows(call, rows);
-  check_weight(call, rows, weight, transpose_weight);
-  const c10::SymInt width = weight.sym_size(transpose_weight ? 1 : 2);
-  if (bias.defined()) check_group_bias(call, rows, bias, width);
-  const Multiplier multiplier = chosen_multiplier(call);
-  at::Tensor result = call.result({count, width}, x.scalar_type(), x.device());
-  if (!call.has_data()) return result;
-
-  GroupedGemm job{
-      {GemmDTypes::all(*dtype_of(x.scalar_type())), result.size(0), result.size(1), x.size(1)}};
-  job.gemm.matrix[kA] = last_matrix(x);
-  job.gemm.matrix[kB] = last_matrix(weight, transpose_weight);
-  job.gemm.matrix[kC] = last_matrix(result);
+// Without a result, c is left out.
+GroupedGemm describe(const Call& call, const GroupedProduct& product, Input result = {}) {
+  const auto& [rows, weight, bias, transposed] = product;
+  GroupedGemm job{{dtypes_of(rows.x, result.defined() ? result : rows.x), rows.count(),
+                   weight.size(transposed ? 1 : 2), rows.x.size(1)}};
+  job.gemm.matrix[kA] = last_matrix(rows.x);
+  job.gemm.matrix[kB] = last_matrix(weight, transposed);
   job.gemm.batch_stride[0][kB] = weight.stride(0);
+  if (result.defined()) job.gemm.matrix[kC] = last_matrix(result);
   if (bias.defined()) {
     job.gemm.matrix[kBias] = {readable(bias), 0, bias.stride(1)};
     job.gemm.batch_stride[0][kBias] = bias.stride(0);
   }
-  run_groups(call, rows, job, multiplier, [&] {
-    result = multiply_groups_with_aten(rows, transpose_weight ? weight.mT() : weight, bias);
-  });
-  return result;
+  describe_groups(job, call, rows);
+  return job;
+}
+
+bool is_for_aten(const Call& call, const GroupedGemm& job, Multiplier multiplier,
+                 at::Device device) {
+  return job.has_products() && job.gemm.k > 0 &&
+         (multiplier == Multiplier::kTorch ||
+          (multiplier == Multiplier::kAuto && call.kernels().prefers_aten(job, device)));
+}
+
+// With no columns, the kernels only check the offsets and the index.
+void check_groups(const Call& call, GroupedGemm job, at::Device device) {
+  job.gemm.n = 0;
+  call.kernels().run(job, device);
+}
+
+}  // namespace
+
+TensorPair multiply_groups(const Call& call, const GroupedProduct& product, Activation activation,
+                           bool keeps_preactivation) {
+  const auto& [rows, weight, bias, transposed] = product;
+  const c10::SymInt count = check_grouped_rows(call, rows);
+  check_weight(call, rows, weight, transposed);
+  const c10::SymInt shape[] = {count, weight.sym_size(transposed ? 1 : 2)};
+  if (bias.defined()) {
+    check_factor(call, "bias", bias, rows.x);
+    check_shape(call, "bias", bias, {weight.sym_size(0), shape[1]}, "[G, N]");
+  }
+  const Multiplier multiplier = chosen_multiplier(call);
+  Activated activated(call, activation, shape, rows.x, keeps_preactivation);
+  if (!call.has_data()) return activated.finish();
+
+  const at::Device device = rows.x.device();
+  const GroupedGemm job = describe(call, product, activated.target());
+  const bool is_plain =
+      (activation.is_none() && !keeps_preactivation) || activated.target().numel() == 0;
+  if (is_for_aten(call, job, multiplier, device)) {
+    check_groups(call, job, device);
+    at::Tensor sums = multiply_groups_with_aten(rows, transposed ? weight.mT() : weight, bias);
+    if (is_plain) return {std::move(sums), at::Tensor()};
+    activated.activate(sums, job.gemm.n);
+  } else if (is_plain) {
+    call.kernels().run(job, device);
+  } else if (activation.is_none() || !call.kernels().run_fused(job, activated.fusion(), device)) {
+    const at::Tensor sums = activated.room_for_product(false, job.gemm.n);
+    call.kernels().run(describe(call, product, sums), device);
+    activated.activate(sums, job.gemm.n);
+  }
+  return activated.finish();
+}
+
+void multiply_groups_into_gradient(const Call& call, const GroupedProduct& product,
+                                   Activation activation, const ActivationGradient& tensors) {
+  const at::Device device = product.weight.device();
+  const GroupedGemm job = describe(call, product);
+  if (job.gemm.m == 0 || job.gemm.n == 0) return;
+  if (!activation.is_none() && !is_for_aten(call, job, chosen_multiplier(call), device) &&
+      call.kernels().run_fused(job, {activation, nullptr, tensors}, device)) {
+    return;
+  }
+  const at::Tensor gradient = std::get<0>(multiply_groups(call, product));
+  call.kernels().run(ActivationGradientJob{activation, job.gemm.dtypes[kA], job.gemm.m, job.gemm.n,
+                                           readable(gradient), tensors},
+                     device);
+}
+
+// The outer product with a single 1, picked for every row.
+at::Tensor sum_group_rows(Input y, Input offsets) {
+  const at::Tensor first = offsets.new_zeros({1}).expand_symint({y.sym_size(0)});
+  return dispatch<GroupedOuter>(y.new_ones({1, 1}), y, offsets, first, false, "pad").squeeze(1);
+}
+
+at::Tensor GroupedMatmul::run(const Call& call, Input x, Input weight, Input offsets,
+                              OptionalInput index, OptionalInput bias, bool transposed, Text mode,
+                              Text activation) {
+  const GroupedProduct product{{x, offsets, index.value_or(at::Tensor()), mode},
+                               weight,
+                               bias.value_or(at::Tensor()),
+                               transposed};
+  return std::get<0>(multiply_groups(call, product, parse_activation(call, activation)));
+}
+
+TensorPair GroupedMatmulForward::run(const Call& own, Input x, Input weight, Input offsets,
+                                     OptionalInput index, OptionalInput bias, bool transposed,
+                                     Text mode, Text activation) {
+  const Call call{kNameOf<GroupedMatmul>, own.backend};
+  const GroupedProduct product{{x, offsets, index.value_or(at::Tensor()), mode},
+                               weight,
+                               bias.value_or(at::Tensor()),
+                               transposed};
+  return multiply_groups(call, product, parse_activation(call, activation), true);
 }
 
 at::Tensor GroupedOuter::run(const Call& call, Input x, Input y, Input offsets, OptionalInput index,
@@ -140,8 +190,12 @@ at::Tensor GroupedOuter::run(const Call& call, Input x, Input y, Input offsets, 
   job.gemm.matrix[kB] = last_matrix(right);
   job.gemm.matrix[kC] = last_matrix(result);
   job.gemm.batch_stride[0][kC] = result.stride(0);
-  run_groups(call, rows, job, multiplier,
-             [&] { result = sum_outer_products_with_aten(rows, y, transpose); });
+  describe_groups(job, call, rows);
+  if (is_for_aten(call, job, multiplier, x.device())) {
+    check_groups(call, job, x.device());
+    return sum_outer_products_with_aten(rows, y, transpose);
+  }
+  call.kernels().run(job, x.device());
   return result;
 }
 

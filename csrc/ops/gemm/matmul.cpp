@@ -1,4 +1,4 @@
-#include "ops/gemm/multiplier.h"
+#include "ops/gemm/activation.h"
 #include "ops/operators.h"
 
 namespace gpuops {
@@ -81,9 +81,9 @@ Gemm describe(const Factor& a, const Factor& b, const at::Tensor& bias, const at
   };
   const auto in_result = [&](int64_t dim) { return broadcast_stride(result, dim); };
 
-  Gemm gemm{GemmDTypes::all(*dtype_of(result.scalar_type())),
+  Gemm gemm{dtypes_of(a.tensor, result),
             a.is_vector() ? 1 : result.size(row_dim),
-            b.is_vector() ? 1 : result.size(column_dim),
+            b.is_vector() ? 1 : b.tensor.size(b.kept),
             a.tensor.size(a.summed),
             a.matrix(),
             b.matrix().transposed(),
@@ -123,10 +123,8 @@ void hand_to_aten(const Factor& a, const Factor& b, at::Tensor bias, at::Tensor 
   multiply_with_aten(left, right, bias, result);
 }
 
-}  // namespace
-
-at::Tensor Matmul::run(const Call& call, Input a, Input b, OptionalInput maybe_bias,
-                       bool transpose_a, bool transpose_b) {
+TensorPair multiply(const Call& call, Input a, Input b, OptionalInput maybe_bias, bool transpose_a,
+                    bool transpose_b, Text activation_name, bool keeps_preactivation) {
   const at::Tensor bias = maybe_bias.value_or(at::Tensor());
   check_factor(call, "a", a, a);
   check_factor(call, "b", b, a);
@@ -139,17 +137,50 @@ at::Tensor Matmul::run(const Call& call, Input a, Input b, OptionalInput maybe_b
   const Factor left(a, !transpose_a), right(b, transpose_b);
   const Shape shape = product_shape(call, left, right);
   if (bias.defined()) check_bias(call, bias, shape);
-  at::Tensor result = call.result(shape, a.scalar_type(), a.device());
-  if (!call.has_data() || result.numel() == 0) return result;
+  const Activation activation = parse_activation(call, activation_name);
+  const auto is_for_aten = [&](const Gemm& gemm) {
+    return multiplier == Multiplier::kTorch ||
+           (multiplier == Multiplier::kAuto && call.kernels().prefers_aten(gemm, a.device()));
+  };
 
-  const Gemm gemm = describe(left, right, bias, result);
-  if (multiplier == Multiplier::kTorch ||
-      (multiplier == Multiplier::kAuto && call.kernels().prefers_aten(gemm, a.device()))) {
-    hand_to_aten(left, right, bias, result);
-  } else {
-    call.kernels().run(gemm, a.device());
+  if (activation.is_none() && !keeps_preactivation) {
+    at::Tensor result = call.result(shape, a.scalar_type(), a.device());
+    if (call.has_data() && result.numel() > 0) {
+      const Gemm gemm = describe(left, right, bias, result);
+      is_for_aten(gemm) ? hand_to_aten(left, right, bias, result)
+                        : call.kernels().run(gemm, a.device());
+    }
+    return {std::move(result), at::Tensor()};
   }
-  return result;
+
+  TORCH_CHECK(!activation.is_gated || !right.is_vector(), call,
+              "a gated activation needs a b with columns, but b has shape ", b.sym_sizes());
+  Activated activated(call, activation, shape, a, keeps_preactivation);
+  if (!call.has_data() || activated.target().numel() == 0) return activated.finish();
+  const Gemm gemm = describe(left, right, bias, activated.target());
+  if (multiplier == Multiplier::kTorch || activation.is_none() ||
+      !call.kernels().run_fused(gemm, activated.fusion(), multiplier == Multiplier::kAuto,
+                                a.device())) {
+    const bool by_aten = is_for_aten(gemm);
+    const at::Tensor product = activated.room_for_product(by_aten, gemm.n);
+    by_aten ? hand_to_aten(left, right, bias, product)
+            : call.kernels().run(describe(left, right, bias, product), a.device());
+    activated.activate(product, gemm.n);
+  }
+  return activated.finish();
+}
+
+}  // namespace
+
+at::Tensor Matmul::run(const Call& call, Input a, Input b, OptionalInput bias, bool transpose_a,
+                       bool transpose_b, Text activation) {
+  return std::get<0>(multiply(call, a, b, bias, transpose_a, transpose_b, activation, false));
+}
+
+TensorPair MatmulForward::run(const Call& call, Input a, Input b, OptionalInput bias,
+                              bool transpose_a, bool transpose_b, Text activation) {
+  return multiply({kNameOf<Matmul>, call.backend}, a, b, bias, transpose_a, transpose_b, activation,
+                  true);
 }
 
 }  // namespace gpuops

@@ -3,8 +3,7 @@
 
 #include <numeric>
 
-#include "ops/operators.h"
-#include "torch_compat/record.h"
+#include "ops/gemm/activation_derivatives.h"
 
 namespace gpuops {
 namespace {
@@ -43,13 +42,17 @@ Side with_dims_summed(const Side& side, at::IntArrayRef dims, int64_t rank) {
 // inside the product spares a result for every batch entry.
 at::Tensor gradient_product(Side left, Side right, c10::SymIntArrayRef shape) {
   const int64_t rank = std::max(left.tensor.dim(), right.tensor.dim()) - 2;
-  const at::DimVector summed = broadcast_dims(shape, rank);
+  // A DTensor cannot flatten a dimension that is sharded unevenly, so its products are summed
+  // after.
+  const bool sums_after = shape.size() > 2 && is_eager_subclass(left.tensor);
+  const at::DimVector summed = sums_after ? at::DimVector() : broadcast_dims(shape, rank);
   if (!summed.empty()) {
     left = with_dims_summed(left, summed, rank);
     right = with_dims_summed(right.flipped(), summed, rank).flipped();
   }
-  at::Tensor product =
-      dispatch<Matmul>(left.tensor, right.tensor, std::nullopt, left.transposed, right.transposed);
+  at::Tensor product = dispatch<Matmul>(left.tensor, right.tensor, std::nullopt, left.transposed,
+                                        right.transposed, "none");
+  if (sums_after) return at::sum_to(product, shape);
   if (shape.size() == 1) return product.squeeze(0);
   for (const int64_t d : summed) {
     const int64_t own_dim = d - (rank + 2 - static_cast<int64_t>(shape.size()));
@@ -94,11 +97,8 @@ struct MatmulBackward : Rule {
   }
 };
 
-}  // namespace
-
-at::Tensor Matmul::differentiate(Input a, Input b, OptionalInput maybe_bias, bool transpose_a,
-                                 bool transpose_b) {
-  at::Tensor result = below_autograd(dispatch<Matmul>, a, b, maybe_bias, transpose_a, transpose_b);
+void record_product(Input result, Input a, Input b, OptionalInput maybe_bias, bool transpose_a,
+                    bool transpose_b) {
   const at::Tensor bias = maybe_bias.value_or(at::Tensor());
   record<MatmulBackward>({a, b, bias}, result, [&](Context& context) {
     // Each factor is kept only for the other's gradient.
@@ -115,13 +115,40 @@ at::Tensor Matmul::differentiate(Input a, Input b, OptionalInput maybe_bias, boo
   std::optional<at::Tensor> tangent;
   if (has_tangent(bias)) tangent = tangent_of(bias).expand_symint(result.sym_sizes()).clone();
   if (has_tangent(a)) {
-    tangent = dispatch<Matmul>(tangent_of(a), primal_of(b), tangent, transpose_a, transpose_b);
+    tangent =
+        dispatch<Matmul>(tangent_of(a), primal_of(b), tangent, transpose_a, transpose_b, "none");
   }
   if (has_tangent(b)) {
-    tangent = dispatch<Matmul>(primal_of(a), tangent_of(b), tangent, transpose_a, transpose_b);
+    tangent =
+        dispatch<Matmul>(primal_of(a), tangent_of(b), tangent, transpose_a, transpose_b, "none");
   }
   if (tangent) set_tangent(result, *tangent);
+}
+
+}  // namespace
+
+at::Tensor Matmul::differentiate(Input a, Input b, OptionalInput bias, bool transpose_a,
+                                 bool transpose_b, Text activation) {
+  if (activation != "none" && wants_derivative(a, b, bias))
+    return std::get<0>(dispatch<MatmulForward>(a, b, bias, transpose_a, transpose_b, activation));
+  at::Tensor result =
+      below_autograd(dispatch<Matmul>, a, b, bias, transpose_a, transpose_b, activation);
+  record_product(result, a, b, bias, transpose_a, transpose_b);
   return result;
+}
+
+TensorPair MatmulForward::differentiate(Input a, Input b, OptionalInput bias, bool transpose_a,
+                                        bool transpose_b, Text activation) {
+  TensorPair both =
+      below_autograd(dispatch<MatmulForward>, a, b, bias, transpose_a, transpose_b, activation);
+  const auto& [result, preactivation] = both;
+  record_product(preactivation, a, b, bias, transpose_a, transpose_b);
+  record_activation(preactivation, result, activation);
+  return both;
+}
+
+at::Tensor ActivationBackward::differentiate(Input gradient, Input preactivation, Text activation) {
+  return differentiate_decomposed<ActivationBackward>(gradient, preactivation, activation);
 }
 
 }  // namespace gpuops

@@ -16,6 +16,11 @@ Multiplier chosen_multiplier(const Call& call);
 void check_factor(const Call& call, const char* name, const at::Tensor& operand,
                   const at::Tensor& first);
 
+inline GemmDTypes dtypes_of(const at::Tensor& a, const at::Tensor& c) {
+  const DType dtype = *dtype_of(a.scalar_type());
+  return {{dtype, dtype, dtype, *dtype_of(c.scalar_type())}};
+}
+
 // result = a @ b + bias through ATen, for operands of two or more dimensions.
 void multiply_with_aten(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias,
                         const at::Tensor& result);

@@ -4,10 +4,10 @@
 
 namespace gpuops {
 
-struct Matmul : Operator<at::Tensor(Input, Input, OptionalInput, bool, bool)> {
+struct Matmul : Operator<at::Tensor(Input, Input, OptionalInput, bool, bool, Text)> {
   static constexpr Text kSchema =
       "matmul(Tensor a, Tensor b, Tensor? bias=None, bool transpose_a=False, bool "
-      "transpose_b=False) -> Tensor";
+      "transpose_b=False, str activation=\"none\") -> Tensor";
   static constexpr size_t kOutPosition = 5;
   static constexpr bool kAutocasts = true;
   static Kernel run;
@@ -15,10 +15,11 @@ struct Matmul : Operator<at::Tensor(Input, Input, OptionalInput, bool, bool)> {
 };
 
 struct GroupedMatmul
-    : Operator<at::Tensor(Input, Input, Input, OptionalInput, OptionalInput, bool, Text)> {
+    : Operator<at::Tensor(Input, Input, Input, OptionalInput, OptionalInput, bool, Text, Text)> {
   static constexpr Text kSchema =
       "grouped_matmul(Tensor x, Tensor weight, Tensor offsets, Tensor? index=None, Tensor? "
-      "bias=None, bool transpose_weight=False, str mode=\"raise\") -> Tensor";
+      "bias=None, bool transpose_weight=False, str mode=\"raise\", str activation=\"none\") -> "
+      "Tensor";
   static constexpr bool kAutocasts = true;
   static Kernel run;
   static Signature differentiate;
@@ -35,6 +36,33 @@ struct GroupedOuter : Operator<at::Tensor(Input, Input, Input, OptionalInput, bo
   static Signature differentiate;
 };
 
-using GemmOperators = std::tuple<Matmul, GroupedMatmul, GroupedOuter>;
+// A product with an activation runs as one of these two when it needs a derivative.
+struct MatmulForward : Operator<TensorPair(Input, Input, OptionalInput, bool, bool, Text)> {
+  static constexpr Text kSchema =
+      "_matmul_forward(Tensor a, Tensor b, Tensor? bias=None, bool transpose_a=False, bool "
+      "transpose_b=False, str activation=\"none\") -> (Tensor result, Tensor preactivation)";
+  static Kernel run;
+  static Signature differentiate;
+};
+
+struct GroupedMatmulForward
+    : Operator<TensorPair(Input, Input, Input, OptionalInput, OptionalInput, bool, Text, Text)> {
+  static constexpr Text kSchema =
+      "_grouped_matmul_forward(Tensor x, Tensor weight, Tensor offsets, Tensor? index=None, "
+      "Tensor? bias=None, bool transpose_weight=False, str mode=\"raise\", str activation=\"none\")"
+      " -> (Tensor result, Tensor preactivation)";
+  static Kernel run;
+  static Signature differentiate;
+};
+
+struct ActivationBackward : Operator<at::Tensor(Input, Input, Text)> {
+  static constexpr Text kSchema =
+      "_activation_backward(Tensor gradient, Tensor preactivation, str activation) -> Tensor";
+  static Kernel run;
+  static Signature differentiate;
+};
+
+using GemmOperators = std::tuple<Matmul, GroupedMatmul, GroupedOuter, MatmulForward,
+                                 GroupedMatmulForward, ActivationBackward>;
 
 }  // namespace gpuops

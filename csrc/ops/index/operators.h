@@ -12,6 +12,14 @@ struct Gather : Operator<at::Tensor(Input, Input, int64_t, int64_t, Text)> {
   static Signature differentiate;
 };
 
-using IndexOperators = std::tuple<Gather>;
+struct SortIndex : Operator<TensorPair(Input, c10::SymInt, Text)> {
+  static constexpr Text kSchema =
+      "sort_index(Tensor index, SymInt size, str mode=\"raise\") -> (Tensor order, Tensor "
+      "offsets)";
+  static Kernel run;
+  static Signature differentiate;
+};
+
+using IndexOperators = std::tuple<Gather, SortIndex>;
 
 }  // namespace gpuops

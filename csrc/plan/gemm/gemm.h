@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/axes.h"
-#include "base/dtype.h"
+#include "plan/gemm/activation.h"
 
 namespace gpuops {
 
@@ -30,6 +30,23 @@ struct GemmDTypes {
 
   static GemmDTypes all(DType dtype) { return {{dtype, dtype, dtype, dtype}}; }
   GPUOPS_HOST_DEVICE DType operator[](GemmOperand which) const { return of[which]; }
+};
+
+// The part of a product's epilogue that only some kernels can fuse. The product is not a batch, and
+// c is contiguous.
+struct Fusion {
+  Activation activation;
+  // Forward: c gets the activation's result, and this, if not null, the pre-activation.
+  char* preactivation;
+  // Backward: the product is the gradient of the activation's result, and c is not written.
+  ActivationGradient gradient;
+
+  GPUOPS_HOST_DEVICE bool is_backward() const { return gradient.preactivation != nullptr; }
+
+  // Of the activation's result, for a product with n columns.
+  GPUOPS_HOST_DEVICE int64_t width(int64_t n) const {
+    return activation.is_gated && !is_backward() ? n / 2 : n;
+  }
 };
 
 // m and n are at least 1; k may be 0. Without a bias, bias.data is null.

@@ -10,6 +10,8 @@ constexpr size_t kBatchAxes = 2;
 
 struct TileShape {
   int rows, columns;
+  // Each consumer warpgroup takes a whole tile, and stores it while the other one multiplies.
+  bool is_ping_pong = false;
 };
 
 struct GemmLaunch {
@@ -21,11 +23,16 @@ struct GemmLaunch {
 
   GPUOPS_HOST_DEVICE int64_t batch() const { return batch_size[0] * batch_size[1]; }
 
+  // Whether c is in the accumulator's dtype, and that is not a's. Its rows are then padded to
+  // pairs.
+  GPUOPS_HOST_DEVICE bool has_wide_result() const { return dtypes[kC] != dtypes[kA]; }
+
   // The operand of the product at (inner, outer) in the batch.
   template <class T>
   GPUOPS_HOST_DEVICE Matrix operand(GemmOperand which, int64_t inner, int64_t outer) const {
     Matrix moved = matrix[which];
-    moved.data += (inner * batch_stride[0][which] + outer * batch_stride[1][which]) * sizeof(T);
+    const size_t bytes = which == kC && has_wide_result() ? sizeof(AccOf<T>) : sizeof(T);
+    moved.data += (inner * batch_stride[0][which] + outer * batch_stride[1][which]) * bytes;
     return moved;
   }
 

@@ -14,6 +14,15 @@ constexpr int64_t kPartUnit = 64;
 
 }  // namespace
 
+SpareRows spare_rows_of(const GroupedGemm& job, const Fusion& fusion) {
+  if (job.groups_along_k || fusion.is_backward()) return {};
+  const GemmLaunch& gemm = job.gemm;
+  const int64_t bytes = bytes_of(gemm.dtypes[kC]);
+  const int64_t pitch = gemm.n == 0 ? 0 : gemm.matrix[kC].row_stride;
+  return {{{gemm.matrix[kC].data, pitch * bytes},
+           {fusion.preactivation, fusion.preactivation ? gemm.n * bytes : 0}}};
+}
+
 GroupPlan plan_groups(const GroupedGemm& job, TileShape tile, const Chip& chip) {
   const GemmLaunch& gemm = job.gemm;
   const int64_t rows = job.groups.rows(), groups = job.groups.count;

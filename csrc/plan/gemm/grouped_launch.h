@@ -58,6 +58,18 @@ struct GroupTable {
   }
 };
 
+// The results whose rows past the last offset become zeros. An unused one has rows of no bytes.
+struct ClearedRows {
+  char* data;
+  int64_t row_bytes;
+};
+
+struct SpareRows {
+  ClearedRows of[2];
+};
+
+SpareRows spare_rows_of(const GroupedGemm& job, const Fusion& fusion);
+
 struct GroupPlan {
   int64_t part_rows, most_parts, partial_bytes;
 };

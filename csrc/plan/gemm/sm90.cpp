@@ -142,7 +142,7 @@ bool suits_sm90(const GroupedGemm& job) {
 }
 
 bool gains_from_gathering_first(const GroupedGemm& job) {
-  constexpr int64_t kFewestUses = 1536;
+  constexpr int64_t kFewestUses = 2048;
   const GemmOperand other = job.picked == kA ? kB : kA;
   const int64_t uses = job.width_of(other);
   // The last two conditions keep the copy within the workspace that matmul allows itself.
@@ -164,6 +164,64 @@ int choose_grouped_shape(const GroupedGemm& job, const Chip& chip) {
     return low;
   // Wide tiles do a fifth more in the same time, unless they leave that many more columns empty.
   return 5 * round_up(gemm.n, 256) <= 6 * round_up(gemm.n, 128) ? wide : square;
+}
+
+bool suits_fusion(const GemmLaunch& gemm, const Fusion& fusion) {
+  // Results move as vectors, and the bias as pairs.
+  const Matrix& bias = gemm.matrix[kBias];
+  const uint64_t bias_bits = address_of(bias.data) | 2 * gemm.batch_stride[0][kBias];
+  const uint64_t addresses =
+      address_of(gemm.matrix[kC].data) | address_of(fusion.gradient.preactivation);
+  return is_half(gemm.dtypes[kA]) &&
+         widest_word(addresses | 2 * fusion.width(gemm.n)) == kWidestWord &&
+         (!bias.data || (bias.row_stride == 0 && bias.column_stride == 1 && bias_bits % 4 == 0));
+}
+
+bool has_fused_shape(int shape, const Fusion& fusion, bool is_grouped) {
+  // Each half of a gated tile must be whole boxes.
+  if (shape == kWidePingPongShape) return !is_grouped && !fusion.activation.is_gated;
+  // Two blocks to an SM leave too few registers for the backward epilogue.
+  if (shape == kLowShape) return !fusion.is_backward();
+  return shape == kWideShape || shape == kSquarePingPongShape;
+}
+
+Sm90Plan plan_fused(const GemmLaunch& gemm, const Fusion& fusion, const Chip& chip) {
+  // Time for each accumulator, against a wide tile's, and what its epilogue adds in steps of K.
+  struct Option {
+    int shape;
+    double cost, epilogue_steps;
+  };
+  const double activation_steps = fusion.activation.function == ActivationFunction::kRelu ? 1.5
+                                  : fusion.activation.is_gated                            ? 2.5
+                                                                                          : 5;
+  const Option options[] = {{kWideShape, 1, activation_steps},
+                            {kWidePingPongShape, 1.05, 0},
+                            {kSquarePingPongShape, 1.12, 0},
+                            {kLowShape, 1.6, 0}};
+  const int64_t steps = ceil_div(gemm.k, kBlockK);
+  Sm90Plan best{};
+  double best_time = 0;
+  for (const auto& [shape, cost, epilogue_steps] : options) {
+    if (!has_fused_shape(shape, fusion, false)) continue;
+    const TileShape tile = kTileShapes[shape];
+    const int64_t waves = ceil_div(count_tiles(gemm, tile), chip.sm_count);
+    // The last tile's epilogue is never hidden.
+    const double time =
+        tile.rows * tile.columns *
+        (waves * (steps * cost + epilogue_steps) + activation_steps - epilogue_steps);
+    const bool shares = tile.rows > 64 &&
+                        ceil_div(gemm.m, tile.rows) % 2 * 16 <= gemm.m / tile.rows &&
+                        gemm.m > tile.rows && waves * steps >= kFewestClusterSteps;
+    if (best.blocks == 0 || time < best_time)
+      best = make_sm90_plan(gemm, shape, shares ? 2 : 1, 1, chip), best_time = time;
+  }
+  return best;
+}
+
+int choose_fused_shape(const GroupedGemm& job, const Fusion& fusion, const Chip& chip) {
+  const int plain = choose_grouped_shape(job, chip);
+  // Where wide tiles fit, they beat ping-pong ones even with their epilogue in the open.
+  return has_fused_shape(plain, fusion, true) ? plain : kSquarePingPongShape;
 }
 
 }  // namespace gpuops

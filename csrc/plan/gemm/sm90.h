@@ -20,9 +20,11 @@ constexpr int kBf16x3Parts = 3;
 // even the tiniest value are exact. In exchange, sums from 2^94 on overflow, and are repaired.
 constexpr float kBf16x3Scale = 0x1p16f;
 
-constexpr TileShape kTileShapes[] = {{128, 256}, {128, 192}, {128, 128}, {128, 64},
-                                     {64, 128},  {64, 64},   {64, 32}};
-constexpr int kTileShapeCount = sizeof(kTileShapes) / sizeof(TileShape);
+constexpr TileShape kTileShapes[] = {{128, 256}, {128, 192},       {128, 128},
+                                     {128, 64},  {64, 128},        {64, 64},
+                                     {64, 32},   {128, 192, true}, {128, 128, true}};
+// Plain products are built in the shapes before this one.
+constexpr int kTileShapeCount = 7;
 
 // Two blocks of low tiles can share an SM, and one then multiplies while the other
 // finishes a tile.
@@ -33,10 +35,14 @@ constexpr int kFloatTileShape = 2;
 // Grouped products are built in three of the shapes: wide, square and low.
 constexpr int kGroupedShapes[] = {0, 2, 4};
 
+// Products with a Fusion are built in these.
+constexpr int kWideShape = 0, kLowShape = 4, kWidePingPongShape = 7, kSquarePingPongShape = 8;
+
 inline const char* shape_name(int shape) {
-  constexpr const char* kNames[kTileShapeCount] = {"sm90_128x256", "sm90_128x192", "sm90_128x128",
-                                                   "sm90_128x64",  "sm90_64x128",  "sm90_64x64",
-                                                   "sm90_64x32"};
+  constexpr const char* kNames[] = {
+      "sm90_128x256",          "sm90_128x192", "sm90_128x128", "sm90_128x64",
+      "sm90_64x128",           "sm90_64x64",   "sm90_64x32",   "sm90_128x192_ping_pong",
+      "sm90_128x128_ping_pong"};
   return kNames[shape];
 }
 
@@ -88,5 +94,12 @@ bool gains_from_gathering_first(const GroupedGemm& job);
 
 // One of kGroupedShapes.
 int choose_grouped_shape(const GroupedGemm& job, const Chip& chip);
+
+// Whether the kernels can fuse this, for a product that suits them.
+bool suits_fusion(const GemmLaunch& gemm, const Fusion& fusion);
+
+bool has_fused_shape(int shape, const Fusion& fusion, bool is_grouped);
+Sm90Plan plan_fused(const GemmLaunch& gemm, const Fusion& fusion, const Chip& chip);
+int choose_fused_shape(const GroupedGemm& job, const Fusion& fusion, const Chip& chip);
 
 }  // namespace gpuops

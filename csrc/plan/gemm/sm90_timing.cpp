@@ -100,7 +100,7 @@ double least_cublas_time(const GemmLaunch& gemm, bool allows_tf32, const Chip& c
 
 double estimate_time(const GemmLaunch& gemm, const Sm90Plan& plan, const Chip& chip) {
   const Sm90Costs& costs = chip.tuning->sm90;
-  const auto [rows, columns] = kTileShapes[plan.shape];
+  const int rows = kTileShapes[plan.shape].rows, columns = kTileShapes[plan.shape].columns;
   const bool is_float = gemm.dtypes[kA] == DType::kFloat32;
   const double parts = is_float ? kBf16x3Parts : 1, products = is_float ? 6 : 1;
   const int64_t tiles_m = round_up(ceil_div(gemm.m, rows), plan.cluster),

@@ -52,4 +52,6 @@ struct GemmTuning {
   CublasCosts cublas;
 };
 
+extern const GemmTuning kH100Tuning;
+
 }  // namespace gpuops

@@ -47,8 +47,10 @@ void plan_staging(GatherLaunch& launch, const Axes<3>& axes, const Chip& chip) {
       stages ? ceil_div(axes[1].size, larger(chip.sm_count / (stretches * outer), 1))
              : std::clamp<int64_t>(ceil_div(lines, kBlocksPerSm * chip.sm_count), 1,
                                    std::max(kMostStagedLines, fitting));
-  launch.staging = {static_cast<uint32_t>(line_bytes), static_cast<uint32_t>(fitting),
-                    static_cast<uint32_t>(per_block), static_cast<uint32_t>(stages)};
+  launch.staging = {
+      static_cast<uint32_t>(line_bytes), static_cast<uint32_t>(fitting),
+      static_cast<uint32_t>(per_block), static_cast<uint32_t>(stages),
+      static_cast<uint32_t>(round_up(ceil_div(axes[0].size, stretches), kCopyThreads))};
   launch.blocks = static_cast<uint32_t>(stretches * ceil_div(axes[1].size, per_block) * outer);
 }
 

@@ -22,7 +22,8 @@ struct Staging {
   uint32_t line_bytes;  // in shared memory; equal to the source's pitch modulo 16
   uint32_t lines_per_tile;
   uint32_t lines_per_block;
-  uint32_t stages;  // of one line each; 0 unless pipelined
+  uint32_t stages;   // of one line each; 0 unless pipelined
+  uint32_t stretch;  // indices in a block
 };
 
 struct GatherLaunch {

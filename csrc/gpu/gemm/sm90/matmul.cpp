@@ -57,32 +57,76 @@ void multiply(const GemmLaunch& gemm, const Queue& queue) {
   kernels::sm90::multiply_gemv(for_gemv(gemm), queue.chip, queue.stream);
 }
 
-void multiply_groups(const GroupedGemm& job, const Queue& queue) {
-  if (!suits_sm90(job)) return kSimtKernels.multiply_groups(job, queue);
-  const int shape = choose_grouped_shape(job, queue.chip);
-  const GroupSchedule schedule(job, kTileShapes[shape], queue);
+// A product that is best with K split, or as GEMV, is small enough for a second pass to cost
+// little.
+bool multiply_fused(const GemmLaunch& gemm, const Fusion& fusion, const Queue& queue) {
+  const Chip& chip = queue.chip;
+  if (!suits_fusion(gemm, fusion) || !has_aligned_rows(gemm, kA, gemm.matrix[kA]) ||
+      routing_of(gemm, chip).route != Route::kTensorCores ||
+      plan_of(gemm, gemm.matrix[kB].row_stride == 1, chip).splits > 1) {
+    return false;
+  }
+  const ForcedGemmPlan& forced = forced_gemm_plan();
+  const Sm90Plan plan =
+      forced.route == Route::kTensorCores && has_fused_shape(forced.tile, fusion, false)
+          ? make_sm90_plan(gemm, forced.tile, forced.cluster > 1 ? 2 : 1, 1, chip)
+          : plan_fused(gemm, fusion, chip);
+  Preparation preparation(gemm.dtypes[kA], queue);
+  const auto a = preparation.operand(gemm, kA), b = preparation.operand(gemm, kB);
+  note_kernel("sm90_activation");
+  note_kernel(shape_name(plan.shape));
+  kernels::sm90::multiply_fused(gemm, fusion, a, b, plan, chip, queue.stream);
+  return true;
+}
+
+void launch_groups(const GroupedGemm& job, const Fusion& fusion, int shape, const Queue& queue) {
+  const GroupSchedule schedule(job, kTileShapes[shape], queue, fusion);
   Preparation preparation(job.gemm.dtypes[kA], queue);
   GroupedGemm prepared = job;
   preparation.gather_if_quicker(prepared);
-  const auto a = preparation.rows(prepared, kA);
-  const auto b =
-      job.groups_along_k ? preparation.rows(prepared, kB) : preparation.operand(job.gemm, kB);
+  const kernels::sm90::GroupedLaunch launch{
+      prepared,
+      fusion,
+      preparation.rows(prepared, kA),
+      job.groups_along_k ? preparation.rows(prepared, kB) : preparation.operand(job.gemm, kB),
+      shape,
+      schedule.table(),
+      preparation.needs_repair(),
+      queue.chip,
+      queue.stream};
 
-  note_kernel(job.groups_along_k ? "sm90_grouped_outer" : "sm90_grouped_rows");
   note_kernel(shape_name(shape));
-  (job.groups_along_k ? kernels::sm90::sum_group_outer_products
-                      : kernels::sm90::multiply_group_rows)(prepared, a, b, shape, schedule.table(),
-                                                            preparation.needs_repair(), queue.chip,
-                                                            queue.stream);
-  if (preparation.needs_repair()) {
-    kernels::repair_groups(job, schedule.table(), preparation.needs_repair(), queue.chip,
-                           queue.stream);
+  if (!fusion.activation.is_none()) {
+    note_kernel(fusion.is_backward() ? "sm90_activation_gradient" : "sm90_activation");
+    return kernels::sm90::multiply_group_rows_fused(launch);
   }
+  note_kernel(job.groups_along_k ? "sm90_grouped_outer" : "sm90_grouped_rows");
+  (job.groups_along_k ? kernels::sm90::sum_group_outer_products
+                      : kernels::sm90::multiply_group_rows)(launch);
+  if (launch.needs_repair)
+    kernels::repair_groups(job, schedule.table(), launch.needs_repair, queue.chip, queue.stream);
   schedule.finish();
+}
+
+void multiply_groups(const GroupedGemm& job, const Queue& queue) {
+  if (!suits_sm90(job)) return kSimtKernels.multiply_groups(job, queue);
+  launch_groups(job, {}, choose_grouped_shape(job, queue.chip), queue);
+}
+
+bool multiply_groups_fused(const GroupedGemm& job, const Fusion& fusion, const Queue& queue) {
+  const ForcedGemmPlan& forced = forced_gemm_plan();
+  if (forced.route == Route::kSimt || !suits_fusion(job.gemm, fusion) || !suits_sm90(job))
+    return false;
+  const bool is_forced =
+      forced.route == Route::kTensorCores && has_fused_shape(forced.tile, fusion, true);
+  launch_groups(job, fusion, is_forced ? forced.tile : choose_fused_shape(job, fusion, queue.chip),
+                queue);
+  return true;
 }
 
 }  // namespace sm90
 
-const GemmKernels kSm90Kernels{sm90::beat_library, sm90::multiply, sm90::multiply_groups};
+const GemmKernels kSm90Kernels{sm90::beat_library, sm90::multiply, sm90::multiply_groups,
+                               sm90::multiply_fused, sm90::multiply_groups_fused};
 
 }  // namespace gpuops::gpu

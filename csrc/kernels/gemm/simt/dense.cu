@@ -36,8 +36,8 @@ __global__ void __launch_bounds__(kTileThreads, 2)
     TileProduct<T, Side> product;
     product.fetch_bias(bias, place);
     product.multiply(a, row, b, column, begin, end);
-    if (sizeof(T) < sizeof(AccOf<T>) && tiles.partials) {
-      product.template store<AccOf<T>>(c, {}, place);
+    if (sizeof(T) < sizeof(AccOf<T>) && (tiles.partials || gemm.has_wide_result())) {
+      product.template store<AccOf<T>>(c, bias, place);
     } else {
       product.template store<T, Repairs>(c, bias, place);
     }

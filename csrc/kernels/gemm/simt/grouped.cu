@@ -57,10 +57,11 @@ __global__ void __launch_bounds__(kTileThreads, 2)
     TileProduct<T, Side> product;
     product.multiply(a, row, b, column, job.groups_along_k ? part.first_row : 0,
                      job.groups_along_k ? part.end_row : gemm.k);
-    if (is_partial) {
-      product.template store<AccOf<T>, Repairs>(c, {}, place);
+    const Matrix bias = is_partial ? Matrix{} : gemm.operand<T>(kBias, part.group, 0);
+    if (sizeof(T) < sizeof(AccOf<T>) && (is_partial || gemm.has_wide_result())) {
+      product.template store<AccOf<T>>(c, bias, place);
     } else {
-      product.template store<T, Repairs>(c, gemm.operand<T>(kBias, part.group, 0), place);
+      product.template store<T, Repairs>(c, bias, place);
     }
   }
 }

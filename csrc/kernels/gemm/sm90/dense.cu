@@ -9,7 +9,10 @@ void multiply_on_tensor_cores(const GemmLaunch& gemm, const Operand& a, const Op
     if constexpr (std::is_same_v<decltype(value), float>) {
       launch_dense<float, kFloatTileShape>(gemm, a, b, plan, scratch, chip, stream);
     } else {
-      launch_dense_in_shape<decltype(value)>(gemm, a, b, plan, scratch, chip, stream);
+      static_assert(kTileShapeCount == 7);
+      with_shape<0, 1, 2, 3, 4, 5, 6>(plan.shape, [&](auto shape) {
+        launch_dense<decltype(value), shape>(gemm, a, b, plan, scratch, chip, stream);
+      });
     }
   });
 }

@@ -76,8 +76,9 @@ __global__ void __launch_bounds__(kMostWarps* kWarp)
   for (uint32_t warp = 0; warp < blockDim.x / kWarp; ++warp)
     total[0] += warp_sums[warp][threadIdx.x];
   const auto bias_at = [&](int) { return *bias.at<T>(own_row, own_column); };
-  *gemm.operand<T>(kC, inner, outer).template at<T>(own_row, own_column) =
-      apply_epilogue(total, bias.data, bias_at).template at<T>(0);
+  apply_epilogue(total, bias.data, bias_at)
+      .template store<T>(0, gemm.operand<T>(kC, inner, outer), gemm.has_wide_result(), own_row,
+                         own_column);
 }
 
 template <class T, int Rows = kMostGemvRows>

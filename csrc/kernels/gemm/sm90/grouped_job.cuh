@@ -19,6 +19,8 @@ struct GroupedJob {
   uint32_t* needs_repair;
   uint32_t swizzle;
   bool threads_copy;  // else TMA loads everything
+  ColumnTiling columns;
+  Fusion fusion;
 
   GPUOPS_DEVICE uint32_t cluster() const { return 1; }
   // Thread 0 arrives with the bytes that TMA will load, and copying threads as they finish.
@@ -33,49 +35,49 @@ struct GroupedJob {
   }
 
   template <class Tile>
-  static GroupedJob of(const GroupedGemm& job, const Operand& a, const Operand& b,
-                       const GroupTable& table, uint32_t* needs_repair, const Chip& chip) {
+  static GroupedJob of(const GroupedLaunch& launch) {
+    const GroupedGemm& job = launch.job;
     GemmLaunch results = job.gemm;
     if (!job.groups_along_k) results.batch_size[0] = 1;
+    const auto columns = ColumnTiling::of<Tile>(job.gemm.n, launch.fusion);
     const int64_t tiles_m = job.groups_along_k ? ceil_div(job.gemm.m, Tile::kRows) : 1;
-    const int64_t tiles_n = ceil_div(job.gemm.n, Tile::kColumns);
-    return {MappedOperand::of(a, Tile::kRows),
-            MappedOperand::of(b, Tile::kColumns),
-            MappedResult::of(results),
-            RowCopier::of(a),
-            RowCopier::of(b),
+    return {MappedOperand::of(launch.a, Tile::kRows),
+            MappedOperand::of(launch.b, columns.per_tile),
+            launch.fusion.activation.is_none() ? MappedResult::of(results) : MappedResult{},
+            RowCopier::of(launch.a),
+            RowCopier::of(launch.b),
             job,
-            table,
-            FastDivider::of(tiles_n),
-            FastDivider::of(tiles_m * tiles_n),
-            needs_repair,
-            uint32_t(raster_swizzle(chip)),
-            job.groups_along_k || job.picker.has_index()};
+            launch.table,
+            FastDivider::of(columns.tiles()),
+            FastDivider::of(tiles_m * columns.tiles()),
+            launch.needs_repair,
+            uint32_t(raster_swizzle(launch.chip)),
+            job.groups_along_k || job.picker.has_index(),
+            columns,
+            launch.fusion};
   }
 };
 
-template <template <class> class Job, class T, int Shape>
-void launch_grouped(const GroupedGemm& job, const Operand& a, const Operand& b,
-                    const GroupTable& table, uint32_t* needs_repair, const Chip& chip,
-                    Stream stream) {
-  using Chosen = Tile<T, Shape>;
-  const Job<Chosen> arguments{GroupedJob::of<Chosen>(job, a, b, table, needs_repair, chip)};
-  const int64_t most_work = int64_t{table.most_parts} * arguments.tiles_per_part.divisor;
-  launch_persistent<Chosen>(arguments, smaller(most_work, Chosen::kBlocksAtOnce * chip.sm_count), 1,
-                            kInt32Bound, chip, stream);
+template <class Tile, class Job>
+void launch_grouped(const GroupedLaunch& launch) {
+  const Job job{GroupedJob::of<Tile>(launch)};
+  const int64_t most_work = int64_t{launch.table.most_parts} * job.tiles_per_part.divisor;
+  launch_persistent<Tile>(job, smaller(most_work, Tile::kBlocksAtOnce * launch.chip.sm_count), 1,
+                          kInt32Bound, launch.chip, launch.stream);
 }
 
-// The instantiation of Job for a dtype and one of kGroupedShapes.
+// Launches Job, in the launch's dtype and in its one of kGroupedShapes.
 template <template <class> class Job>
-auto grouped_launcher(DType dtype, int shape) {
-  return with_tensor_core_type(dtype, [shape](auto value) {
-    using T = decltype(value);
-    if constexpr (std::is_same_v<T, float>) {
-      return launch_grouped<Job, float, kFloatTileShape>;
+void launch_plain(const GroupedLaunch& launch) {
+  with_tensor_core_type(launch.job.gemm.dtypes[kA], [&](auto value) {
+    const auto start = [&](auto shape) {
+      using Chosen = Tile<decltype(value), shape>;
+      launch_grouped<Chosen, Job<Chosen>>(launch);
+    };
+    if constexpr (std::is_same_v<decltype(value), float>) {
+      with_shape<kFloatTileShape>(launch.shape, start);
     } else {
-      return shape == kGroupedShapes[0]   ? &launch_grouped<Job, T, kGroupedShapes[0]>
-             : shape == kGroupedShapes[1] ? &launch_grouped<Job, T, kGroupedShapes[1]>
-                                          : &launch_grouped<Job, T, kGroupedShapes[2]>;
+      with_shape<kGroupedShapes[0], kGroupedShapes[1], kGroupedShapes[2]>(launch.shape, start);
     }
   });
 }

@@ -6,6 +6,8 @@ namespace {
 
 template <class Tile>
 struct OuterJob : GroupedJob {
+  using Store = TileStore<Tile>;
+
   struct Work {
     GroupPart part;
     uint32_t number;
@@ -19,8 +21,7 @@ struct OuterJob : GroupedJob {
     const TilePlace place =
         swizzled_raster(i - number * tiles_per_part.divisor,
                         ceil_div(uint32_t(job.gemm.m), Tile::kRows), tiles_n, swizzle);
-    return {part, number, int32_t(place.tiles_m * Tile::kRows),
-            int32_t(place.tiles_n * Tile::kColumns),
+    return {part, number, int32_t(place.m * Tile::kRows), int32_t(place.n * Tile::kColumns),
             larger(ceil_div(int32_t(part.end_row - part.first_row), kBlockK), 1)};
   }
 
@@ -29,13 +30,12 @@ struct OuterJob : GroupedJob {
   GPUOPS_DEVICE void produce(const Work& work, Pipeline<Tile>& pipeline) const {
     const uint32_t end = work.part.end_row;
     uint32_t k = work.part.first_row;
-    ThreadIndices<kBlockK> coming(job.picker, k, end);
+    RowStream stream(job.picker, k, end);
 #pragma unroll 1
     for (int step = 0; step < work.steps; ++step, k += kBlockK) {
-      const auto picked = coming.rows(job.picker);
-      coming = {job.picker, k + kBlockK, end};
+      const auto picked = stream.next<kBlockK>(step * kBlockK);
       const auto rows = [&](bool picks) {
-        return picks ? picked : ThreadIndices<kBlockK>({}, k, end).rows({});
+        return picks ? picked : ThreadRows<kBlockK>::between(k, end);
       };
       const bool is_whole = k + kBlockK <= end;
       const bool picks_a = job.picker_of(kA).has_index(), picks_b = job.picker_of(kB).has_index();
@@ -56,9 +56,9 @@ struct OuterJob : GroupedJob {
     }
   }
 
-  GPUOPS_DEVICE void multiply(const Work& work, Pipeline<Tile>& pipeline, uint32_t warpgroup,
-                              Accumulator<Tile::kColumns>& acc) const {
-    MainLoop<Tile, false, false, true>{pipeline, warpgroup}.multiply(acc, work.steps);
+  GPUOPS_DEVICE void multiply(const Work& work, Pipeline<Tile>& pipeline, Consumer consumer,
+                              Accumulators<Tile>& acc) const {
+    MainLoop<Tile, false, false, true>{pipeline, consumer}.multiply(acc, work.steps);
   }
 
   GPUOPS_DEVICE OutputTile output_tile(const Work& work) const {
@@ -91,11 +91,6 @@ struct OuterJob : GroupedJob {
 
 }  // namespace
 
-void sum_group_outer_products(const GroupedGemm& job, const Operand& a, const Operand& b, int shape,
-                              const GroupTable& table, uint32_t* needs_repair, const Chip& chip,
-                              Stream stream) {
-  grouped_launcher<OuterJob>(job.gemm.dtypes[kA], shape)(job, a, b, table, needs_repair, chip,
-                                                         stream);
-}
+void sum_group_outer_products(const GroupedLaunch& launch) { launch_plain<OuterJob>(launch); }
 
 }  // namespace gpuops::kernels::sm90

@@ -1,80 +1,10 @@
-// grouped_matmul's tiles. Each lies within one group, so the last of a group may be partly empty.
-#include "kernels/gemm/sm90/grouped_job.cuh"
+#include "kernels/gemm/sm90/rows_job.cuh"
 
 namespace gpuops::kernels::sm90 {
-namespace {
 
 template <class Tile>
-struct RowsJob : GroupedJob {
-  struct Work {
-    int32_t group, row, end_row, column, steps;
-  };
+using PlainRowsJob = RowsJob<Tile, TileStore>;
 
-  GPUOPS_DEVICE Work work(uint32_t i) const {
-    const GroupPart group = table.group(table.find(&GroupStart::part, tiles_per_part.divide(i)));
-    const TilePlace place =
-        swizzled_raster(i - group.first_part * tiles_n.divisor, group.parts, tiles_n, swizzle);
-    return {int32_t(group.group), int32_t(group.first_row + place.tiles_m * Tile::kRows),
-            int32_t(group.end_row), int32_t(place.tiles_n * Tile::kColumns),
-            ceil_div(int32_t(job.gemm.k), kBlockK)};
-  }
-
-  GPUOPS_DEVICE void produce(const Work& work, Pipeline<Tile>& pipeline) const {
-    const auto rows =
-        ThreadIndices<Tile::kRows>(job.picker, work.row, work.end_row).rows(job.picker);
-#pragma unroll 1
-    for (int k = 0; k < work.steps * kBlockK; k += kBlockK) {
-#pragma unroll 1
-      for (int part = 0; part < Tile::kParts; ++part) {
-        const auto stage = pipeline.wait_to_fill();
-        if (threadIdx.x == 0) {
-          mbarrier_expect_tx(stage.full, Tile::kStageBytes - (threads_copy ? Tile::kABytes : 0));
-          b.load<Tile::kColumns>(stage.b, {work.column, k, part, work.group, 0}, stage.full);
-          // Rows of the next group come along, and feed sums that are never written.
-          if (!threads_copy) a.load<Tile::kRows>(stage.a, {work.row, k, part, 0, 0}, stage.full);
-        }
-        if (!threads_copy) continue;
-        a_rows.copy(stage.a, rows, k, part);
-        cp_async_mbarrier_arrive(stage.full);
-      }
-    }
-  }
-
-  // A warpgroup without rows leaves the tensor cores to the other one.
-  GPUOPS_DEVICE void multiply(const Work& work, Pipeline<Tile>& pipeline, uint32_t warpgroup,
-                              Accumulator<Tile::kColumns>& acc) const {
-    if (work.row + int32_t(warpgroup) * 64 >= work.end_row) {
-      pipeline.pass_over(work.steps * Tile::kParts);
-    } else if (b.is_k_major) {
-      MainLoop<Tile, true, true, true>{pipeline, warpgroup}.multiply(acc, work.steps);
-    } else {
-      MainLoop<Tile, true, false, true>{pipeline, warpgroup}.multiply(acc, work.steps);
-    }
-  }
-
-  GPUOPS_DEVICE OutputTile output_tile(const Work& work) const {
-    return {job.gemm.matrix[kC],
-            job.gemm.operand<typename Tile::Result>(kBias, work.group, 0),
-            work.row,
-            work.column,
-            work.end_row,
-            int32_t(job.gemm.n),
-            c.get(),
-            /*ends_with_map=*/false,
-            0,
-            0,
-            false,
-            needs_repair};
-  }
-};
-
-}  // namespace
-
-void multiply_group_rows(const GroupedGemm& job, const Operand& a, const Operand& b, int shape,
-                         const GroupTable& table, uint32_t* needs_repair, const Chip& chip,
-                         Stream stream) {
-  grouped_launcher<RowsJob>(job.gemm.dtypes[kA], shape)(job, a, b, table, needs_repair, chip,
-                                                        stream);
-}
+void multiply_group_rows(const GroupedLaunch& launch) { launch_plain<PlainRowsJob>(launch); }
 
 }  // namespace gpuops::kernels::sm90

@@ -22,6 +22,13 @@ auto with_tensor_core_type(DType dtype, Visit&& visit) {
   return with_type<Float16, BFloat16, float>(dtype, visit);
 }
 
+// Calls visit() with the one of the listed shapes that `shape` names, as a constant.
+template <int... Shapes, class Visit>
+void with_shape(int shape, Visit&& visit) {
+  if (!((shape == Shapes && (visit(std::integral_constant<int, Shapes>{}), true)) || ...))
+    throw std::logic_error("gpuops: a kernel was given a tile that it is not built for");
+}
+
 // Device memory that a product needs beside its operands.
 struct Scratch {
   // Null without splits.
@@ -34,13 +41,25 @@ void multiply_on_tensor_cores(const GemmLaunch& gemm, const Operand& a, const Op
                               const Sm90Plan& plan, const Scratch& scratch, const Chip& chip,
                               Stream stream);
 
-// In both, an operand that is cut into groups has contiguous rows.
-void multiply_group_rows(const GroupedGemm& job, const Operand& a, const Operand& b, int shape,
-                         const GroupTable& table, uint32_t* needs_repair, const Chip& chip,
-                         Stream stream);
-void sum_group_outer_products(const GroupedGemm& job, const Operand& a, const Operand& b, int shape,
-                              const GroupTable& table, uint32_t* needs_repair, const Chip& chip,
-                              Stream stream);
+// a is K-major.
+void multiply_fused(const GemmLaunch& gemm, const Fusion& fusion, const Operand& a,
+                    const Operand& b, const Sm90Plan& plan, const Chip& chip, Stream stream);
+
+// An operand that is cut into groups has contiguous rows.
+struct GroupedLaunch {
+  const GroupedGemm& job;
+  Fusion fusion;
+  Operand a, b;
+  int shape;
+  GroupTable table;
+  uint32_t* needs_repair;
+  Chip chip;
+  Stream stream;
+};
+
+void multiply_group_rows(const GroupedLaunch& launch);
+void multiply_group_rows_fused(const GroupedLaunch& launch);
+void sum_group_outer_products(const GroupedLaunch& launch);
 
 void multiply_gemv(const GemmLaunch& gemm, const Chip& chip, Stream stream);
 

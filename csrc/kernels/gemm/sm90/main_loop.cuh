@@ -1,9 +1,24 @@
-// A consumer warpgroup's sums over K, for its 64 rows of a tile.
+// A consumer warpgroup's sums over K, for its rows of a tile.
 #pragma once
 
 #include "kernels/gemm/sm90/pipeline.cuh"
 
 namespace gpuops::kernels::sm90 {
+
+template <class Tile>
+using Accumulators = Accumulator<Tile::kColumns>[Tile::kRowBlocks];
+
+// The consumer warpgroup that multiplies a tile.
+struct Consumer {
+  uint32_t warpgroup;  // its number among the consumers
+  bool hands_over;     // ping-pong: the other one has a tile after this
+
+  // Its first row in the tile.
+  template <class Tile>
+  GPUOPS_DEVICE int first_row() const {
+    return Tile::kIsPingPong ? 0 : 64 * warpgroup;
+  }
+};
 
 // NeedsFence: threads, not TMA, wrote some of the stage.
 template <class Tile, bool AIsKMajor, bool BIsKMajor, bool NeedsFence>
@@ -12,7 +27,7 @@ struct MainLoop {
   using TileAccumulator = Accumulator<Tile::kColumns>;
 
   Pipeline<Tile>& pipeline;
-  uint32_t warpgroup;  // the warpgroup's number among the consumers
+  Consumer consumer;
 
   GPUOPS_DEVICE Stage next_stage() const {
     const Stage stage = pipeline.wait_to_read();
@@ -21,40 +36,50 @@ struct MainLoop {
   }
 
   GPUOPS_DEVICE void start_quarter(TileAccumulator& acc, const Stage& a, const Stage& b,
-                                   int quarter, bool adds) const {
-    wgmma<typename Tile::Half, AIsKMajor, BIsKMajor>(
-        acc, smem_descriptor<AIsKMajor>(a.a + warpgroup * kAtomBytes, quarter),
-        smem_descriptor<BIsKMajor>(b.b, quarter), adds);
+                                   int quarter, bool adds, int block = 0) const {
+    const uint32_t rows = a.a + (consumer.first_row<Tile>() / 64 + block) * kAtomBytes;
+    wgmma<typename Tile::Half, AIsKMajor, BIsKMajor>(acc, smem_descriptor<AIsKMajor>(rows, quarter),
+                                                     smem_descriptor<BIsKMajor>(b.b, quarter),
+                                                     adds);
   }
 
-  GPUOPS_DEVICE void start(TileAccumulator& acc, const Stage& a, const Stage& b, bool adds) const {
+  GPUOPS_DEVICE void start(TileAccumulator& acc, const Stage& a, const Stage& b, bool adds,
+                           int block = 0) const {
 #pragma unroll
     for (int quarter = 0; quarter < 4; ++quarter)
-      start_quarter(acc, a, b, quarter, adds || quarter > 0);
+      start_quarter(acc, a, b, quarter, adds || quarter > 0, block);
   }
 
   // One stage's products stay in flight while the next stage's are issued.
-  GPUOPS_DEVICE void multiply_halves(TileAccumulator& acc, int steps) const {
+  GPUOPS_DEVICE void multiply_halves(Accumulators<Tile>& blocks, int steps) const {
     uint32_t before = 0;
     int step = 0;
-    // The first product ignores them, but CUDA 12 serialises wgmma if they start undefined.
 #pragma unroll
-    for (float& sum : acc.at) sum = 0;
-    acc.pin();
+    for (TileAccumulator& acc : blocks) {
+      // The first product ignores it, but CUDA 12 serialises wgmma if it starts undefined.
+#pragma unroll
+      for (float& sum : acc.at) sum = 0;
+      acc.pin();
+    }
     // A loop that might not run would make the compiler copy the sums, and so wait for each
     // product.
 #pragma unroll 1
     do {
       const Stage stage = next_stage();
       wgmma_fence();
-      start(acc, stage, stage, step > 0);
+#pragma unroll
+      for (int block = 0; block < Tile::kRowBlocks; ++block)
+        start(blocks[block], stage, stage, step > 0, block);
       wgmma_commit();
       wgmma_wait<1>();
       if (step > 0) pipeline.release(before);
       before = stage.number;
     } while (++step < steps);
+    if (Tile::kIsPingPong && consumer.hands_over)
+      bar_arrive(2 - consumer.warpgroup, 2 * kWarpGroup);
     wgmma_wait<0>();
-    acc.pin();
+#pragma unroll
+    for (TileAccumulator& acc : blocks) acc.pin();
     pipeline.release(before);
   }
 
@@ -105,11 +130,12 @@ struct MainLoop {
   }
 
   // `steps` is at least 1.
-  GPUOPS_DEVICE void multiply(TileAccumulator& acc, int steps) const {
+  GPUOPS_DEVICE void multiply(Accumulators<Tile>& acc, int steps) const {
     if constexpr (Tile::kIsFloat) {
       // Plain float32 sums of a shorter K are so exact that a whole step is too much to round.
       constexpr int kFewestCoarseSteps = 12;
-      steps < kFewestCoarseSteps ? multiply_bf16x3<1>(acc, steps) : multiply_bf16x3<4>(acc, steps);
+      steps < kFewestCoarseSteps ? multiply_bf16x3<1>(acc[0], steps)
+                                 : multiply_bf16x3<4>(acc[0], steps);
     } else {
       multiply_halves(acc, steps);
     }

@@ -6,7 +6,10 @@
 //   cluster(), producer_arrivals(), kProducerRegisters, prefetch()
 //   work_count(), and work(i), which has `steps`
 //   is_producer(warp), produce(work, pipeline)
-//   multiply(work, pipeline, warpgroup, acc), output_tile(work)
+//   multiply(work, pipeline, consumer, acc), output_tile(work)
+//   Store, which is made from the job, and has prepare(tile), finish(acc, tile) and drain()
+//
+// On a ping-pong tile, every work has the same number of steps.
 #pragma once
 
 #include "kernels/gemm/sm90/main_loop.cuh"
@@ -15,7 +18,7 @@
 namespace gpuops::kernels::sm90 {
 
 struct TilePlace {
-  uint32_t tiles_m, tiles_n;
+  uint32_t m, n;
 };
 
 // The raster swizzle: tiles go along M for `swizzle` tiles, a power of two, before they go along N.
@@ -42,25 +45,31 @@ __global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocksAtOnce)
   Pipeline<Tile> pipeline(shared, stages, job.cluster());
   pipeline.set_up(job.producer_arrivals());
   pdl_wait();
-  const uint32_t count = job.work_count();
 
   if (warp < kProducerWarps) {
     if constexpr (kMovesRegisters) setmaxnreg_dec<Job::kProducerRegisters>();
     if (job.is_producer(warp)) {
-      for (uint32_t i = first; i < count; i += stride) job.produce(job.work(i), pipeline);
+      for (uint32_t i = first, count = job.work_count(); i < count; i += stride)
+        job.produce(job.work(i), pipeline);
       cp_async_wait_all();
       pipeline.wait_for_partner();
     }
   } else {
     if constexpr (kMovesRegisters) setmaxnreg_inc<(504 - Job::kProducerRegisters) / 16 * 8>();
-    const int consumer_warp = warp - kProducerWarps;
-    TileStore<Tile> store(shared, consumer_warp);
-    for (uint32_t i = first; i < count; i += stride) {
+    const int consumer_warp = warp - kProducerWarps, warpgroup = consumer_warp / 4;
+    typename Job::Store store(job, shared, consumer_warp);
+    constexpr uint32_t kTurns = Tile::kIsPingPong ? 2 : 1;
+    // The count is read anew for each tile, which spares a register.
+    for (uint32_t i = first + warpgroup % kTurns * stride; i < job.work_count();
+         i += kTurns * stride) {
       const auto work = job.work(i);
       const OutputTile output_tile = job.output_tile(work);
-      store.fetch_bias(output_tile);
-      Accumulator<Tile::kColumns> acc;
-      job.multiply(work, pipeline, consumer_warp / 4, acc);
+      store.prepare(output_tile);
+      if (Tile::kIsPingPong && i != first) pipeline.take_over(warpgroup, work.steps);
+      Accumulators<Tile> acc;
+      job.multiply(
+          work, pipeline,
+          Consumer{uint32_t(warpgroup), Tile::kIsPingPong && i + stride < job.work_count()}, acc);
       store.finish(acc, output_tile);
     }
     store.drain();

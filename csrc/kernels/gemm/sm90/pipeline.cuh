@@ -24,7 +24,11 @@ struct Tile {
   static constexpr int kParts = kIsFloat ? kBf16x3Parts : 1;
 
   static constexpr int kRows = kTileShapes[Shape].rows, kColumns = kTileShapes[Shape].columns;
+  static constexpr bool kIsPingPong = kTileShapes[Shape].is_ping_pong;
   static constexpr int kConsumerWarps = kRows / kWarpRows;
+  // Blocks of 64 rows that one warpgroup multiplies, and the warps that read each stage.
+  static constexpr int kRowBlocks = kIsPingPong ? kRows / 64 : 1;
+  static constexpr int kReadingWarps = kConsumerWarps / kRowBlocks;
   static constexpr int kThreads = kWarpGroup + kConsumerWarps * kWarp;
 
   static constexpr int kBlocksAtOnce = blocks_at_once(kTileShapes[Shape]);
@@ -58,7 +62,7 @@ class Pipeline {
   GPUOPS_DEVICE void set_up(uint32_t producer_arrivals) const {
     if (threadIdx.x < stages_) {
       mbarrier_init(full(threadIdx.x), producer_arrivals);
-      mbarrier_init(empty(threadIdx.x), Tile::kConsumerWarps * cluster_);
+      mbarrier_init(empty(threadIdx.x), Tile::kReadingWarps * cluster_);
       fence_mbarrier_init();
     }
     __syncwarp();
@@ -93,6 +97,15 @@ class Pipeline {
       __syncwarp();
       release(stage);
     }
+  }
+
+  // Ping-pong: waits until the other warpgroup has started all the products of its tile, and moves
+  // past that tile's stages. Waiting for a stage any sooner could mistake its phase.
+  GPUOPS_DEVICE void take_over(int warpgroup, uint32_t stages) {
+    bar_sync(1 + warpgroup, 2 * kWarpGroup);
+    stage_ += stages;
+    phase_ ^= stage_ / stages_ % 2;
+    stage_ %= stages_;
   }
 
   // A block must not exit while its partner may still signal it.

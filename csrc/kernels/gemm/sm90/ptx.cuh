@@ -42,6 +42,16 @@ GPUOPS_DEVICE void cluster_sync() {
   asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
 }
 
+// Named barriers. Number 0 is __syncthreads().
+
+GPUOPS_DEVICE void bar_sync(int number, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(number), "r"(threads) : "memory");
+}
+
+GPUOPS_DEVICE void bar_arrive(int number, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(number), "r"(threads) : "memory");
+}
+
 // Barriers in shared memory.
 
 GPUOPS_DEVICE void mbarrier_init(uint32_t barrier, uint32_t arrivals) {
@@ -152,6 +162,10 @@ GPUOPS_DEVICE void cp_async_mbarrier_arrive(uint32_t barrier) {
 }
 
 GPUOPS_DEVICE void cp_async_wait_all() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+GPUOPS_DEVICE void prefetch_to_l2(const void* address, uint32_t bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
+}
 
 // Fragments.
 

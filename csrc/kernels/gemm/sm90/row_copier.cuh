@@ -15,43 +15,74 @@ template <int Rows>
 struct ThreadRows {
   static constexpr int kCount = Rows / kRowsPerCopy;
   int32_t at[kCount];
+
+  // Without an index.
+  static GPUOPS_DEVICE ThreadRows between(uint32_t first, uint32_t end) {
+    ThreadRows rows;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const uint32_t position = first + threadIdx.x / 8 + i * kRowsPerCopy;
+      rows.at[i] = position < end ? int32_t(position) : -1;
+    }
+    return rows;
+  }
 };
 
-// The indices of those rows. They are apart, so that they can be loaded well before their use.
-template <int Rows>
-struct ThreadIndices {
-  int64_t at[ThreadRows<Rows>::kCount];
-
-  // Positions from `end` on get an index that names no row, so nothing of the next group is read.
-  GPUOPS_DEVICE ThreadIndices(const RowPicker& picker, uint32_t first, uint32_t end) {
-    const auto read = [&](auto index_at) {
-#pragma unroll
-      for (int i = 0; i < ThreadRows<Rows>::kCount; ++i) {
-        const uint32_t position = first + threadIdx.x / 8 + i * kRowsPerCopy;
-        at[i] = position < end ? int64_t{index_at(position)} : INT64_MIN;
-      }
-    };
-    const auto address = [&](uint32_t position) {
-      return picker.indices.data + position * picker.stride;
-    };
-    if (!picker.has_index()) {
-      read([](uint32_t position) { return position; });
-    } else if (picker.indices.is_int64) {
-      read([&](uint32_t position) { return *reinterpret_cast<const int64_t*>(address(position)); });
-    } else {
-      read([&](uint32_t position) { return *reinterpret_cast<const int32_t*>(address(position)); });
-    }
+// The stored rows at one position after another, for a warp. An index takes longer to load than a
+// step takes, so each lane loads a few for the whole warp, well before their use.
+class RowStream {
+ public:
+  // Positions from `end` on name no row, so nothing of the next group is read.
+  GPUOPS_DEVICE RowStream(const RowPicker& picker, uint32_t first, uint32_t end)
+      : picker_(picker),
+        end_(end),
+        position_(first + lane() / 4 * kRowsPerCopy + threadIdx.x / kWarp * 4 + lane() % 4) {
+    load();
   }
 
-  GPUOPS_DEVICE ThreadRows<Rows> rows(const RowPicker& picker) const {
+  // Those of the Rows positions that come after `taken` others. Each call moves on by Rows.
+  template <int Rows>
+  GPUOPS_DEVICE ThreadRows<Rows> next(uint32_t taken) {
+    if (taken % kSpan == 0) {
+#pragma unroll
+      for (int i = 0; i < kHeld; ++i) rows_[i] = loaded_row(i);
+      position_ += kSpan;
+      load();
+    }
+    const int32_t held = taken % kSpan < kWarpGroup ? rows_[0] : rows_[1];
     ThreadRows<Rows> found;
 #pragma unroll
-    for (int i = 0; i < found.kCount; ++i) {
-      found.at[i] = static_cast<int32_t>(picker.has_index() ? picker.indices.row_of(at[i])
-                                                            : larger(at[i], -1));
-    }
+    for (int i = 0; i < found.kCount; ++i)
+      found.at[i] = __shfl_sync(~0u, held, taken % kWarpGroup / 4 + 4 * i + lane() / 8);
     return found;
   }
+
+ private:
+  static constexpr int kHeld = 2, kSpan = kHeld * kWarpGroup;
+
+  GPUOPS_DEVICE void load() {
+#pragma unroll
+    for (int i = 0; i < kHeld; ++i) {
+      const uint32_t position = position_ + i * kWarpGroup;
+      if (position >= end_ || !picker_.has_index()) continue;
+      const auto* words =
+          reinterpret_cast<const int32_t*>(picker_.indices.data + position * picker_.stride);
+      low_[i] = words[0], high_[i] = words[picker_.indices.is_int64];
+    }
+  }
+
+  GPUOPS_DEVICE int32_t loaded_row(int i) const {
+    const uint32_t position = position_ + i * kWarpGroup;
+    if (position >= end_) return -1;
+    if (!picker_.has_index()) return position;
+    const uint64_t both = uint64_t(uint32_t(high_[i])) << 32 | uint32_t(low_[i]);
+    return picker_.indices.row_of(picker_.indices.is_int64 ? int64_t(both) : low_[i]);
+  }
+
+  const RowPicker& picker_;
+  const uint32_t end_;
+  uint32_t position_;
+  int32_t low_[kHeld] = {}, high_[kHeld] = {}, rows_[kHeld] = {};
 };
 
 struct RowCopier {

@@ -20,9 +20,11 @@ struct MappedOperand {
   };
 
   // Loads Lines lines of one stage. With `shared`, the blocks of a pair each load half for both.
+  // With `half_gap`, the second half of the lines starts that far after the first, and the map must
+  // have been made for half the lines, unless it is shared.
   template <int Lines>
-  GPUOPS_DEVICE void load(uint32_t to, const Corner& at, uint32_t barrier,
-                          bool shared = false) const {
+  GPUOPS_DEVICE void load(uint32_t to, const Corner& at, uint32_t barrier, bool shared = false,
+                          int half_gap = 0) const {
     const int32_t inner = follows_batch[0] ? at.batch_inner : 0;
     const int32_t outer = follows_batch[1] ? at.batch_outer : 0;
     const int rank = shared ? blockIdx.x % 2 : 0;
@@ -31,11 +33,17 @@ struct MappedOperand {
       shared ? tma_load_multicast(to + row * 128, map, coordinates, barrier)
              : tma_load(to + row * 128, map, coordinates, barrier);
     };
-    if (is_k_major) return load_from(rank * Lines / 2, at.k, at.line + rank * Lines / 2);
-#pragma unroll
-    for (int line = 0; line < Lines; line += 64) {
-      load_from(line + rank * kBlockK / 2, at.line + line, at.k + rank * kBlockK / 2);
+    const auto line_at = [&](int line) {
+      return at.line + line + (half_gap && line >= Lines / 2 ? half_gap - Lines / 2 : 0);
+    };
+    if (is_k_major) {
+      load_from(rank * Lines / 2, at.k, line_at(rank * Lines / 2));
+      if (half_gap && !shared) load_from(Lines / 2, at.k, line_at(Lines / 2));
+      return;
     }
+#pragma unroll
+    for (int line = 0; line < Lines; line += 64)
+      load_from(line + rank * kBlockK / 2, line_at(line), at.k + rank * kBlockK / 2);
   }
 };
 

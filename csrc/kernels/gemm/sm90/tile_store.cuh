@@ -17,8 +17,24 @@ struct OutputTile {
   const CUtensorMap* map;       // null if TMA cannot write c
   bool ends_with_map;           // so TMA stops at end_row by itself
   int32_t batch_inner, batch_outer;
-  bool is_partial;  // c is float32 and has no bias
+  bool is_wide;  // c is float32, with rows padded to pairs: partial sums, or a wide result
   uint32_t* needs_repair;
+};
+
+// Where the columns of a product's tiles lie. A gated tile takes half of its columns from each half
+// of b, which is read as it is stored.
+struct ColumnTiling {
+  int32_t per_tile, end;  // of what is stored
+  int32_t half_gap;       // for MappedOperand::load; 0 unless gated
+
+  template <class Tile>
+  static ColumnTiling of(int64_t n, const Fusion& fusion) {
+    const auto width = static_cast<int32_t>(fusion.width(n));
+    return width == n ? ColumnTiling{Tile::kColumns, width, 0}
+                      : ColumnTiling{Tile::kColumns / 2, width, width};
+  }
+
+  uint32_t tiles() const { return ceil_div(end, per_tile); }
 };
 
 template <class Tile>
@@ -28,12 +44,13 @@ class TileStore {
   static constexpr int kBoxes = ceil_div(Tile::kColumns, kBoxColumns);
 
  public:
-  GPUOPS_DEVICE TileStore(char* shared, int consumer_warp)
+  template <class Job>
+  GPUOPS_DEVICE TileStore(const Job&, char* shared, int consumer_warp)
       : buffers_(shared + consumer_warp * kBuffersPerWarp * kWarpBufferBytes),
         first_row_(consumer_warp * kWarpRows) {}
 
   // Called before the main loop, which hides the latency. A lane loads two columns of each box.
-  GPUOPS_DEVICE void fetch_bias(const OutputTile& to) {
+  GPUOPS_DEVICE void prepare(const OutputTile& to) {
     if (!to.bias.data || to.bias.row_stride != 0) return;
 #pragma unroll
     for (int i = 0; i < 2 * kBoxes; ++i) {
@@ -42,13 +59,14 @@ class TileStore {
     }
   }
 
-  GPUOPS_DEVICE void finish(TileAccumulator& acc, const OutputTile& to) {
+  GPUOPS_DEVICE void finish(TileAccumulator (&blocks)[1], const OutputTile& to) {
+    TileAccumulator& acc = blocks[0];
     if (to.row + first_row_ >= to.end_row) return;
     if constexpr (Tile::kIsFloat) unscale(acc, to);
     const Results<float> results =
         to.bias.row_stride == 0 ? with_row_bias(acc, to) : with_any_bias(acc, to);
     if constexpr (!Tile::kIsFloat) {
-      if (!to.is_partial) return store_halves(results, to);
+      if (!to.is_wide) return store_halves(results, to);
     }
     store_floats(results, to);
   }
@@ -104,7 +122,7 @@ class TileStore {
     });
   }
 
-  // Four neighbouring lanes write one sector. Rows of partial sums are padded to whole pairs.
+  // Four neighbouring lanes write one sector.
   GPUOPS_DEVICE void store_floats(Results<float> results, const OutputTile& to) const {
     const int64_t step = to.c.column_stride;
     const int columns = to.end_column - column_of(to, 0);
@@ -113,7 +131,7 @@ class TileStore {
       if (row_of(to, half) >= to.end_row) continue;
       float* first = to.c.at<float>(row_of(to, half), column_of(to, 0));
       if (step == 1 && address_of(first) % sizeof(float2) == 0 &&
-          (!Tile::kIsFloat || to.is_partial || columns % 2 == 0)) {
+          (!Tile::kIsFloat || to.is_wide || columns % 2 == 0)) {
 #pragma unroll
         for (int c = 0; c < Tile::kColumns; c += 8) {
           if (c >= columns) break;

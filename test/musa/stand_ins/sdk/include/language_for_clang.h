@@ -26,6 +26,10 @@ int __cudaPushCallConfiguration(dim3 blocks, dim3 threads, size_t shared, musaSt
 __device__ int printf(const char* format, ...);
 __device__ void* malloc(size_t bytes);
 __device__ void free(void* pointer);
+__device__ double exp2(double x);
+__device__ float exp2f(float x);
+__device__ float fabsf(float x);
+__device__ double erfc(double x);
 }
 
 __device__ void __trap();

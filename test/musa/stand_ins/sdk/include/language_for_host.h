@@ -2,6 +2,8 @@
 // that uses a shuffle or the warp size does not compile.
 #pragma once
 
+#include <math.h>
+
 #include <tuple>
 #include <utility>
 

@@ -1,0 +1,22 @@
+#include "gpu/gemm/families.h"
+#include "ops/diagnostics.h"
+
+namespace gpuops::gpu {
+
+void run(const CombineJob& job, const Queue& queue) {
+  note_kernel("combine");
+  kernels::combine(job, queue.stream);
+}
+
+bool run_fused(const DecodeJob& job, const Queue& queue) {
+  if constexpr (kernels::kHasSm90) {
+    if (queue.chip.family == GemmFamily::kSm90 && is_half(job.dtype) && suits_decoding(job.up) &&
+        suits_decoding(job.down)) {
+      note_kernel("sm90_decode");
+      return kernels::decode_experts(job, queue.stream), true;
+    }
+  }
+  return false;
+}
+
+}  // namespace gpuops::gpu

@@ -1,0 +1,43 @@
+// The vendor's elementary functions.
+#pragma once
+
+#include "kernels/common/vendor.h"
+
+namespace gpuops::kernels {
+
+// For plan/gemm/activation_math.h. In float32 these are the hardware's, good to about 2^-22.
+template <class Acc>
+struct DeviceMath {
+  using Scalar = Acc;
+
+  static GPUOPS_DEVICE Acc exp2(Acc x) {
+    if constexpr (sizeof(Acc) == 8) {
+      return ::exp2(x);
+    } else {
+#if defined(__MUSACC__)
+      return ::exp2f(x);
+#else
+      asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+      return x;
+#endif
+    }
+  }
+
+  static GPUOPS_DEVICE Acc reciprocal(Acc x) {
+#if defined(__MUSACC__)
+    return 1 / x;
+#else
+    if constexpr (sizeof(Acc) == 8) {
+      return 1 / x;
+    } else {
+      asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+      return x;
+    }
+#endif
+  }
+
+  static GPUOPS_DEVICE float abs(float x) { return ::fabsf(x); }
+  static GPUOPS_DEVICE double erfc(double x) { return ::erfc(x); }
+};
+
+}  // namespace gpuops::kernels

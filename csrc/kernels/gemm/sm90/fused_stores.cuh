@@ -1,0 +1,234 @@
+// The stores of a product with a Fusion. As in TileStore, each warp takes its own 16 rows of a
+// block, 64 columns at a time. They pass through shared memory, so that a lane writes whole
+// vectors.
+#pragma once
+
+#include "kernels/gemm/sm90/main_loop.cuh"
+#include "kernels/gemm/sm90/tile_store.cuh"
+
+namespace gpuops::kernels::sm90 {
+
+// What both stores know. In a tile, `column` and `end_column` count the activation's result.
+template <class Tile>
+class FusedStore {
+ public:
+  template <class Job>
+  GPUOPS_DEVICE FusedStore(const Job& job, char* shared, int consumer_warp)
+      : fusion_(job.fusion),
+        buffer_(shared + consumer_warp * kBuffersPerWarp * kWarpBufferBytes),
+        first_row_(consumer_warp % Tile::kReadingWarps * kWarpRows) {}
+
+  GPUOPS_DEVICE void drain() const {}
+
+ protected:
+  using T = typename Tile::Result;
+  static constexpr int kBoxes = Tile::kColumns / kBoxColumns, kPerBox = kBoxColumns / 2;
+  // Eight lanes take a row of a box, so a warp takes four rows at once.
+  static constexpr int kRounds = kWarpRows / 4;
+
+  static GPUOPS_DEVICE int row_in_round(int round) { return 4 * round + lane() / 8; }
+  static GPUOPS_DEVICE int column_in_box() { return lane() % 8 * 8; }
+
+  const Fusion& fusion_;
+  char* const buffer_;
+  const int first_row_;
+};
+
+// A gated tile has its gates in the first half of its boxes, and their values in the second, so one
+// thread holds both.
+template <class Tile>
+class ActivationStore : public FusedStore<Tile> {
+  using Base = FusedStore<Tile>;
+  using Base::buffer_, Base::first_row_, Base::fusion_, Base::kBoxes, Base::kPerBox;
+  using typename Base::T;
+
+ public:
+  using Base::Base;
+
+  // A lane loads the bias of two columns of each box.
+  GPUOPS_DEVICE void prepare(const OutputTile& to) {
+    if (!to.bias.data) return;
+#pragma unroll
+    for (int box = 0; box < kBoxes; ++box) {
+      const int column = smaller(column_of(to, box) + 2 * lane(), to.end_column - 2);
+      bias_[box] = *reinterpret_cast<const uint32_t*>(
+          to.bias.at<T>(0, column + (holds_values(box) ? to.end_column : 0)));
+    }
+  }
+
+  GPUOPS_DEVICE void finish(Accumulators<Tile>& acc, const OutputTile& to) const {
+#pragma unroll
+    for (int block = 0; block < Tile::kRowBlocks; ++block) {
+      const int row = to.row + 64 * block + first_row_;
+      if (row >= to.end_row) return;
+      // Values come before their gates.
+#pragma unroll
+      for (int box = kBoxes - 1; box >= 0; --box) {
+        if (column_of(to, box) < to.end_column) finish_box(acc[block].at, box, row, to);
+      }
+    }
+  }
+
+ private:
+  GPUOPS_DEVICE bool is_gated() const { return kBoxes % 2 == 0 && fusion_.activation.is_gated; }
+  GPUOPS_DEVICE bool holds_values(int box) const { return is_gated() && box >= kBoxes / 2; }
+
+  GPUOPS_DEVICE int column_of(const OutputTile& to, int box) const {
+    return to.column + (holds_values(box) ? box - kBoxes / 2 : box) * kBoxColumns;
+  }
+
+  GPUOPS_DEVICE void finish_box(float* acc, int box, int row, const OutputTile& to) const {
+    Pack<T, 2> pair;
+    const Results<float> results =
+        apply_epilogue<kPerBox>(acc + box * kPerBox, to.bias.data, [&](int i) {
+          if (i % 4 == 0) pair = bit_cast<Pack<T, 2>>(__shfl_sync(~0u, bias_[box], i + lane() % 4));
+          return pair.at[i % 2];
+        });
+    const int column = column_of(to, box), width = to.end_column;
+    if (fusion_.preactivation) {
+      T* const half = reinterpret_cast<T*>(fusion_.preactivation) + (holds_values(box) ? width : 0);
+      store(results, half, is_gated() ? 2 * width : width, row, column, to);
+    }
+    if (holds_values(box)) return;
+    const bool has_partner = box < kBoxes / 2 && is_gated();
+    results.activate<kPerBox>({fusion_.activation.function, has_partner},
+                              Results<float>(acc + (box + kBoxes / 2) % kBoxes * kPerBox));
+    store(results, reinterpret_cast<T*>(to.c.data), width, row, column, to);
+  }
+
+  GPUOPS_DEVICE void store(Results<float> results, T* tensor, uint32_t pitch, int row, int column,
+                           const OutputTile& to) const {
+    __syncwarp();
+#pragma unroll
+    for (int group = 0; group < kBoxColumns / 16; ++group) {
+      stmatrix(shared_address(buffer_) + swizzled(lane() % 16, 2 * group + lane() / 16),
+               {results.pair<T>(8 * group), results.pair<T>(8 * group + 2),
+                results.pair<T>(8 * group + 4), results.pair<T>(8 * group + 6)});
+    }
+    __syncwarp();
+    column += Base::column_in_box();
+#pragma unroll
+    for (int round = 0; round < Base::kRounds; ++round) {
+      const int r = Base::row_in_round(round);
+      const Word16 vector = *reinterpret_cast<const Word16*>(buffer_ + swizzled(r, lane() % 8));
+      if (row + r < to.end_row && column < to.end_column)
+        store_once(tensor + uint64_t{uint32_t(row + r)} * pitch + column, vector);
+    }
+  }
+
+  uint32_t bias_[kBoxes];
+};
+
+template <class Tile>
+class GradientStore : public FusedStore<Tile> {
+  using Base = FusedStore<Tile>;
+  using Base::buffer_, Base::first_row_, Base::fusion_, Base::kBoxes, Base::kPerBox, Base::kRounds;
+  using typename Base::T;
+
+ public:
+  using Base::Base;
+
+  GPUOPS_DEVICE void prepare(const OutputTile& to) { load(to, 0); }
+
+  // Only the step that names accumulators is unrolled over patches.
+  GPUOPS_DEVICE void finish(const Accumulators<Tile>& acc, const OutputTile& to) {
+    prefetch(to);
+#pragma unroll 1
+    for (int i = 0; i < kPatches; ++i) {
+      __syncwarp();
+#pragma unroll
+      for (int j = 0; j < kPatches; ++j) {
+        if (i == j) stage(acc[j / kBoxes].at + j % kBoxes * kPerBox);
+      }
+      __syncwarp();
+      with_function(fusion_.activation.function, [&](auto function) {
+#pragma unroll
+        for (int round = 0; round < kRounds; ++round) finish_round(function, to, i, round);
+      });
+      if (i + 1 < kPatches) load(to, i + 1);
+    }
+  }
+
+ private:
+  static_assert(kDotSpan == kBoxColumns);
+  // A patch is a warp's rows of one box.
+  static constexpr int kPatches = Tile::kRowBlocks * kBoxes;
+
+  GPUOPS_DEVICE int row_of(const OutputTile& to, int patch) const {
+    return to.row + patch / kBoxes * 64 + first_row_;
+  }
+
+  static GPUOPS_DEVICE int column_of(const OutputTile& to, int patch) {
+    return to.column + patch % kBoxes * kBoxColumns;
+  }
+
+  // A lane asks for one half of one row. Asked for before the main loop, it would be evicted again.
+  GPUOPS_DEVICE void prefetch(const OutputTile& to) const {
+    const int halves = fusion_.activation.halves(), half = lane() / kWarpRows;
+#pragma unroll
+    for (int block = 0; block < Tile::kRowBlocks; ++block) {
+      const int64_t row = row_of(to, block * kBoxes) + lane() % kWarpRows;
+      const int first = to.column + (block == 0 ? kBoxColumns : 0);
+      const int end = smaller(to.column + Tile::kColumns, to.end_column);
+      if (row < to.end_row && half < halves && first < end) {
+        prefetch_to_l2(reinterpret_cast<const T*>(fusion_.gradient.preactivation) +
+                           (row * halves + half) * to.end_column + first,
+                       sizeof(T) * (end - first));
+      }
+    }
+  }
+
+  // Past the edge it loads the edge again, since a branch would make it wait.
+  GPUOPS_DEVICE void load(const OutputTile& to, int patch) {
+    const int column = smaller(column_of(to, patch) + Base::column_in_box(), to.end_column - 8);
+#pragma unroll
+    for (int round = 0; round < kRounds; ++round) {
+      const int row = smaller(row_of(to, patch) + Base::row_in_round(round), to.end_row - 1);
+      epilogues_[round].load(fusion_.gradient, fusion_.activation, to.end_column, row, column);
+    }
+    const int row = smaller(row_of(to, patch) + lane() % kWarpRows, to.end_row - 1);
+    scale_ = epilogues_[0].scale_of(fusion_.gradient, row);
+  }
+
+  template <class Function>
+  GPUOPS_DEVICE void finish_round(Function function, const OutputTile& to, int patch,
+                                  int round) const {
+    const ActivationGradient& tensors = fusion_.gradient;
+    const int r = Base::row_in_round(round), row = row_of(to, patch) + r, width = to.end_column;
+    const int column = column_of(to, patch) + Base::column_in_box();
+    const float4 low = *at<float4>(r, Base::column_in_box()),
+                 high = *at<float4>(r, Base::column_in_box() + 4);
+    const float gradient[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+    const bool exists = row < to.end_row && column < width;
+    const float scale = __shfl_sync(~0u, scale_, r);
+    float dot = 0;
+    if (exists) {
+      dot = epilogues_[round].finish(function, gradient, scale, tensors, fusion_.activation, width,
+                                     row, column);
+    }
+#pragma unroll
+    for (int gap = 1; gap < 8; gap *= 2) dot += __shfl_xor_sync(~0u, dot, gap);
+    if (exists && lane() % 8 == 0 && tensors.dots) {
+      reinterpret_cast<float*>(
+          tensors.dots)[int64_t{row} * ceil_div(width, kDotSpan) + column / kDotSpan] = dot;
+    }
+  }
+
+  // The swizzle spreads four rows of a column over the banks.
+  template <class Vector>
+  GPUOPS_DEVICE Vector* at(int row, int column) const {
+    return reinterpret_cast<Vector*>(buffer_ +
+                                     (row * kBoxColumns + (column ^ row % 4 * 8)) * sizeof(float));
+  }
+
+  GPUOPS_DEVICE void stage(const float* acc) const {
+#pragma unroll
+    for (int i = 0; i < kPerBox; i += 2)
+      *at<float2>(lane() / 4 + i / 2 % 2 * 8, i / 4 * 8 + lane() % 4 * 2) = {acc[i], acc[i + 1]};
+  }
+
+  GradientEpilogue<T, 8> epilogues_[kRounds];
+  float scale_;  // of the row that has this lane's number
+};
+
+}  // namespace gpuops::kernels::sm90

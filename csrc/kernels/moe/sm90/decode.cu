@@ -1,0 +1,259 @@
+// An expert layer's products when each expert has a few tokens. The work is reading the weights, so
+// they go from memory straight into the registers of mma.sync, as its 16-row side, and the tokens
+// are its 8-column side. A block takes a strip of one expert's columns, and its warps share out K.
+#include "kernels/gemm/epilogue.cuh"
+#include "kernels/gemm/sm90/ptx.cuh"
+#include "kernels/launch.h"
+
+namespace gpuops::kernels {
+namespace {
+
+using sm90::kWarp, sm90::lane;
+
+// Each weight is read once, so it passes L1 by.
+GPUOPS_DEVICE Word16 load_streaming(const void* from, bool exists) {
+  Word16 word = {};
+  if (exists) {
+    asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(word.at[0]), "=r"(word.at[1]), "=r"(word.at[2]), "=r"(word.at[3])
+                 : "l"(from));
+  }
+  return word;
+}
+
+// With g = lane / 4: a0 and a2 are of weight column g, a1 and a3 of column g + 8, and b of token g.
+// Which k each holds is free, as long as a and b agree. acc[i] is then of column g + 8 (i / 2), and
+// of token 2 (lane % 4) + i % 2.
+#define GPUOPS_MMA(type)                                                     \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(acc[0]), "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3])               \
+      : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1))
+
+template <class T>
+GPUOPS_DEVICE void mma(float (&acc)[4], uint32_t a0, uint32_t a1, uint32_t a2, uint32_t a3,
+                       uint32_t b0, uint32_t b1) {
+  if constexpr (std::is_same_v<T, Float16>) {
+    GPUOPS_MMA("f16");
+  } else {
+    GPUOPS_MMA("bf16");
+  }
+}
+
+// A strip is two sides of kSide columns: gates and their values, or else neighbours.
+struct Strip {
+  int32_t first[2], end[2];
+};
+
+// One warp's step, for each way that weights lie. Either is eight loads a lane, in whole cache
+// lines.
+
+template <class T>
+struct KMajorStep {
+  static constexpr int kSide = 16, kStepK = 64, kWarps = 4, kTiles = 2;
+  Word16 held[2][2][2];  // [side][upper 8 columns][second 32 of K]
+
+  GPUOPS_DEVICE void load(const Matrix& weight, const Strip& strip, int k, int end_k) {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const int column = strip.first[i / 4] + i / 2 % 2 * 8 + lane() / 4;
+      const int own_k = k + i % 2 * 32 + lane() % 4 * 8;
+      held[i / 4][i / 2 % 2][i % 2] = load_streaming(weight.at<T>(0, column) + own_k,
+                                                     column < strip.end[i / 4] && own_k < end_k);
+    }
+  }
+
+  GPUOPS_DEVICE void multiply(float (&acc)[kTiles][4], const T* row, int k, int end_k) const {
+#pragma unroll
+    for (int second = 0; second < 2; ++second) {
+      const int own_k = k + second * 32 + lane() % 4 * 8;
+      const Word16 x =
+          row && own_k < end_k ? *reinterpret_cast<const Word16*>(row + own_k) : Word16{};
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const uint32_t* lower = held[i % 2][0][second].at + i / 2 * 2;
+        const uint32_t* upper = held[i % 2][1][second].at + i / 2 * 2;
+        mma<T>(acc[i % 2], lower[0], upper[0], lower[1], upper[1], x.at[i / 2 * 2],
+               x.at[i / 2 * 2 + 1]);
+      }
+    }
+  }
+
+  // In the strip, of acc[tile][i].
+  static GPUOPS_DEVICE int column_of(int tile, int i) { return 16 * tile + i / 2 * 8 + lane() / 4; }
+};
+
+template <class T>
+struct NMajorStep {
+  static constexpr int kSide = 64, kStepK = 16, kWarps = 8, kTiles = 8;
+  Word16 held[2][4];  // [side][k]
+
+  GPUOPS_DEVICE void load(const Matrix& weight, const Strip& strip, int k, int end_k) {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const int column = strip.first[i / 4] + lane() / 4 * 8, own_k = k + lane() % 4 * 4 + i % 4;
+      held[i / 4][i % 4] = load_streaming(weight.at<T>(own_k, 0) + column,
+                                          column < strip.end[i / 4] && own_k < end_k);
+    }
+  }
+
+  GPUOPS_DEVICE void multiply(float (&acc)[kTiles][4], const T* row, int k, int end_k) const {
+    constexpr uint32_t kLowHalves = 0x5410, kHighHalves = 0x7632;
+    const int own_k = k + lane() % 4 * 4;
+    const uint2 x = row && own_k < end_k ? *reinterpret_cast<const uint2*>(row + own_k) : uint2{};
+#pragma unroll
+    for (int tile = 0; tile < kTiles; ++tile) {
+      const auto pair = [&](int first_k, uint32_t halves) {
+        const Word16* side = held[tile / 4];
+        return __byte_perm(side[first_k].at[tile % 4], side[first_k + 1].at[tile % 4], halves);
+      };
+      mma<T>(acc[tile], pair(0, kLowHalves), pair(0, kHighHalves), pair(2, kLowHalves),
+             pair(2, kHighHalves), x.x, x.y);
+    }
+  }
+
+  static GPUOPS_DEVICE int column_of(int tile, int i) {
+    return tile / 4 * kSide + lane() / 4 * 8 + tile % 4 * 2 + i / 2;
+  }
+};
+
+// Blocks are numbered as [slots, strips]. A slot is an expert, or if there are fewer assignments
+// than experts, an assignment, which serves its expert if it is the first to name it.
+struct Decoding {
+  DecodeProduct product;
+  Indices ids;
+  uint32_t assignments;
+  FastDivider strips, assignments_per_row;
+  bool follows_own_kernel;
+  int32_t* places;
+  char* preactivation;
+  const int32_t* kept_places;
+
+  GPUOPS_DEVICE int64_t expert_of(uint32_t assignment) const {
+    return ids.row_of(ids.load(assignment * (ids.is_int64 ? 8 : 4)));
+  }
+};
+
+// Lists the assignments of the slot's expert, and returns their number. Their order changes no sum.
+GPUOPS_DEVICE uint32_t list_assignments(uint16_t* list, int64_t& expert, const Decoding& job,
+                                        uint32_t slot) {
+  __shared__ uint32_t count;
+  if (threadIdx.x == 0) count = 0;
+  const bool slot_is_assignment = job.assignments < job.ids.bound;
+  expert = slot_is_assignment ? job.expert_of(slot) : slot;
+  __syncthreads();
+  bool is_served = expert < 0;
+  for (uint32_t p = threadIdx.x; p < job.assignments; p += blockDim.x) {
+    const int64_t own = job.expert_of(p);
+    if (blockIdx.x == 0 && job.places) job.places[p] = own < 0 ? -1 : static_cast<int32_t>(p);
+    if (own != expert) continue;
+    list[atomicAdd(&count, 1)] = p;
+    is_served |= slot_is_assignment && p < slot;
+  }
+  return __syncthreads_or(is_served) ? 0 : count;
+}
+
+template <class T>
+GPUOPS_DEVICE void store_column(const Decoding& job, float (&sums)[2], const Strip& strip,
+                                int offset, int64_t expert, uint32_t assignment) {
+  const DecodeProduct& product = job.product;
+  const Activation activation = product.activation;
+  const int64_t width = product.n / activation.halves();
+  const auto exists = [&](int side) { return strip.first[side] + offset < strip.end[side]; };
+  const T* const bias = product.bias.at<T>(0, offset) + expert * product.bias_stride;
+  const Results<float> results = apply_epilogue(sums, product.bias.data, [&](int side) {
+    return exists(side) ? bias[strip.first[side] * product.bias.column_stride] : T{};
+  });
+  const auto store = [&](char* tensor, int64_t row_start, int sides) {
+#pragma unroll
+    for (int side = 0; side < 2; ++side) {
+      if (side < sides && exists(side))
+        reinterpret_cast<T*>(tensor)[row_start + strip.first[side] + offset] = results.at<T>(side);
+    }
+  };
+  if (job.preactivation) store(job.preactivation, job.kept_places[assignment] * product.n, 2);
+  if (activation.is_gated) {
+    results.activate<1>(activation, Results<float>(sums + 1));
+  } else {
+    results.activate<2>(activation, results);
+  }
+  store(product.result, assignment * width, 3 - activation.halves());
+}
+
+template <class T, class Step>
+__global__ void __launch_bounds__(Step::kWarps* kWarp)
+    decode_kernel(const __grid_constant__ Decoding job) {
+  constexpr int kSide = Step::kSide;
+  __shared__ uint16_t list[kMostDecodedAssignments];
+  __shared__ float partial[Step::kWarps][kDecodedAtOnce][2 * kSide + 4];
+  const DecodeProduct& product = job.product;
+  const uint32_t slot = job.strips.divide(blockIdx.x);
+  const int number = blockIdx.x - slot * job.strips.divisor, n = product.n, end_k = product.k;
+  const Strip strip = product.activation.is_gated
+                          ? Strip{{number * kSide, n / 2 + number * kSide}, {n / 2, n}}
+                          : Strip{{2 * number * kSide, (2 * number + 1) * kSide}, {n, n}};
+  const int warp = threadIdx.x / kWarp, first_k = warp * Step::kStepK;
+
+  // The second product starts only once the first has waited, so the ids and the weights are
+  // complete by then. It loads its first step while the first product still runs.
+  if (!job.follows_own_kernel) pdl_wait();
+  int64_t expert;
+  const uint32_t count = list_assignments(list, expert, job, slot);
+  Matrix weight = product.weight;
+  weight.data += expert * product.weight_stride * sizeof(T);
+  Step step;
+  step.load(weight, strip, first_k, count > 0 ? end_k : 0);
+  if (job.follows_own_kernel) pdl_wait();
+
+  for (uint32_t first = 0; first < count; first += kDecodedAtOnce) {
+    const T* const row =
+        first + lane() / 4 < count
+            ? product.rows.at<T>(job.assignments_per_row.divide(list[first + lane() / 4]), 0)
+            : nullptr;
+    float acc[Step::kTiles][4] = {};
+    for (int k = first_k; k < end_k; k += Step::kWarps * Step::kStepK) {
+      if (first > 0 || k > first_k) step.load(weight, strip, k, end_k);
+      step.multiply(acc, row, k, end_k);
+    }
+
+    if (first > 0) __syncthreads();
+#pragma unroll
+    for (int i = 0; i < Step::kTiles * 4; ++i)
+      partial[warp][lane() % 4 * 2 + i % 2][Step::column_of(i / 4, i % 4)] = acc[i / 4][i % 4];
+    __syncthreads();
+    for (int i = threadIdx.x; i < smaller(count - first, kDecodedAtOnce) * kSide; i += blockDim.x) {
+      float sums[2] = {};
+#pragma unroll
+      for (int w = 0; w < 2 * Step::kWarps; ++w)
+        sums[w % 2] += partial[w / 2][i / kSide][w % 2 * kSide + i % kSide];
+      store_column<T>(job, sums, strip, i % kSide, expert, list[first + i / kSide]);
+    }
+  }
+}
+
+template <class T, class Step>
+void launch_decoding(Decoding job, Stream stream) {
+  const DecodeProduct& product = job.product;
+  job.strips = FastDivider::of(ceil_div(product.n, 2 * Step::kSide));
+  job.assignments_per_row = FastDivider::of(product.assignments_per_row);
+  launch_pdl(decode_kernel<T, Step>, smaller(job.assignments, job.ids.bound) * job.strips.divisor,
+             Step::kWarps * kWarp, stream, job);
+}
+
+}  // namespace
+
+void decode_experts(const DecodeJob& job, Stream stream) {
+  const auto assignments = static_cast<uint32_t>(job.assignments);
+  const Decoding both[] = {
+      {job.up, job.ids, assignments, {}, {}, false, job.places, job.preactivation, job.kept_places},
+      {job.down, job.ids, assignments, {}, {}, true}};
+  with_type<Float16, BFloat16>(job.dtype, [&](auto value) {
+    using T = decltype(value);
+    for (const Decoding& each : both) {
+      (each.product.weight.row_stride == 1 ? launch_decoding<T, KMajorStep<T>>
+                                           : launch_decoding<T, NMajorStep<T>>)(each, stream);
+    }
+  });
+}
+
+}  // namespace gpuops::kernels

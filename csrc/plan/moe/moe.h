@@ -1,0 +1,68 @@
+// The parts of an expert layer that are not grouped products.
+//
+// An assignment is one token's choice of one expert. There are `per_token` for each token.
+#pragma once
+
+#include "plan/gemm/gemm.h"
+#include "plan/index/indices.h"
+
+namespace gpuops {
+
+// result[t] is the sum over j of weights[t, j] * rows[places[t, j]], in that order. A negative
+// place adds nothing. All four are contiguous.
+struct CombineJob {
+  DType dtype;
+  int64_t tokens, per_token, width;
+  const char* rows;
+  const int32_t* places;
+  const char* weights;  // null for ones
+  bool weights_are_float32;
+  char* result;
+};
+
+// One product of every assignment's row with its expert's matrix, for layers with so few tokens
+// that reading the matrices is all the work. Nothing is sorted, and result row p is assignment p's.
+struct DecodeProduct {
+  int64_t n, k;
+  Matrix rows, weight, bias;  // the last two of expert 0; the weight is [k, n]
+  int64_t weight_stride, bias_stride;
+  int64_t assignments_per_row;
+  Activation activation;
+  char* result;  // contiguous
+};
+
+struct DecodeJob {
+  DType dtype;
+  Indices ids;  // contiguous; the bound is the number of experts
+  int64_t assignments;
+  DecodeProduct up, down;
+  // Without a gradient, `places` is written: p, or -1 for an absent expert. With one, the first
+  // product's pre-activation is also kept, in the rows that `kept_places` gives.
+  int32_t* places;
+  char* preactivation;
+  const int32_t* kept_places;
+};
+
+// Every block reads all the ids, and takes an expert's assignments this many at a time.
+constexpr int kMostDecodedAssignments = 512, kDecodedAtOnce = 8;
+
+// Whether few experts would need a second pass over their matrices.
+inline bool is_decoding(int64_t assignments, int64_t per_token, int64_t experts) {
+  return assignments <= kMostDecodedAssignments &&
+         (assignments <= kDecodedAtOnce * per_token || assignments <= kDecodedAtOnce / 2 * experts);
+}
+
+// Whether the decoding kernel can load the product's operands as aligned vectors.
+inline bool suits_decoding(const DecodeProduct& product) {
+  const Matrix& weight = product.weight;
+  const bool is_k_major = weight.row_stride == 1;
+  const int64_t width = product.n / product.activation.halves();
+  const uint64_t lengths = product.k | product.rows.row_stride | product.weight_stride |
+                           (is_k_major ? weight.column_stride : weight.row_stride | width);
+  return product.k > 0 && width > 0 && (product.k | product.n) < kInt32Bound / 2 &&
+         (is_k_major || weight.column_stride == 1) && product.rows.column_stride == 1 &&
+         widest_word(2 * lengths | address_of(weight.data) | address_of(product.rows.data)) ==
+             kWidestWord;
+}
+
+}  // namespace gpuops

@@ -1,0 +1,186 @@
+"""moe, and the two operators that it runs as when it needs a gradient."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Size, Tensor
+
+from .._arguments import Index, index_beside, not_a_tensor
+from .._labels import Labelling, Labels
+from .._operator import Operator
+from .activation import ACTIVATION_BACKWARD, Activation, activate, widened
+from .grouped import GROUPED_MATMUL, GROUPED_OUTER
+from .index import GATHER, count_to
+from .reduce import SCATTER_SUM
+from .sort import SORT_INDEX
+
+
+def _example(t: Callable[..., Tensor]) -> tuple[Any, ...]:
+    layer = t(24, 32), t(4, 32, 16), t(4, 16, 32)
+    return *layer, torch.randint(4, (24, 2)), t(24, 2), None, None, False, "relu"
+
+
+def _backward_example(t: Callable[..., Tensor]) -> tuple[Any, ...]:
+    x, up, down, _, weights, *_ = arguments = _example(t)
+    _, *saved = MOE_FORWARD.overload(*arguments)
+    return t(24, 32), x, up, down, weights, None, None, *saved, False, "relu", 0b1111
+
+
+MOE = Operator("moe", _example)
+MOE_FORWARD = Operator("_moe_forward", _example)
+MOE_BACKWARD = Operator("_moe_backward", _backward_example)
+
+
+def moe(
+    x: Tensor,
+    up: Tensor,
+    down: Tensor,
+    expert_ids: Index,
+    expert_weights: Tensor,
+    up_bias: Tensor | None = None,
+    down_bias: Tensor | None = None,
+    transpose_weight: bool = False,
+    activation: Activation = "swiglu",
+) -> Tensor:
+    """The experts of a mixture-of-experts layer, after its router.
+
+    ``x`` is [T, H], and ``expert_ids`` and ``expert_weights`` are [T, k]. Result row t is the
+    weighted sum, over its experts e, of
+    ``activation(x[t] @ up[e] + up_bias[e]) @ down[e] + down_bias[e]``. ``up`` is [E, H, 2I] for a
+    gated activation, else [E, H, I], and ``down`` is [E, I, H]. The flag swaps the last two
+    dimensions of both. An id outside 0..E-1 adds nothing, whatever its weight.
+    """
+    if not isinstance(x, Tensor):
+        raise not_a_tensor("moe", "x", x)
+    ids = index_beside(expert_ids, x)
+    return MOE(x, up, down, ids, expert_weights, up_bias, down_bias, transpose_weight, activation)
+
+
+class _Routed:
+    """A layer's rows, sorted by expert. csrc/ops/moe/operators.h describes `routes`."""
+
+    def __init__(self, routes: Tensor, offsets: Tensor, weights: Tensor) -> None:
+        self.order, self.tokens, places = routes.unbind()
+        self.offsets, self._places = offsets, places.reshape(weights.shape)
+        self.weights = widened(weights).masked_fill(self._places < 0, 0)
+
+    def multiply(
+        self, rows: Tensor, weight: Tensor, bias: Tensor | None, transposed: bool
+    ) -> Tensor:
+        return GROUPED_MATMUL.overload(rows, weight, self.offsets, None, bias, transposed)
+
+    def outer(self, left: Tensor, right: Tensor, transposed: bool) -> Tensor:
+        return GROUPED_OUTER.overload(left, right, self.offsets, None, transposed)
+
+    def sum_groups(self, rows: Tensor) -> Tensor:
+        return self.outer(rows, rows.new_ones(rows.shape[0], 1), False).squeeze(2)
+
+    def sort(self, of_tokens: Tensor) -> Tensor:
+        return GATHER.overload(of_tokens, self.tokens, 0, 0, "pad")
+
+    def unsort(self, rows: Tensor) -> Tensor:
+        return GATHER.overload(rows, self._places, 0, 0, "pad")
+
+
+def _route(expert_ids: Tensor, experts: int) -> tuple[Tensor, Tensor]:
+    order, offsets = (each.int() for each in SORT_INDEX.overload(expert_ids, experts, "pad"))
+    rows = count_to(expert_ids.numel(), order).int()
+    places = SCATTER_SUM.overload(rows, order, expert_ids.numel())
+    places = places.masked_fill(places >= offsets[-1:].sum(), -1)
+    return torch.stack([order, order // torch.sym_max(expert_ids.shape[1], 1), places]), offsets
+
+
+@MOE_FORWARD.composition
+def compose_moe_forward(
+    x: Tensor,
+    up: Tensor,
+    down: Tensor,
+    expert_ids: Tensor,
+    expert_weights: Tensor,
+    up_bias: Tensor | None = None,
+    down_bias: Tensor | None = None,
+    transpose_weight: bool = False,
+    activation: str = "swiglu",
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    routes, offsets = _route(expert_ids, up.shape[0])
+    routed = _Routed(routes, offsets, expert_weights)
+    preactivation = routed.multiply(routed.sort(x), up, up_bias, transpose_weight)
+    hidden = activate(preactivation, activation)
+    answers = routed.unsort(routed.multiply(hidden, down, down_bias, transpose_weight))
+    result = (answers * routed.weights.unsqueeze(2)).sum(1).to(answers.dtype)
+    return result, preactivation.detach(), routes, offsets
+
+
+@MOE.composition
+def compose_moe(*arguments: Any, **options: Any) -> Tensor:
+    return compose_moe_forward(*arguments, **options)[0]
+
+
+@MOE_BACKWARD.composition
+def compose_moe_backward(
+    gradient: Tensor,
+    x: Tensor,
+    up: Tensor,
+    down: Tensor,
+    expert_weights: Tensor,
+    up_bias: Tensor | None,
+    down_bias: Tensor | None,
+    preactivation: Tensor,
+    routes: Tensor,
+    offsets: Tensor,
+    transpose_weight: bool,
+    activation: str,
+    wanted: int,
+) -> tuple[Tensor, ...]:
+    routed = _Routed(routes, offsets, expert_weights)
+    rows, of_result = routed.sort(x), routed.sort(gradient)
+    # The one that was kept has no derivatives.
+    preactivation = routed.multiply(rows, up, up_bias, transpose_weight)
+    hidden = activate(preactivation, activation)
+    scales = GATHER.overload(routed.weights.flatten(), routed.order).unsqueeze(1)
+    of_answers = (of_result * scales).to(x.dtype)
+    of_hidden = routed.multiply(of_answers, down, None, not transpose_weight)
+    of_pre = ACTIVATION_BACKWARD.overload(of_hidden, preactivation, activation)
+
+    def of_weights() -> Tensor:
+        answers = routed.multiply(hidden, down, down_bias, transpose_weight)
+        return routed.unsort((widened(answers) * of_result).sum(1)).to(expert_weights.dtype)
+
+    gradients = (
+        lambda: routed.unsort(routed.multiply(of_pre, up, None, not transpose_weight)).sum(1),
+        lambda: routed.outer(rows, of_pre, transpose_weight),
+        lambda: routed.outer(hidden, of_answers, transpose_weight),
+        of_weights,
+        up_bias is not None and (lambda: routed.sum_groups(of_pre)),
+        down_bias is not None and (lambda: routed.sum_groups(of_answers)),
+    )
+    return tuple(
+        compute() if compute and wanted >> bit & 1 else x.new_empty(0)
+        for bit, compute in enumerate(gradients)
+    )
+
+
+@MOE.sharding
+def label_moe(*arguments: Any) -> Labelling:
+    """Tokens may be shared out. With a gradient, every device gets all of them."""
+    shapes = [each for each in arguments if isinstance(each, Size)]
+    inputs: list[Labels] = [["t"] if i in (0, 3, 4) else [] for i in range(len(shapes))]
+    return Labelling(["t"], inputs)
+
+
+# Ids are data, so every assignment counts, even one to an expert that is not here.
+@MOE.flops
+@MOE_FORWARD.flops
+def count_moe(x: Size, up: Size, down: Size, expert_ids: Size, *_: Any, **_options: Any) -> int:
+    return 2 * math.prod(expert_ids) * (math.prod(up[1:]) + math.prod(down[1:]))
+
+
+@MOE_BACKWARD.flops
+def count_moe_backward(
+    gradient: Size, x: Size, up: Size, down: Size, expert_weights: Size, *rest: Any, **_: Any
+) -> int:
+    of_x, of_up, of_down = (rest[-1] >> bit & 1 for bit in range(3))
+    per_row = math.prod(up[1:]) * (of_x + of_up) + math.prod(down[1:]) * (1 + of_down)
+    return 2 * math.prod(expert_weights) * per_row
