@@ -1,0 +1,96 @@
+"""experts_implementation="gpuops" against each model's own eager experts."""
+
+import copy
+
+import pytest
+import torch
+from support.devices import only
+from support.kernels import traced
+
+transformers = pytest.importorskip("transformers")
+
+import torch_gpuops.transformers  # noqa: E402, F401
+
+SMALL = {
+    "vocab_size": 64,
+    "hidden_size": 32,
+    "intermediate_size": 24,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 2,
+    "num_experts_per_tok": 2,
+    "initializer_range": 0.2,
+    "pad_token_id": 0,
+    "bos_token_id": 1,
+    "eos_token_id": None,
+}
+MODELS = {
+    "mixtral": {"num_local_experts": 4},
+    "qwen3_moe": {"num_experts": 8, "moe_intermediate_size": 16},
+    "olmoe": {"num_experts": 4},
+    "deepseek_v3": {
+        **{"n_routed_experts": 8, "n_group": 2, "topk_group": 1, "first_k_dense_replace": 1},
+        **{"moe_intermediate_size": 16, "kv_lora_rank": 8, "q_lora_rank": 8},
+        **{"qk_rope_head_dim": 8, "qk_nope_head_dim": 8, "v_head_dim": 8},
+    },
+    "gpt_oss": {"num_local_experts": 4, "head_dim": 16},
+}
+
+
+def twins(kind, device, **options):
+    config = transformers.AutoConfig.for_model(kind, **SMALL, **MODELS[kind], **options)
+    ours, eager = (
+        transformers.AutoModelForCausalLM.from_config(
+            copy.deepcopy(config), experts_implementation=name, attn_implementation="eager"
+        ).to(device)
+        for name in ("gpuops", "eager")
+    )
+    for name, parameter in eager.named_parameters():
+        if name.endswith("proj_bias"):
+            torch.nn.init.normal_(parameter)
+    ours.load_state_dict(eager.state_dict())
+    return ours, eager
+
+
+def logits_and_gradients(model, tokens):
+    output = model(tokens, labels=tokens)
+    leaves = list(model.parameters())
+    return output.logits, *torch.autograd.grad(output.loss, leaves, materialize_grads=True)
+
+
+@only("cpu", "cuda")
+@pytest.mark.parametrize(
+    ("kind", "options", "is_fused"),
+    [
+        *((kind, {}, kind != "gpt_oss") for kind in MODELS),
+        ("mixtral", {"hidden_act": "gelu_pytorch_tanh"}, True),
+        ("mixtral", {"hidden_act": "gelu"}, False),
+    ],
+    ids=str,
+)
+def test_logits_gradients_and_generate(kind, options, is_fused, device):
+    ours, eager = twins(kind, device, **options)
+    tokens = torch.randint(2, 64, (3, 17), device=device)
+    found, kernels = traced(logits_and_gradients, ours, tokens)
+    assert "sort_counting" in kernels
+    assert ("combine" in kernels) == is_fused
+    torch.testing.assert_close(found, logits_and_gradients(eager, tokens), rtol=1e-4, atol=1e-4)
+    texts = [
+        each.eval().generate(tokens, max_new_tokens=6, do_sample=False) for each in (ours, eager)
+    ]
+    assert torch.equal(*texts)
+
+
+def test_gpt_oss_keeps_its_clamp():
+    ours, eager = (each.model.layers[0].mlp.experts for each in twins("gpt_oss", "cpu"))
+    for experts in (ours, eager):
+        torch.nn.init.constant_(experts.gate_up_proj_bias, 20)
+    inputs = torch.zeros(3, 32), torch.tensor([[0, 1], [2, 3], [1, 3]]), torch.rand(3, 2)
+    torch.testing.assert_close(ours(*inputs), eager(*inputs), rtol=1e-5, atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["mixtral", "gpt_oss"])
+def test_an_expert_on_another_rank_adds_nothing(kind):
+    experts = twins(kind, "cpu")[0].model.layers[0].mlp.experts
+    x, ids, weights = torch.randn(1, 32), torch.tensor([[1, 4]]), torch.tensor([[0.5, torch.nan]])
+    torch.testing.assert_close(experts(x, ids, weights), experts(x, ids[:, :1], weights[:, :1]))
