@@ -9,14 +9,6 @@ from torch import Tensor, nn
 import torch_gpuops as gpuops
 
 
-def plain_grouped_matmul(rows: Tensor, weight: Tensor, offsets: Tensor) -> Tensor:
-    """PyTorch's fastest way to multiply each group of rows by its own [N, K] weight."""
-    if rows.is_cuda and rows.dtype == torch.bfloat16:
-        return torch._grouped_mm(rows, weight.mT, offsets)
-    groups = rows.tensor_split(offsets[:-1].tolist())
-    return torch.cat([group @ w.T for group, w in zip(groups, weight.unbind(), strict=True)])
-
-
 class MixtureOfExperts(nn.Module):
     """Each token goes through the SwiGLU networks of the `top_k` experts that its router picks."""
 
@@ -27,33 +19,20 @@ class MixtureOfExperts(nn.Module):
         self.up = nn.Parameter(torch.randn(experts, 2 * hidden, width) / width**0.5)
         self.down = nn.Parameter(torch.randn(experts, width, hidden) / hidden**0.5)
 
-    def route(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The choices sorted by expert: their order, their weights, and where each expert's end."""
-        scores, experts = self.router(x).topk(self.top_k)
-        experts, order = experts.flatten().sort(stable=True)
-        numbers = torch.arange(len(self.up), device=x.device)
-        offsets = torch.searchsorted(experts, numbers, right=True, out_int32=True)
-        return order, scores.softmax(-1).flatten().gather(0, order)[:, None], offsets
-
-    @staticmethod
-    def activate(hidden: Tensor, weights: Tensor) -> Tensor:
-        gate, value = hidden.chunk(2, -1)
-        return nn.functional.silu(gate) * value * weights
+    def route(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        scores, ids = self.router(x).topk(self.top_k)
+        return scores.softmax(-1), ids
 
     def forward(self, x: Tensor) -> Tensor:
-        order, weights, offsets = self.route(x)
-        tokens = order // self.top_k
-        hidden = gpuops.grouped_matmul(x, self.up, offsets, tokens, transpose_weight=True)
-        hidden = self.activate(hidden, weights)
-        answers = gpuops.grouped_matmul(hidden, self.down, offsets, transpose_weight=True)
-        return gpuops.scatter_sum(answers, tokens, x.shape[0])
+        weights, ids = self.route(x)
+        return gpuops.moe(x, self.up, self.down, ids, weights, transpose_weight=True)
 
     def forward_in_plain_pytorch(self, x: Tensor) -> Tensor:
-        order, weights, offsets = self.route(x)
-        tokens = order // self.top_k
-        hidden = plain_grouped_matmul(x.index_select(0, tokens), self.up, offsets)
-        answers = plain_grouped_matmul(self.activate(hidden, weights), self.down, offsets)
-        return torch.zeros_like(x).index_add(0, tokens, answers)
+        """Every expert on every token, most with a weight of zero."""
+        weights, ids = self.route(x)
+        shares = weights.new_zeros(len(x), len(self.up)).scatter(1, ids, weights)
+        gate, value = (x @ self.up.mT).chunk(2, -1)
+        return ((nn.functional.silu(gate) * value) @ self.down.mT * shares.T[:, :, None]).sum(0)
 
 
 def main() -> None:

@@ -33,6 +33,13 @@ class Case:
     # For a whole model, all of whose memory counts: gives ours and the peer, both compiled.
     compile_model: Callable[[], tuple[Function, Function]] | None = None
     most_error: float | None = None
+    # How many of the first inputs get a gradient, in the row with backward.
+    leaves: int = 2
+    # Peers that have no backward, and peers that a graph cannot capture.
+    without_backward: tuple[str, ...] = ()
+    without_graph: tuple[str, ...] = ()
+    # With backward: compiles the first peer's forward, and gives the whole step.
+    compile_step: Callable[[], Function] | None = None
 
     @property
     def is_model(self) -> bool:

@@ -3,6 +3,8 @@
 import sys
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ import torch
 from torch import Tensor
 
 from .case import Case, Function
+from .expert_cases import plain_experts
 
 sys.path.append(str(Path(__file__).parents[2] / "examples"))
 import gpt2
@@ -45,7 +48,38 @@ def _experts(device: str, dtype: torch.dtype, tokens: int, *sizes: int) -> Case:
     def step(forward: Function) -> Any:
         return torch.autograd.grad(forward(x), [x, *layer.parameters()], gradient)
 
-    return _case(layer.forward, layer.forward_in_plain_pytorch, step, dtype)
+    def plain(x: Tensor) -> Tensor:
+        return plain_experts()(x, layer.up, layer.down, *layer.route(x))
+
+    return _case(layer.forward, plain, step, dtype)
+
+
+def _qwen3_block(device: str, dtype: torch.dtype, tokens: int) -> Case:
+    """transformers' block beside its default: one token is inference, and more a training step."""
+    from transformers import Qwen3MoeConfig
+    from transformers.models.qwen3_moe.modeling_qwen3_moe import Qwen3MoeSparseMoeBlock
+
+    import_module("torch_gpuops.transformers")
+    config = Qwen3MoeConfig(hidden_size=2048, moe_intermediate_size=768, num_experts=128)
+    with torch.device(device):
+        block = Qwen3MoeSparseMoeBlock(config).to(dtype)
+    for parameter in block.parameters():
+        torch.nn.init.normal_(parameter, std=0.02)
+    x = torch.randn(1, tokens, 2048, device=device, dtype=dtype, requires_grad=True)
+    gradient = torch.randn_like(x)
+
+    def under(implementation: str, x: Tensor) -> Tensor:
+        config._experts_implementation = implementation
+        return block(x)
+
+    def step(forward: Function) -> Any:
+        if tokens > 1:
+            return torch.autograd.grad(forward(x), [x, *block.parameters()], gradient)
+        with torch.no_grad():
+            return forward(x)
+
+    default = "grouped_mm" if tokens > 1 else "batched_mm"
+    return _case(partial(under, "gpuops"), partial(under, default), step, dtype)
 
 
 def _graph_network(device: str, dtype: torch.dtype, nodes: int, edges: int) -> Case:
@@ -91,7 +125,11 @@ def model_rows(device: str) -> dict[str, Callable[[], Case]]:
             "gpt2 prompts": lambda: _language_model(*where, 2, 256, 0),
         }
     where = device, torch.bfloat16
+    blocks = (
+        {"qwen3 block step": 8192, "qwen3 block 1 token": 1} if find_spec("transformers") else {}
+    )
     return {
+        **{name: partial(_qwen3_block, *where, tokens) for name, tokens in blocks.items()},
         "moe step": lambda: _experts(*where, 8192, 2048, 768, 128, 8),
         "rgcn step": lambda: _graph_network(*where, 500_000, 2_000_000),
         "gpt2 32 tokens": lambda: _language_model(*where, 1, 1, 31),

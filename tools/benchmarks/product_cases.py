@@ -95,28 +95,30 @@ def grouped_matmul(data: Data, rows: int, stored: int, groups: int, k: int, n: i
 
 
 def with_backward(case: Case) -> Case:
-    """Forward, and then the gradients of the first two inputs."""
+    """Forward, and then the gradients of the first inputs."""
 
     def make_inputs() -> tuple[Any, ...]:
         inputs = case.make_inputs()
         return torch.randn_like(case.ours(*inputs)), *inputs
 
     def both_ways(function: Function) -> Function:
-        def run(gradient: Tensor, first: Tensor, second: Tensor, *rest: Any) -> Any:
-            leaves = first.detach().requires_grad_(), second.detach().requires_grad_()
-            result = function(*leaves, *rest)
+        def run(gradient: Tensor, *inputs: Any) -> Any:
+            leaves = [each.detach().requires_grad_() for each in inputs[: case.leaves]]
+            result = function(*leaves, *inputs[case.leaves :])
             return torch.autograd.grad(result, leaves, gradient.to(result.dtype))
 
         return run
 
     assert case.reference
+    peers = {name: peer for name, peer in case.peers.items() if name not in case.without_backward}
+    first = next(iter(peers.values()))
     return replace(
         case,
         make_inputs=make_inputs,
         ours=both_ways(case.ours),
-        peers={name: both_ways(peer) for name, peer in case.peers.items()},
+        peers={name: both_ways(peer) for name, peer in peers.items()},
         reference=both_ways(case.reference),
         moved_bytes=3 * case.moved_bytes,
         products=3 * case.products,
-        compiles=False,
+        compile_step=lambda: both_ways(torch.compile(first, dynamic=False)),
     )

@@ -45,6 +45,9 @@ class Table:
         kernels = "handed to ATen" if result.kernels == ["aten"] else " ".join(result.kernels)
         megabytes = {key: count / 1e6 for key, count in result.extra_bytes.items()}
         details = f"{result.floor:8.1f} {f'{rate:.3g}' if rate else '':>7} {megabytes[OURS]:7.1f}"
+        kernels += "".join(
+            f"; {key} keeps {count / 1e6:.0f} MB" for key, count in result.kept_bytes.items()
+        )
         self._print_row(result.name, times, f"{details}  {kernels}")
         for key in megabytes if len(megabytes) > 1 else []:
             self._print_row(

@@ -8,6 +8,7 @@ import torch
 
 from .case import Case, Data
 from .copy_cases import batched_gather, concat, gather, scatter_sum, split, vstack
+from .expert_cases import experts, linear, sort_index
 from .product_cases import grouped_matmul, matmul, with_backward
 
 Rows = dict[str, Callable[[], Case]]
@@ -78,8 +79,19 @@ def gpu_rows(device: str) -> Rows:
         "matmul batched": lambda: matmul(bf16, 512, 512, 64, "nt", batch=(384,)),
         "matmul f32 4096": lambda: matmul(f32, 4096, 4096, 4096),
         "matmul f32 bias": lambda: matmul(f32, 8192, 3072, 768, "nt", bias=True),
+        "sort experts": lambda: sort_index(f32, 131072, 128),
+        "sort edges": lambda: sort_index(f32, 2_300_000, 170_000),
+        "moe 256 tokens": lambda: experts(bf16, 256, 2048, 768, 128, 8),
+        "moe 16 tokens": lambda: experts(bf16, 16, 2048, 768, 128, 8),
+        "moe 1 token": lambda: experts(bf16, 1, 2048, 768, 128, 8),
     } | _with_backward_rows(
         {
+            "moe fine": lambda: experts(bf16, 24576, 1536, 256, 128, 8),
+            "moe qwen": lambda: experts(bf16, 16384, 2048, 768, 128, 8),
+            "moe mixtral": lambda: experts(bf16, 8192, 4096, 14336, 8, 2),
+            "linear gelu": lambda: linear(bf16, 16384, 3072, 768, "gelu"),
+            "linear gelu_tanh": lambda: linear(bf16, 8192, 4096, 1024, "gelu_tanh"),
+            "linear swiglu": lambda: linear(bf16, 16384, 6144, 1024, "swiglu"),
             "grouped mixtral": lambda: grouped_matmul(bf16, 8192, 4096, 8, 4096, 14336),
             "grouped qwen": lambda: grouped_matmul(bf16, 65536, 8192, 128, 2048, 1536),
             "grouped rgcn": lambda: grouped_matmul(bf16, 2_000_000, 500_000, 100, 128, 128),
@@ -114,5 +126,8 @@ def cpu_rows(device: str) -> Rows:
         "matmul bf16 1024": lambda: matmul(bf16, 1024, 1024, 1024, "nt"),
         "matmul f16 512": lambda: matmul(f16, 512, 512, 512),
     } | _with_backward_rows(
-        {"grouped rgcn": lambda: grouped_matmul(f32, 100_000, 50_000, 100, 128, 128)}
+        {
+            "grouped rgcn": lambda: grouped_matmul(f32, 100_000, 50_000, 100, 128, 128),
+            "moe small": lambda: experts(f32, 2048, 256, 128, 16, 2),
+        }
     )

@@ -5,7 +5,7 @@ from .models import model_rows
 from .rows import cpu_rows, gpu_rows
 from .sweeps import Entry, Sweep
 
-NAMES = ["rows", "copy-sweep", "matmul-sweep", "growth", "models"]
+NAMES = ["rows", "copy-sweep", "matmul-sweep", "moe-sweep", "growth", "models"]
 
 
 def cases(suite: str, device: str, seed: int, count: int) -> list[Entry]:
@@ -17,4 +17,5 @@ def cases(suite: str, device: str, seed: int, count: int) -> list[Entry]:
         return list(model_rows(device).items())
     sweep = Sweep(seed)
     sweep.device = device
-    return [sweep.copy() if suite == "copy-sweep" else sweep.product() for _ in range(count)]
+    draw = {"copy-sweep": sweep.copy, "matmul-sweep": sweep.product, "moe-sweep": sweep.layer}
+    return [draw[suite]() for _ in range(count)]

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .case import Case, Data
 from .copy_cases import batched_gather, concat, gather, scatter_sum, split, vstack
+from .expert_cases import experts
 from .product_cases import matmul
 
 Entry = tuple[str, Callable[[], Case]]
@@ -40,6 +41,18 @@ class Sweep(random.Random):
         most_bytes = 200e6 if self.device == "cuda" else 30e6
         name, make = kind(data, self.spread(20e3, most_bytes) // data.dtype.itemsize)
         return f"{name} {_SHORT_NAMES[data.dtype]}", make
+
+    def layer(self) -> Entry:
+        """PyTorch's grouped product takes only bfloat16 on a GPU, and sides that are aligned."""
+        on_gpu = self.device == "cuda"
+        while True:
+            tokens, e = self.spread(1, 32768), self.choice([4, 8, 16, 32, 64, 128, 160, 256])
+            h, i = (self.spread(2, most) * 64 + self.choice([0, 0, 0, 8, 32]) for most in (112, 64))
+            k = self.choice([each for each in (1, 2, 4, 6, 8) if each < e])
+            if max(e * h * i, tokens * k * max(h, i)) < (5e8 if on_gpu else 4e6):
+                data = Data(self.device, torch.bfloat16 if on_gpu else torch.float32)
+                sizes = tokens, h, i, e, k
+                return f"moe {' '.join(map(str, sizes))}", partial(experts, data, *sizes)
 
     def pieces(self, data: Data, values: int) -> Entry:
         count = self.choice([2, 3, 4, self.spread(5, 600)])

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from . import machine
 from .case import Case, Function
@@ -38,6 +39,7 @@ class Result:
     floor: float
     products: int
     extra_bytes: dict[str, int]
+    kept_bytes: dict[str, int]
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -71,9 +73,12 @@ class Timer:
         graphs = {}
         if self.device == "cuda" and not case.is_model:
             pool = torch.cuda.graph_pool_handle()
-            graphs = medians(
-                turns, {key: capture(run, sets, repeats[key], pool) for key, run in rivals.items()}
-            )
+            captured = {
+                key: capture(run, sets, repeats[key], pool)
+                for key, run in rivals.items()
+                if key not in case.without_graph
+            }
+            graphs = medians(turns, captured)
         best = min(first[key] for key in case.peers)
         calls = medians(
             turns,
@@ -96,6 +101,11 @@ class Timer:
             case.moved_bytes / self.bytes_per_us,
             case.products,
             memory,
+            {
+                key: kept_bytes(run, sets[0])
+                for key, run in rivals.items()
+                if case.compile_step and key in (OURS, "composed")
+            },
         )
 
     def _rivals(self, case: Case) -> dict[str, Function]:
@@ -104,6 +114,8 @@ class Timer:
             torch._dynamo.reset()
             if case.compile_model:
                 rivals[f"{OURS} compiled"], rivals["compiled"] = case.compile_model()
+            elif case.compile_step:
+                rivals["compiled"] = case.compile_step()
             else:
                 rivals["compiled"] = torch.compile(next(iter(case.peers.values())), dynamic=False)
         return rivals
@@ -123,6 +135,20 @@ class Timer:
             function(*each)
         self.wait()
         return (time.perf_counter() - start) * 1e6 / repeats
+
+
+def kept_bytes(step: Function, inputs: tuple[Any, ...]) -> int:
+    """What forward saves for backward, beside its inputs."""
+    sizes: dict[int, int] = {}
+
+    def note(tensor: Tensor) -> Tensor:
+        sizes[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        step(*inputs)
+    given = {each.untyped_storage().data_ptr() for each in inputs if isinstance(each, Tensor)}
+    return sum(size for address, size in sizes.items() if address not in given)
 
 
 def rotating_inputs(case: Case) -> list[Any]:
