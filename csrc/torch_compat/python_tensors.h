@@ -5,6 +5,9 @@
 
 #include <ATen/PythonTorchFunctionTLS.h>
 #include <ATen/core/Tensor.h>
+// torch 2.9 asks for Python 3.9's stable ABI, which cannot read a string without a copy.
+#undef Py_LIMITED_API
+#define Py_LIMITED_API 0x030A0000
 #include <Python.h>
 
 extern PyObject* THPVariableClass;

@@ -35,7 +35,9 @@ def test_work_goes_to_the_tensors_device_and_its_current_stream(sample, emulator
     with emulator.recording() as forward:
         results = as_list(bind(sample.ours)(*values))
     with emulator.recording() as backward:
-        gradients = torch.autograd.grad(results, values, results, allow_unused=True)
+        gradients = (
+            torch.autograd.grad(results, values, results, allow_unused=True) if values else []
+        )
 
     assert forward.launches or not all(each.numel() for each in (*values, *results))
     assert places_of(forward) | places_of(backward) <= {(1, side_stream.stream_id)}
