@@ -34,6 +34,15 @@ def _products(is_for_tensor_cores: bool, count: int) -> Iterator[Product]:
             yield Product(is_for_tensor_cores, value_bytes, m, n, k, batch, *flags)
 
 
+def _decoding_products(count: int) -> Iterator[Product]:
+    """A few rows against a large weight, which a spread over all shapes seldom draws."""
+    generator = random.Random(0)
+    for _ in range(count):
+        m = 16 * round(24 ** generator.random())
+        n, k = (1024 * round(2 * 8 ** generator.random()) for _ in range(2))
+        yield Product(True, 2, m, n, k, 1, False, generator.random() < 0.8)
+
+
 def _time_plans(product: Product, rows: list[list[float]], pool: Any) -> list[float | None]:
     data = Data("cuda", torch.bfloat16 if product.value_bytes == 2 else torch.float32)
     layout = "nt"[product.transposes_a] + "nt"[product.transposes_b]
@@ -59,7 +68,11 @@ def time_every_plan(planner: Planner, count: int) -> dict[str, Any]:
     os.environ["GPUOPS_MATMUL"] = "native"
     torch.cuda.set_stream(torch.cuda.Stream())  # the default one cannot be captured
     card, rows = torch.cuda.get_device_properties(0), []
-    for product in (*_products(True, count), *_products(False, count)):
+    for product in (
+        *_products(True, count),
+        *_products(False, count),
+        *_decoding_products(count // 5),
+    ):
         plans = planner.predict(product, card.multi_processor_count, planner.present_constants)
         times = _time_plans(product, plans.tolist(), torch.cuda.graph_pool_handle())
         rows.append({"product": product, "times": times})
