@@ -1,11 +1,13 @@
 """Importing this module registers ``experts_implementation="gpuops"`` with transformers."""
 
+from typing import Any
+
 from torch import Tensor, nn
 from transformers import activations
 from transformers.integrations import moe as integration
 
 from . import gather, grouped_matmul, moe, sort_index
-from ._ops.activation import GATES, Activation
+from ._ops.activation import Activation
 
 __all__: list[str] = []
 
@@ -18,10 +20,10 @@ _ACTIVATIONS: dict[type, Activation] = {
     activations.GELUTanh: "gelu_tanh",
     activations.NewGELUActivation: "gelu_tanh",
 }
-_GATED = {function: gated for gated, function in GATES.items()}
+_GATED: dict[Activation, Activation] = {"silu": "swiglu", "gelu_tanh": "geglu_tanh"}
 
 
-def _fused_activation(experts: nn.Module) -> str | None:
+def _fused_activation(experts: Any) -> Activation | None:
     """None if moe cannot do exactly what the model does between and after the products."""
     function = _ACTIVATIONS.get(type(getattr(experts, "act_fn", None)))
     if function is None or getattr(experts, "has_post_expert_norm", False):
@@ -34,7 +36,7 @@ def _fused_activation(experts: nn.Module) -> str | None:
 
 
 def _run_experts(
-    experts: nn.Module, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor
+    experts: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor
 ) -> Tensor:
     name = "gate_up_proj" if experts.has_gate else "up_proj"
     up, down, transposed = getattr(experts, name), experts.down_proj, not experts.is_transposed

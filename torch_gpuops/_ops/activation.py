@@ -9,7 +9,7 @@ from torch import Size, Tensor
 from torch.nn import functional
 
 from .._labels import Labelling
-from .._operator import Operator
+from .._operator import Operator, Rule
 
 Activation: TypeAlias = Literal["none", "relu", "gelu", "gelu_tanh", "silu", "swiglu", "geglu_tanh"]
 
@@ -24,7 +24,7 @@ def _silu_backward(gradient: Tensor, x: Tensor) -> Tensor:
     return gradient * sigmoid * (1 + x * (1 - sigmoid))
 
 
-_FUNCTIONS = {
+_FUNCTIONS: dict[str, tuple[Rule, Rule]] = {
     "none": (Tensor.clone, lambda gradient, x: gradient.clone()),
     "relu": (functional.relu, lambda gradient, x: gradient.masked_fill(x <= 0, 0)),
     "gelu": (functional.gelu, torch.ops.aten.gelu_backward),
@@ -79,7 +79,7 @@ def activated(product: Labelling, activation: str) -> Labelling:
         [label if label in kept else None for label in labels]
         for labels in (product.result, *product.inputs, product.bias or [])
     )
-    return Labelling(result, inputs[:-1], None if product.bias is None else inputs[-1])
+    return Labelling(result, [*inputs[:-1]], None if product.bias is None else inputs[-1])
 
 
 def count_products(out_shape: Size | tuple[Size, Size], activation: str) -> int:
