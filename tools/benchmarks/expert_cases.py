@@ -67,10 +67,10 @@ def _sonic(x: Tensor, up: Tensor, down: Tensor, weights: Tensor, ids: Tensor) ->
 
     tokens = torch.arange(ids.numel(), dtype=torch.int32, device=x.device) // ids.shape[1]
     routing = weights.flatten(), tokens, ids.flatten().int()
-    layer = up.permute(1, 2, 0), None, down.permute(1, 2, 0), None, len(up)
-    stream = torch.cuda.current_stream().cuda_stream
+    layer = up.permute(1, 2, 0), None, down.permute(1, 2, 0), None
+    options = {"activation_type": ActivationType.SWIGLU, "concat_layout": True, "stream_id": None}
     return moe_general_routing_inputs(
-        x, *routing, *layer, stream, ActivationType.SWIGLU, not x.requires_grad
+        x, *routing, *layer, E=len(up), is_inference_mode_enabled=not x.requires_grad, **options
     )[0]
 
 
