@@ -104,6 +104,7 @@ def test_split_takes_its_sizes_in_a_tensor():
 
 
 @pytest.mark.filterwarnings("ignore:`torch.jit", "ignore::torch.jit.TracerWarning")
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no TorchScript")
 class TestTracing:
     def test_the_size_of_a_scatter_follows_the_input(self):
         def sums(x, src, index):

@@ -143,17 +143,19 @@ def test_no_reference_is_kept_or_lost():
     assert gone() is None
 
 
-@pytest.mark.filterwarnings("ignore:`torch.jit")
-def test_torchscript_and_fx_know_the_operators():
-    def twice(x: torch.Tensor):
-        return torch.ops.gpuops.concat([x, x], 1)
+def twice(x: torch.Tensor):
+    return torch.ops.gpuops.concat([x, x], 1)
 
-    for function in (
-        torch.jit.script(twice),
-        torch.jit.trace(twice, X),
-        torch.fx.symbolic_trace(twice),
-    ):
+
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no TorchScript")
+@pytest.mark.filterwarnings("ignore:`torch.jit")
+def test_torchscript_knows_the_operators():
+    for function in (torch.jit.script(twice), torch.jit.trace(twice, X)):
         assert torch.equal(function(-X), torch.cat([-X, -X], 1))
+
+
+def test_fx_knows_the_operators():
+    assert torch.equal(torch.fx.symbolic_trace(twice)(-X), torch.cat([-X, -X], 1))
 
 
 def test_the_package_works_without_it():
