@@ -5,6 +5,7 @@
 
 #include <ATen/PythonTorchFunctionTLS.h>
 #include <ATen/core/Tensor.h>
+#include <torch/version.h>
 // torch 2.9 asks for Python 3.9's stable ABI, which cannot read a string without a copy.
 #undef Py_LIMITED_API
 #define Py_LIMITED_API 0x030A0000
@@ -12,7 +13,12 @@
 
 extern PyObject* THPVariableClass;
 extern PyObject* ParameterClass;
+#if TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR < 10
+#define GPUOPS_TENSORS_MAY_BE_BORROWED
+PyObject* THPVariable_Wrap(const at::TensorBase& tensor);
+#else
 PyObject* THPVariable_Wrap(at::TensorBase&& tensor);
+#endif
 
 namespace torch {
 void translate_exception_to_python(const std::exception_ptr& error);
@@ -31,6 +37,9 @@ inline bool is_plain_tensor(PyObject* object) {
 inline const at::Tensor& tensor_in(PyObject* object) {
   struct Start {
     PyObject head;
+#ifdef GPUOPS_TENSORS_MAY_BE_BORROWED
+    bool is_borrowed;  // as in c10::MaybeOwned
+#endif
     at::Tensor tensor;
   };
   return reinterpret_cast<Start*>(object)->tensor;

@@ -44,9 +44,9 @@ def test_the_sdist_has_every_source_and_asks_only_for_torch(source):
     assert "torch_gpuops/py.typed" in wanted
     with tarfile.open(make_sdist(source)) as archive:
         packed = {name.partition("/")[2]: name for name in archive.getnames()}
-        metadata = archive.extractfile(packed["PKG-INFO"]).read().decode()
+        needs = archive.extractfile(packed["torch_gpuops.egg-info/requires.txt"]).read().decode()
     assert wanted <= set(packed)
-    assert re.findall(r"^Requires-Dist: ([^;\n]+)$", metadata, re.MULTILINE) == ["torch>=2.9"]
+    assert needs.partition("[")[0].split() == ["torch>=2.9"]  # the extras follow, in sections
 
 
 class Environment:

@@ -77,7 +77,7 @@ def matmul(a, b, bias=None, transpose_a=False, transpose_b=False, activation="no
 
 
 def _groups(offsets):
-    ends = offsets.tolist()
+    ends = [int(end) for end in offsets]  # torch 2.9 has no tolist() under torch.func
     return list(map(slice, [0, *ends], ends))
 
 

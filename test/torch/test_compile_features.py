@@ -151,6 +151,10 @@ def test_reduce_overhead_replays_forward_and_backward(cuda, multiplier, monkeypa
     assert torch.ops.gpuops._take_kernel_names() == []
 
 
+@pytest.mark.skipif(
+    not hasattr(functorch_config, "is_non_builtin_to_include"),
+    reason="this torch has no such setting",
+)
 def test_a_memory_budget_can_count_our_products_as_expensive():
     weights = [torch.randn(256, 256, requires_grad=True) for _ in range(6)]
 
