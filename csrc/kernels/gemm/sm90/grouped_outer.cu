@@ -8,8 +8,7 @@ template <class Tile>
 struct OuterJob : GroupedJob {
   using Store = TileStore<Tile>;
   // The producer also holds the coming indices. float32 consumers have no registers to spare.
-  [[maybe_unused]] static constexpr int kProducerRegisters =
-      Tile::kIsFloat ? GroupedJob::kProducerRegisters : 72;
+  static constexpr int kProducerRegisters = Tile::kIsFloat ? GroupedJob::kProducerRegisters : 72;
 
   struct Work {
     GroupPart part;

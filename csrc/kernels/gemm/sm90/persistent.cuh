@@ -37,6 +37,7 @@ __global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocksAtOnce)
   extern __shared__ __align__(1024) char shared[];
   // Two consumers need more registers than an even share of the 504 that three warpgroups have.
   constexpr bool kMovesRegisters = Tile::kThreads == 3 * kWarpGroup;
+  static_assert(Job::kProducerRegisters % 8 == 0, "setmaxnreg moves eight at a time");
   const int warp = warp_number();
   const uint32_t cluster_bits = job.cluster() / 2;
   const uint32_t first = blockIdx.x >> cluster_bits, stride = gridDim.x >> cluster_bits;
