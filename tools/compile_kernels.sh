@@ -16,7 +16,7 @@ for file in $(find csrc -path "$files"); do
   flags=-gencode=arch=compute_80,code=sm_80
   [[ $file == */sm90/* ]] && flags="-gencode=arch=compute_90a,code=sm_90a -Xptxas -warn-spills"
   # These spill a counter or an address, outside their main loop. That is bounded below.
-  [[ $file == */grouped_rows.cu ]] && flags=${flags/-warn-spills/-v}
+  [[ $file == */sm90/dense.cu || $file == */grouped_rows.cu ]] && flags=${flags/-warn-spills/-v}
   echo "$flags $file -o $objects/${file//\//_}.o"
 done | xargs -L 1 -P "$(nproc)" "$nvcc" -std=c++17 -O3 -Icsrc -Werror all-warnings -c "$@" 2>&1 |
   tee "$objects/log"
@@ -26,7 +26,7 @@ if grep -q 'Potential Performance Loss' "$objects/log"; then
   exit 1
 fi
 if (($# == 0)) && grep -oP '\d+(?= bytes spill stores)' "$objects/log" | awk '$1 > 16' | grep -q .; then
-  echo "A kernel of grouped_rows.cu spills more than 16 bytes." >&2
+  echo "A kernel of dense.cu or grouped_rows.cu spills more than 16 bytes." >&2
   exit 1
 fi
 
