@@ -4,6 +4,7 @@ import pytest
 import torch
 from musa import plugin as musa_plugin
 from support import devices
+from support.errors import Transcript
 from support.kernels import cap_features
 
 import torch_gpuops  # noqa: F401
@@ -45,6 +46,11 @@ def pytest_terminal_summary(terminalreporter):
 @pytest.fixture
 def device(request):
     return devices.require(request.param)
+
+
+@pytest.fixture
+def refused(device):
+    return Transcript(["meta", device])
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Fast split, concat, gather, scatter, matmul and mixture-of-experts operators for PyTorch.
+"""Fast split, concat, gather, scatter, matmul, expert and graph operators for PyTorch.
 
 Importing this package registers the operators under ``torch.ops.gpuops``. The functions here call
 them, and follow the habits of PyTorch's own.
@@ -8,7 +8,8 @@ and device, and any strides. It may share no byte with an input or with itself, 
 no gradient.
 """
 
-from . import _deferred
+from . import _deferred, nn
+from ._graph import Graph
 from ._operator import decomposition_table
 from ._ops.copy import concat, split, split_equal, vstack
 from ._ops.gemm import matmul
@@ -16,6 +17,7 @@ from ._ops.grouped import grouped_matmul
 from ._ops.index import gather
 from ._ops.moe import moe
 from ._ops.reduce import scatter_sum
+from ._ops.segments import gather_reduce, scatter_reduce, segment_softmax
 from ._ops.sort import sort_index
 
 _deferred.import_after("torch.utils.flop_counter", "._flops")
@@ -24,13 +26,18 @@ _deferred.import_after("torch.distributed.tensor", "._sharding")
 __version__ = "0.2.0"
 
 __all__ = [
+    "Graph",
     "concat",
     "decomposition_table",
     "gather",
+    "gather_reduce",
     "grouped_matmul",
     "matmul",
     "moe",
+    "nn",
+    "scatter_reduce",
     "scatter_sum",
+    "segment_softmax",
     "sort_index",
     "split",
     "split_equal",

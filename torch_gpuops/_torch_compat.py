@@ -9,11 +9,12 @@ import torch
 from torch._ops import OpOverload
 from torch._prims_common import suggest_memory_format
 from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_map, tree_map_only
+from torch.utils._pytree import SequenceKey, register_pytree_node, tree_map, tree_map_only
 
 __all__ = ["OpOverload", "suggest_memory_format", "tree_map", "tree_map_only"]
 
 is_any_autocast_enabled = torch._C._is_any_autocast_enabled
+assert_without_waiting = torch._assert_async
 privateuse1_name = torch._C._get_privateuse1_backend_name
 
 
@@ -21,6 +22,22 @@ privateuse1_name = torch._C._get_privateuse1_backend_name
 def unseen_by_tracers() -> Iterator[None]:
     with _disable_current_modes(), torch._C._DisableFuncTorch():
         yield
+
+
+def register_container(
+    kind: type, contents: Callable[[Any], list[Any]], rebuild: Callable[[list[Any]], Any]
+) -> None:
+    """Lets torch.export and torch.func see the tensors in an object."""
+    register_pytree_node(
+        kind,
+        lambda each: (contents(each), None),
+        lambda values, _: rebuild(list(values)),
+        serialized_type_name=f"{kind.__module__}.{kind.__name__}",
+        flatten_with_keys_fn=lambda each: (
+            [(SequenceKey(i), value) for i, value in enumerate(contents(each))],
+            None,
+        ),
+    )
 
 
 def position_of_out(op: OpOverload) -> int:

@@ -32,6 +32,8 @@ constexpr int bytes_of(DType dtype) {
 // The dtype in which values are summed.
 constexpr DType accumulator_of(DType dtype) { return is_half(dtype) ? DType::kFloat32 : dtype; }
 
+constexpr double kLog2E = 1.4426950408889634;
+
 struct Float16 {
   uint16_t bits;
 };

@@ -5,7 +5,7 @@
 #include <torch/library.h>
 
 #include "cpu/cpu.h"
-#include "plan/gemm/grouped.h"
+#include "plan/index/groups.h"
 #include "torch_compat/tensors.h"
 #include "torch_compat/threads.h"
 

@@ -23,7 +23,29 @@ void scatter_by_sorting(const ScatterLayout& layout, const Queue& queue) {
                           writable(queue.workspace(plan.workspace_bytes)), queue.stream);
 }
 
+template <class Job, class Start>
+void run_in_tiles(const Job& job, const SegmentPlan& plan, const Queue& queue, Start start) {
+  if (plan.tiles.divisor == 1) return start(job, plan, nullptr, queue.stream);
+  const at::Tensor workspace = queue.workspace(plan.workspace_bytes);
+  kernels::cut_merge_path(job.entries.groups, plan, writable(workspace), queue.stream);
+  start(job, plan, writable(workspace), queue.stream);
+}
+
 }  // namespace
+
+void run(const SegmentJob& job, const Queue& queue) {
+  const SegmentPlan plan = plan_segments(job, queue.chip);
+  note_kernel("segment_reduce");
+  if (plan.tiles.divisor > 1) note_kernel("segment_join");
+  run_in_tiles(job, plan, queue, kernels::reduce_segments);
+}
+
+void run(const EntryJob& job, const Queue& queue) {
+  note_kernel(job.is_dot()                      ? "entry_dots"
+              : job.value == EntryValue::kGroup ? "entry_groups"
+                                                : "entry_rows");
+  run_in_tiles(job, plan_entries(job, queue.chip), queue, kernels::compute_entries);
+}
 
 void run(const ScatterJob& job, const Queue& queue) {
   const int64_t positions = count_points(job.positions);

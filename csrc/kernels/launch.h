@@ -8,6 +8,7 @@
 #include "plan/index/sort.h"
 #include "plan/moe/moe.h"
 #include "plan/reduce/scatter_launch.h"
+#include "plan/reduce/segment_launch.h"
 
 #ifndef GPUOPS_CUDA
 #define GPUOPS_CUDA 0
@@ -44,6 +45,12 @@ void scatter_by_filter(const ScatterLayout& layout, const FilterPlan& plan, char
 void make_scatter_pairs(const ScatterLayout& layout, uint32_t* pairs, Stream stream);
 void scatter_sorted(const ScatterLayout& layout, const SortedPlan& plan, const uint32_t* pairs,
                     char* workspace, Stream stream);
+
+// With several tiles, this comes before either of the next two.
+void cut_merge_path(const Groups& groups, const SegmentPlan& plan, char* workspace, Stream stream);
+void reduce_segments(const SegmentJob& job, const SegmentPlan& plan, char* workspace,
+                     Stream stream);
+void compute_entries(const EntryJob& job, const SegmentPlan& plan, char* workspace, Stream stream);
 
 // `partials` is null without splits.
 void multiply_simt(const GemmLaunch& gemm, const SimtPlan& plan, char* partials, const Chip& chip,

@@ -31,6 +31,7 @@ struct Chip {
   // It ranks plans on any chip, but predicts times only on the class that it was measured on.
   const GemmTuning* tuning = &kH100Tuning;
   bool is_measured = false;
+  int64_t l2_bytes = 0;  // 0 if unknown
 };
 
 // `version` is the lower of the toolkit's and the driver's. `capability` is 90 for 9.0.

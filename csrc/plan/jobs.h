@@ -7,6 +7,8 @@
   DO(IndexCheck)                \
   DO(SortJob)                   \
   DO(ScatterJob)                \
+  DO(SegmentJob)                \
+  DO(EntryJob)                  \
   DO(Gemm)                      \
   DO(GroupedGemm)               \
   DO(ActivationJob)             \

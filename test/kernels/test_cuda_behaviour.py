@@ -33,6 +33,8 @@ def calls(dtype=torch.bfloat16):
         "moe": lambda: layer(3000),
         "decoding_moe": lambda: layer(5),
         "sort_index": lambda: ("sort_index", index(30_000, 900), 900),
+        "gather_reduce": lambda: ("gather_reduce", t(500, 64), offsets(), index(3000, 500)),
+        "segment_softmax": lambda: ("segment_softmax", t(3000, 8), index(9000, 2).cumsum(0) // 2),
         "split": lambda: ("split", t(3000, 500), [1, 2, 497], 1),
         "split_equal": lambda: ("split_equal", t(5000, 16), 5000),
         "concat": lambda: ("concat", [t(4, 1 + i % 5) for i in range(1000)], 1),
@@ -196,6 +198,10 @@ OUTSIDE = "index {} is out of range for a dimension of length 8"
             "grouped_matmul: offsets must rise from 0 to at most 8, the number of rows, "
             "but offset 1 is 4 after 5",
         ),
+        (
+            "ops.gather_reduce(x, ints([9000]), ints([8] * 9000))",
+            "gather_reduce: " + OUTSIDE.format(8),
+        ),
     ],
     ids=[
         "gather",
@@ -206,6 +212,7 @@ OUTSIDE = "index {} is out of range for a dimension of length 8"
         "sorted",
         "spare_row",
         "offsets",
+        "bags",
     ],
 )
 def test_a_bad_index_is_printed_once_and_fails_the_stream(call, message, cuda):

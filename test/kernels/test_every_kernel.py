@@ -16,7 +16,7 @@ from support.kernels import (
     traced,
 )
 from support.products import LAYOUTS, operands
-from support.random_calls import KINDS, SM90_KINDS, backward_of
+from support.random_calls import KINDS, SM90_KINDS, backward_of, reduce_backward_of
 from support.tensors import FLOATS, WORDS, moved, offset, small_integers
 
 t = small_integers
@@ -120,6 +120,21 @@ def layers():
     yield "activation", "matmul", *operands(37, 14, 5, DOUBLE, LAYOUTS[0]), "geglu_tanh"
 
 
+def segments():
+    # The hub spans enough tiles for a whole block to join it.
+    ends = torch.tensor([0, 1, 70, 70, 2900, 2990])
+    for dtype, row in ((HALF, (2, 24)), (HALF, (5,)), (FLOAT, (132,)), (DOUBLE, ())):
+        x, weights, gradient = t((50, *row), dtype), t((3000, *row[:1]), FLOAT), t((6, *row), dtype)
+        for reduce in ("sum", "max"):
+            call = x, ends, index(3000, 50), weights, reduce, "pad"
+            yield "segment_join", "gather_reduce", *call
+            kernel = "entry_dots" if reduce == "sum" else "entry_groups"
+            yield kernel, "_gather_reduce_backward", *reduce_backward_of(gradient, *call)
+        scores = t((3000, *row), dtype)
+        yield "entry_rows", "segment_softmax", scores, ends
+        yield "segment_reduce", "_segment_softmax_backward", scores.flip(0), scores, ends, None
+
+
 def sm90_layers():
     for tile in (SM90_TILES[0], SM90_TILES[4], *PING_PONG_TILES):
         with forced_plan(tile):
@@ -160,7 +175,7 @@ def check(calls, device):
         reference.assert_agrees(op, arguments, results)
 
 
-PORTABLE = [copies, gathers, scatters, portable_products, layers]
+PORTABLE = [copies, gathers, scatters, portable_products, layers, segments]
 
 
 @pytest.mark.parametrize("calls", PORTABLE, ids=lambda calls: calls.__name__)

@@ -148,6 +148,17 @@ BAD_CALLS = {
         out_of_range("grouped_matmul", 7, 3),
     ),
     "falling": ("grouped_matmul", (X, WEIGHT, ints([2, 1])), bad_offset("grouped_matmul", 1, 1, 2)),
+    "bag_index": (
+        "gather_reduce",
+        (X, ints([5000]), ints([0] * 4000 + [3] * 1000)),
+        out_of_range("gather_reduce", 3, 3),
+    ),
+    "bag_ends": ("gather_reduce", (X, ints([2, 1, 3])), bad_offset("gather_reduce", 1, 1, 2)),
+    "scores": (
+        "segment_softmax",
+        (X, ints([1, 2**40])),
+        bad_offset("segment_softmax", 1, 2**40, 1),
+    ),
     "too_far": ("_grouped_outer", (X, X, ints([1, 4])), bad_offset("_grouped_outer", 1, 4, 1)),
 }
 

@@ -1,60 +1,15 @@
 """The text of every error. Run with EXPECTTEST_ACCEPT=1 to take a deliberate change."""
 
-import time
-
 import pytest
 import torch
 from expecttest import assert_expected_inline
+from support.errors import Transcript, endless, message_of, refusal, t
 from support.samples import OPS, SAMPLES, ints
-from support.tensors import assert_same_bits, moved
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
 import torch_gpuops as gpuops
 
 outer = torch.ops.gpuops._grouped_outer
-
-
-def t(*shape, dtype=torch.float32):
-    return torch.randint(1, 100, shape).to(dtype)
-
-
-def endless(*shape, dtype=torch.float32):
-    return t(dtype=dtype).expand(shape)
-
-
-def message_of(op, arguments, options):
-    with pytest.raises(Exception, match="gpuops") as caught:
-        op(*arguments, **options)
-    return f"{caught.type.__name__}: {str(caught.value).splitlines()[0]}"
-
-
-def refusal(op, *arguments, places=("meta",), **options):
-    """The error on the CPU. It is the same in `places`, comes at once, and changes no tensor."""
-    tensors = [each for each in tree_leaves((arguments, options)) if torch.is_tensor(each)]
-    storages = [torch.empty(0, dtype=torch.uint8).set_(each.untyped_storage()) for each in tensors]
-    before, start = [each.clone() for each in storages], time.process_time()
-    message = message_of(op, arguments, options)
-    assert time.process_time() - start < 2
-    assert_same_bits(storages, before)
-    for place in places:
-        assert message_of(op, *moved((arguments, options), place)) == message
-    return message
-
-
-class Transcript:
-    def __init__(self, places):
-        self.places, self.lines = places, []
-
-    def __call__(self, op, *arguments, **options):
-        self.lines.append(refusal(op, *arguments, places=self.places, **options))
-
-    def __str__(self):
-        return "\n".join(self.lines)
-
-
-@pytest.fixture
-def refused(device):
-    return Transcript(["meta", device])
 
 
 def test_split(refused):

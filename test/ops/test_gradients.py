@@ -43,7 +43,7 @@ def test_gradcheck_and_gradgradcheck(sample, device):
     assert torch.autograd.gradgradcheck(function, values, fast_mode=True)
 
 
-@each_sample("matmul", "grouped_matmul", "_grouped_outer", "moe", "concat")
+@each_sample("matmul", "grouped_matmul", "_grouped_outer", "moe", "concat", "gather_reduce")
 def test_each_input_alone_gets_its_gradient(sample):
     arguments = sample.arguments(fill=small_integers)
     expected = gradients(sample.reference, arguments)

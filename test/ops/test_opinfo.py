@@ -36,6 +36,52 @@ def index_add(x, dim, index, source, alpha=1):
     return x + ops.scatter_sum(source * alpha, index, x.shape[dim], dim)
 
 
+REDUCTIONS = {
+    "sum": "sum",
+    "mean": "mean",
+    "max": "max",
+    "min": "min",
+    "amax": "max",
+    "amin": "min",
+}
+
+
+def index_reduce(x, dim, index, source, reduce, include_self=True):
+    require(x.dim() > 0 and index.dim() == 1 and reduce in REDUCTIONS)
+    # A row that no index names keeps its value, so it is an entry of its own group.
+    own = torch.arange(x.shape[dim], device=x.device)
+    if not include_self:
+        own[index] = -1
+    entries = torch.cat([source, x], dim), torch.cat([index, own])
+    return gpuops.scatter_reduce(*entries, x.shape[dim], REDUCTIONS[reduce], dim, "pad")
+
+
+def segment_reduce(data, reduce, lengths=None, offsets=None, axis=0, unsafe=False, initial=None):
+    ends = lengths.cumsum(0) if offsets is None else offsets[1:]
+    require(ends.dim() == 1 and axis == 0 and reduce in REDUCTIONS)
+    result = ops.gather_reduce(data, ends, reduce=reduce)
+    is_empty = ends.diff(prepend=ends.new_zeros(1)).view(-1, *[1] * (data.dim() - 1)) == 0
+    # We have no initial value.
+    require(reduce != "mean" or initial == 0)
+    join = {"max": torch.maximum, "min": torch.minimum}.get(reduce, torch.add)
+    return join(result, result.new_full((), initial)).masked_fill(is_empty, initial)
+
+
+def embedding_bag(weight, ids, offsets=None, per_sample_weights=None, **options):
+    require(options.get("max_norm") is None)
+    module = gpuops.nn.EmbeddingBag.from_pretrained(weight, **options)
+    if module.mode != "max":
+        return module(ids, offsets, per_sample_weights)
+    require(ids.dim() == 2 and module.padding_idx is None)
+    ends = torch.arange(1, len(ids) + 1, device=ids.device) * ids.shape[1]
+    return ops.gather_reduce(weight, ends, ids.flatten(), reduce="max")
+
+
+REDUCING = {
+    "index_reduce": index_reduce,
+    "_segment_reduce": segment_reduce,
+    "nn.functional.embedding_bag": embedding_bag,
+}
 OURS = {
     "cat": ops.concat,
     "vstack": ops.vstack,
@@ -53,7 +99,7 @@ def infos():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch.backends, "disable_global_flags", lambda: None)
         from torch.testing._internal.common_methods_invocations import op_db
-    return {name: [info for info in op_db if info.name == name] for name in OURS}
+    return {name: [info for info in op_db if info.name == name] for name in OURS | REDUCING}
 
 
 def to_whole_numbers(value):
@@ -86,6 +132,24 @@ def test_samples(name, dtype, device):
                 assert_equal(actual, info(sample.input, *sample.args, **sample.kwargs))
                 compared += 1
     assert compared >= 2
+
+
+@only("cpu", "cuda")
+@pytest.mark.parametrize("name", REDUCING)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_samples_of_reductions(name, dtype, device):
+    compared = 0
+    for info in infos()[name]:
+        for dense in info.reference_inputs(device, dtype):
+            for sample in (dense, dense.noncontiguous()):
+                try:
+                    actual = REDUCING[name](sample.input, *sample.args, **sample.kwargs)
+                except DifferentMeaning:
+                    continue
+                expected = info(sample.input, *sample.args, **sample.kwargs)
+                torch.testing.assert_close(actual, expected)
+                compared += 1
+    assert compared >= 20
 
 
 @pytest.mark.parametrize("name", ["cat", "vstack", "index_select", "index_add"])

@@ -7,12 +7,13 @@ from hypothesis import HealthCheck, given, settings, strategies
 from support import random_calls, reference
 from support.kernels import cap_features, forced_plan, traced
 from support.random_calls import KINDS, SM90_KINDS
+from support.samples import COPYING_OPS
 from support.tensors import as_list, assert_same_bits, bytes_of, moved
 from torch.utils._pytree import tree_leaves
 
 import torch_gpuops as gpuops
 
-# Cases per share: 62 shares make over 100,000 long cases on a CPU, and 20,000 on a GPU.
+# Cases per share: These shares make over 100,000 long cases on a CPU, and 20,000 on a GPU.
 CASES = {"cpu": (30, 1900), "cuda": (30, 380), "musa": (20, 100)}
 
 
@@ -82,7 +83,7 @@ def search(maker, kind, device, count):
             results, kernels = traced(getattr(torch.ops.gpuops, op), *there)
         seen.update(kernels)
         check_values(op, arguments, as_list(results), device)
-        if op.startswith(("split", "concat", "vstack", "gather", "matmul")):
+        if op in (*COPYING_OPS, "matmul"):
             check_out(random, op, there, as_list(results), device)
         assert_same_bits(buffers_of(there), before)
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from support import reference
 from support.kernels import traced
-from support.samples import COPYING_OPS, MULTIPLYING_OPS, each_sample
+from support.samples import COPYING_OPS, MULTIPLYING_OPS, SEGMENT_OPS, each_sample
 from support.tensors import (
     as_list,
     assert_equal,
@@ -29,7 +29,7 @@ def test_copies_keep_every_bit(sample, device):
         assert_same_bits(results, [each.resolve_conj().view(dtype) for each in expected])
 
 
-@each_sample("scatter_sum", *MULTIPLYING_OPS)
+@each_sample("scatter_sum", *MULTIPLYING_OPS, *SEGMENT_OPS)
 def test_sums_of_small_integers_are_exact(sample, device):
     for dtype in sample.dtypes:
         result = sample.ours(*sample.arguments(dtype, device, small_integers))
@@ -43,7 +43,7 @@ def test_sorts_are_stable(sample, device):
     )
 
 
-@each_sample("scatter_sum", *MULTIPLYING_OPS)
+@each_sample("scatter_sum", *MULTIPLYING_OPS, *SEGMENT_OPS)
 def test_sums_of_normal_values_are_close(sample, device):
     for dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64):
         result = sample.ours(*sample.arguments(dtype, device))

@@ -34,7 +34,9 @@ class EveryOperator(torch.nn.Module):
         routed = routed + ops.moe(
             rows, self.weight, self.weight, ids, scales, None, None, True, "relu"
         )
-        return ops.scatter_sum(routed, index, x.shape[0] + 1) + summary[0]
+        ones = ops.segment_softmax(rows[:, 1], torch.ones_like(index).cumsum(0))
+        bags = ops.gather_reduce(x, offsets, index, ones)
+        return ops.scatter_sum(routed, index, x.shape[0] + 1) + summary[0] + bags[2]
 
 
 def model_inputs(length, device="cpu"):

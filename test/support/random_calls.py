@@ -31,6 +31,12 @@ KINDS = {
     ("grouped", "long"): (2, "grouped_outer", "group_partials"),
     ("activated", "small"): (3, "activation activation_gradient", "activation activation_gradient"),
     ("sort_index", "any"): (2, "sort_counting", "sort_counting sort_radix"),
+    ("segments", "small"): (6, "entry_dots entry_groups entry_rows", "entry_dots entry_rows"),
+    ("segments", "long"): (
+        2,
+        "segment_reduce segment_join",
+        "segment_reduce segment_join entry_groups",
+    ),
     ("moe", "small"): (4, "combine activation_gradient", "combine activation_gradient"),
 }
 SM90_KINDS = {
@@ -279,6 +285,52 @@ def sort_index(random, _):
     size, mode = round(300_000 ** random.random()), random.choice(MODES)
     shape = random.choice([small_shape(random, 0, 3), [round(30_000 ** random.random())]])
     return "sort_index", index_into(random, shape, size, mode), size, mode
+
+
+def group_ends(random, groups, entries):
+    """Even or skewed, with runs of empty groups and sometimes with entries to spare."""
+    ends = (
+        (torch.rand(groups) ** random.choice([1, 1, 8]) * (entries + 1)).long().clamp(max=entries)
+    )
+    ends = (entries - ends if random.randint(0, 1) else ends).sort().values
+    ends[groups - random.randint(0, 1) :] = entries
+    return arrange(random, ends.to(random.choice([torch.int32, torch.int64])), False)
+
+
+def segments(random, kind):
+    dtype, mode = random.choice(FLOATS), random.choice(MODES)
+    if kind == "small":
+        row = random.choice([small_shape(random, 0, 3), [random.randint(1, 3), _side(random, 300)]])
+        groups, entries = random.randint(0, 6), random.randint(0, 40)
+    else:
+        row = random.choice([[], [random.randint(1, 9)], [2, _side(random, 24)]])
+        groups, entries = round(600 ** random.random()), random.randint(1000, 6000)
+    offsets = group_ends(random, groups, entries)
+
+    def t(*shape, dtype=dtype):
+        values = small_integers(shape, dtype, 2)
+        return arrange(random, values) if random.randint(0, 1) else values
+
+    op = random.choice(["gather_reduce", "_gather_reduce_backward"] * 2 + ["softmax"])
+    if op == "softmax" and random.randint(0, 1):
+        return "_segment_softmax_backward", t(entries, *row), t(entries, *row), offsets, None
+    if op == "softmax":
+        scores = (torch.randn(entries, *row) * random.choice([1, 30])).to(dtype)
+        scores.masked_fill_(torch.rand(scores.shape) < random.choice([0, 0.9]), -torch.inf)
+        return "segment_softmax", arrange(random, scores), offsets
+    stored = random.choice([None, random.randint(1, 50), random.randint(1, 2 * entries + 1)])
+    index, x = stored and index_into(random, [entries], stored, mode), t(stored or entries, *row)
+    heads = row[: random.randint(0, len(row))]
+    weights = random.choice([None, t(entries, *heads, dtype=random.choice([dtype, torch.float32]))])
+    call = x, offsets, index, weights, random.choice(["sum", "mean", "max", "min"]), mode
+    if op == "gather_reduce":
+        return op, *call
+    return op, *reduce_backward_of(t(groups, *row), *call)
+
+
+def reduce_backward_of(gradient, x, *rest):
+    """The arguments of _gather_reduce_backward for a call of gather_reduce."""
+    return gradient, x, *rest, None, None, None, None, len(x), 0b11
 
 
 def moe(random, kind):

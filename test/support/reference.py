@@ -114,6 +114,44 @@ def sort_index(index, size, mode="raise"):
     return groups.argsort(stable=True).to(index.dtype), ends.to(index.dtype)
 
 
+def gather_reduce(x, offsets, index=None, weights=None, reduce="sum", mode="raise"):
+    terms = _wide(x) if index is None else gather(_wide(x), index, mode=mode)
+    if weights is not None:
+        terms = terms * _wide(weights).reshape(*weights.shape, *[1] * (x.dim() - weights.dim()))
+    exists = None if index is None else _rows(index, len(x), 0, mode)[0] < len(x)
+    how = {"sum": torch.sum, "mean": torch.mean, "max": torch.amax, "min": torch.amin}[reduce]
+    pieces = [terms[g] if index is None else terms[g][exists[g]] for g in _groups(offsets)]
+    rows = [(how if len(piece) else torch.sum)(piece, 0, keepdim=True) for piece in pieces]
+    return torch.cat([terms[:0], *rows]).to(x.dtype)
+
+
+def _gather_reduce_backward(gradient, x, offsets, index, weights, reduce, mode, *_):
+    """With both gradients wanted."""
+    return gradients(
+        lambda x, weights: gather_reduce(x, offsets, index, weights, reduce, mode),
+        *(gradient, x, weights),
+    )
+
+
+def segment_softmax(x, offsets):
+    pieces = []
+    for scores in (_wide(x[group]) for group in _groups(offsets)):
+        is_void = (scores == -math.inf).all(0)
+        pieces.append(scores.masked_fill(is_void, 0).softmax(0).masked_fill(is_void, 0))
+    spare = _wide(x[sum(map(len, pieces)) :])
+    return torch.cat([*pieces, torch.where(torch.zeros_like(spare, dtype=bool), spare, 0)]).to(
+        x.dtype
+    )
+
+
+def _segment_softmax_backward(gradient, result, offsets, _):
+    found = torch.zeros_like(_wide(result))
+    for group in _groups(offsets):
+        shares, of_shares = _wide(result[group]), _wide(gradient[group])
+        found[group] = shares * (of_shares - (shares * of_shares).sum(0))
+    return found.to(result.dtype)
+
+
 def moe(
     x, up, down, ids, weights, up_bias=None, down_bias=None, transposed=False, activation="swiglu"
 ):
@@ -159,11 +197,18 @@ ACTIVATIONS = ["none", "relu", "gelu", "gelu_tanh", "silu", "swiglu", "geglu_tan
 GATED = ACTIVATIONS[-2:]
 
 
+_ROUNDING_OPTIONS = [*ACTIVATIONS[2:], "mean"]
+
+
 def assert_agrees(op, arguments, results):
-    """Exactly, given small integers, unless an activation or a layer's steps must round."""
+    """Exactly, given small integers, unless a function, a quotient or a layer must round."""
     expected = as_list(globals()[op](*arguments))
     results = [each.to(expected[0].device) for each in as_list(results)]
-    if "moe" in op or any(each in ACTIVATIONS[2:] for each in arguments if isinstance(each, str)):
-        assert_near(results, expected, 4 if "moe" in op else 1)
+    options = [each for each in arguments if isinstance(each, str)]
+    shares_ties = op == "_gather_reduce_backward" and "sum" not in options
+    if "moe" in op or shares_ties:
+        assert_near(results, expected, 4)
+    elif op == "segment_softmax" or any(each in _ROUNDING_OPTIONS for each in options):
+        assert_near(results, expected)
     else:
         assert_equal(results, expected)

@@ -185,6 +185,23 @@ _CALLS = {
         "pad": lambda t: (ints([[1, -1, 0], [3, 1, 0]], torch.int32).T, 3, "pad"),
         "no_index": lambda t: (ints([]), 2),
     },
+    # A mean or a tie is exact among 1, 2 or 4 entries.
+    "gather_reduce": {
+        "plain": lambda t: (t(4, 3), ints([2, 2, 5]), ints([3, 0, -1, 2, 2, 1]), t(6)),
+        "segments": lambda t: (t(2, 6).T, ints([0, 4, 5], torch.int32), None, None, "mean"),
+        "heads": lambda t: (t(3, 2, 2), ints([2, 3]), ints([2, 0, 2]), t(2, 3).T, "mean", "strict"),
+        "max": lambda t: (t(3, 4)[:, ::2], ints([2, 2, 4]), ints([0, 2, 1, -1]), t(4), "max"),
+        "min": lambda t: (t(5), ints([1, 9, 3])[::2], None, None, "min"),
+        "pad": lambda t: (t(3, 2), ints([2, 4]), ints([-1, 2, 3, 0]), None, "mean", "pad"),
+        "zero": lambda t: (t(3, 2), ints([2, 3]), ints([-1, 1, -4]), t(3, 2), "min", "zero"),
+        "no_entries": lambda t: (t(3, 2), ints([0, 0]), ints([]), None, "max"),
+        "no_groups": lambda t: (t(3, 2), ints([])),
+        "no_columns": lambda t: (t(3, 0), ints([2]), ints([2, 0]), t(2)),
+    },
+    "segment_softmax": {
+        "single_entries": lambda t: (t(3, 3).T, ints([1, 1, 2])),
+        "no_rows": lambda t: (t(0, 2), ints([0], torch.int32)),
+    },
     "_grouped_outer": {
         "plain": lambda t: (t(6, 3), t(6, 2), ints([2, 2, 5])),
         "index": lambda t: (t(3, 4), t(2, 5).T, ints([3, 5]), ints([2, 2, -1, 0, 1]), True),
@@ -193,7 +210,7 @@ _CALLS = {
     },
 }
 
-# No input makes these exact, so test_activations.py has tests of its own for them.
+# No input makes these exact, so test_smooth_samples.py has tests of its own for them.
 _SMOOTH_CALLS = {
     "matmul": {
         "gelu": lambda t: (t(3), t(2, 3, 4), t(4), False, False, "gelu"),
@@ -210,12 +227,19 @@ _SMOOTH_CALLS = {
         "swiglu": lambda t: (*_layer(t, 4), t(3, 4), t(3, 4)),
         "gelu_tanh": lambda t: (*_layer(t, 2), None, t(3, 4), False, "gelu_tanh"),
     },
+    "gather_reduce": {
+        "thirds": lambda t: (t(3, 2), ints([3, 4]), ints([2, 0, 2, 1]), t(4), "mean"),
+    },
+    "segment_softmax": {
+        "columns": lambda t: (t(7, 2), ints([3, 3, 6])),
+    },
 }
 
 OPS = list(_CALLS)
 DIFFERENTIABLE_OPS = [op for op in OPS if op != "sort_index"]
 COPYING_OPS = ["split", "split_equal", "concat", "vstack", "gather"]
 MULTIPLYING_OPS = ["matmul", "grouped_matmul", "_grouped_outer", "moe"]
+SEGMENT_OPS = ["gather_reduce", "segment_softmax"]
 
 
 @dataclass(frozen=True)
@@ -241,9 +265,7 @@ class Sample:
 
     @property
     def dtypes(self):
-        return (
-            COPIED if self.op in COPYING_OPS else FLOATS if self.op in MULTIPLYING_OPS else SUMMED
-        )
+        return COPIED if self.op in COPYING_OPS else SUMMED if self.op == "scatter_sum" else FLOATS
 
     def arguments(self, dtype=torch.float32, device="cpu", fill=normal):
         """The same values on every call and device."""

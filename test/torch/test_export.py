@@ -170,12 +170,13 @@ def test_onnx_runtime_takes_any_length_and_refuses_bad_input(decomposed):
 
 
 # The exporter fails on these empty tensors, as it does in the same ATen calls.
-NOT_FOR_ONNX = {"concat-only_skipped", "grouped_matmul-no_depth"}
+NOT_FOR_ONNX = {"concat-only_skipped", "grouped_matmul-no_depth", "gather_reduce-no_columns"}
+SLOW_TO_EXPORT = {"grouped_matmul", "_grouped_outer", "moe", "gather_reduce"}
 
 
 @pytest.mark.parametrize(
     "op",
-    [pytest.param(op, marks=[pytest.mark.large] * ("grouped" in op or op == "moe")) for op in OPS],
+    [pytest.param(op, marks=[pytest.mark.large] * (op in SLOW_TO_EXPORT)) for op in OPS],
 )
 def test_samples_run_in_onnx_runtime(op):
     """All of an operator's samples make one model, since each export takes seconds."""

@@ -8,7 +8,7 @@ from support import reference
 from support.compiling import fresh_compiler
 from support.devices import only
 from support.models import EveryOperator, model_inputs
-from support.samples import DIFFERENTIABLE_OPS, each_sample, ints, over_values
+from support.samples import DIFFERENTIABLE_OPS, SEGMENT_OPS, each_sample, ints, over_values
 from support.tensors import as_list, assert_equal, moved, small_integers
 from torch import func
 from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
@@ -42,7 +42,8 @@ def variants(tensor, is_offsets):
 def test_vmap_over_any_arguments(sample, device):
     flat, structure = tree_flatten(sample.arguments(fill=small_integers))
     places = [i for i, value in enumerate(flat) if isinstance(value, torch.Tensor)]
-    batches = {i: variants(flat[i], "grouped" in sample.op and i == 2) for i in places}
+    offsets_at = 1 if sample.op in SEGMENT_OPS else 2 if "grouped" in sample.op else None
+    batches = {i: variants(flat[i], i == offsets_at) for i in places}
 
     def call(op, fixed, replaced):
         values = [replaced.get(i, value) for i, value in enumerate(fixed)]

@@ -1,44 +1,11 @@
 // An activation and its gradient, a vector at a time.
 #pragma once
 
-#include "cpu/simd/vector.h"
-
-#define GPUOPS_MATH GPUOPS_INLINE
+#include "cpu/simd/math.h"
 #include "plan/gemm/activation_math.h"
 
 namespace gpuops::cpu {
 namespace {
-
-template <class Acc>
-struct VectorMath {
-  using Scalar = Acc;
-  using V = Vector<Acc>;
-
-  static GPUOPS_INLINE V exp2(V x) {
-    if constexpr (sizeof(Acc) == 8) {
-      for (int i = 0; i < kLanes<Acc>; ++i) x[i] = __builtin_exp2(x[i]);
-      return x;
-    } else {
-      // The bounds give the exponents of zero and infinity. NaN passes both.
-      x = x < -127.0f ? V{} - 127.0f : x > 128.0f ? V{} + 128.0f : x;
-      // Adding this leaves the nearest integer in the low bits.
-      constexpr float kRounder = 0x1.8p23f;
-      const V shifted = x + kRounder, t = (x - (shifted - kRounder)) * 0.693147181f;
-      V series = V{} + 1.0f / 5040;
-      for (const float factorial : {720.0f, 120.0f, 24.0f, 6.0f, 2.0f, 1.0f, 1.0f})
-        series = series * t + 1 / factorial;
-      return series * (V)(((Vector<uint32_t>)shifted + 127) << 23);
-    }
-  }
-
-  static GPUOPS_INLINE V erfc(V x) {
-    for (int i = 0; i < kLanes<Acc>; ++i) x[i] = __builtin_erfc(x[i]);
-    return x;
-  }
-
-  static GPUOPS_INLINE V reciprocal(V x) { return Acc{1} / x; }
-  static GPUOPS_INLINE V abs(V x) { return x < V{} ? -x : x; }
-};
 
 template <class T>
 void activate_rows_as(const ActivationJob& job, int64_t begin, int64_t end) {

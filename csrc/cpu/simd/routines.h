@@ -9,6 +9,8 @@
 #include "cpu/gemm/skinny_matmul.h"
 #include "cpu/gemm/activation_rows.h"
 #include "cpu/moe/combine_rows.h"
+#include "cpu/reduce/segment_pieces.h"
+#include "cpu/reduce/entry_values.h"
 #include "cpu/simd/target_end.h"
 // clang-format on
 
@@ -16,9 +18,10 @@ namespace gpuops::cpu {
 namespace {
 
 constexpr SimdTable make_table(const char* matmul_name) {
-  return {matmul_name,   kVectorBytes > 16,  copy_vectors, transpose_tile,  copy_stepped,
-          copy_planes,   add_to_block,       sum_rows,     multiply_packed, multiply_skinny,
-          activate_rows, differentiate_rows, combine_rows};
+  return {matmul_name,     kVectorBytes > 16, copy_vectors,  transpose_tile,
+          copy_stepped,    copy_planes,       add_to_block,  sum_rows,
+          multiply_packed, multiply_skinny,   activate_rows, differentiate_rows,
+          combine_rows,    reduce_pieces,     join_pieces,   compute_entries};
 }
 
 }  // namespace

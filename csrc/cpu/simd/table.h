@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cpu/gemm/product.h"
+#include "cpu/reduce/segments.h"
 #include "plan/copy/copy.h"
 #include "plan/moe/moe.h"
 #include "plan/reduce/scatter.h"
@@ -73,6 +74,9 @@ struct SimdTable {
   void (*activate_rows)(const ActivationJob&, int64_t begin, int64_t end);
   void (*differentiate_rows)(const ActivationGradientJob&, int64_t begin, int64_t end);
   void (*combine_rows)(const CombineJob&, int64_t begin, int64_t end);
+  void (*reduce_pieces)(const SegmentJob&, const SegmentShare&);
+  void (*join_pieces)(const SegmentJob&, int64_t group, char* partials);
+  void (*compute_entries)(const EntryJob&, int64_t first_group, int64_t begin, int64_t end);
 };
 
 extern const SimdTable kPortableTable, kAvx2Table, kAvx512Table;

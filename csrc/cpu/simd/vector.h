@@ -125,6 +125,14 @@ GPUOPS_INLINE Vector<AccOf<T>> load_first(const T* from, int64_t count) {
   if constexpr (sizeof(T) == 4) store_bits(values, _mm512_maskz_loadu_epi32(lanes, from));
   if constexpr (sizeof(T) == 8) store_bits(values, _mm512_maskz_loadu_epi64(lanes, from));
 #else
+#if GPUOPS_VECTOR_BYTES == 32
+  if constexpr (sizeof(T) >= 4) {
+    const auto words = static_cast<int32_t>(count * (sizeof(T) / 4));
+    const auto wanted = (__m256i)(Vector<int32_t>{0, 1, 2, 3, 4, 5, 6, 7} < words);
+    store_bits(values, _mm256_maskload_epi32(reinterpret_cast<const int*>(from), wanted));
+    return load(values);
+  }
+#endif
   for (int i = 0; i < kLanes<T>; ++i) {
     if (i < count) values[i] = from[i];
   }

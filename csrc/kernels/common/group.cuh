@@ -60,6 +60,27 @@ GPUOPS_DEVICE uint32_t prefix_sum_in_group(uint32_t value) {
   return value;
 }
 
+// Leaves the sums over a team, `lanes` neighbours, in its first thread. `lanes` is a power of two
+// up to kGroup. Every thread of the block must call it.
+template <int Threads, class Acc, int Count>
+GPUOPS_DEVICE void sum_in_teams(Acc (&sums)[Count], uint32_t lanes) {
+#if defined(__MUSACC__)
+  __shared__ Acc terms[Threads];
+  for (Acc& sum : sums) {
+    terms[threadIdx.x] = sum;
+    __syncthreads();
+    for (uint32_t lane = 1; threadIdx.x % lanes == 0 && lane < lanes; ++lane)
+      sum += terms[threadIdx.x + lane];
+    __syncthreads();
+  }
+#else
+  for (uint32_t gap = lanes / 2; gap > 0; gap /= 2) {
+#pragma unroll
+    for (int i = 0; i < Count; ++i) sums[i] += __shfl_down_sync(~0u, sums[i], gap);
+  }
+#endif
+}
+
 GPUOPS_DEVICE int count_ones(uint32_t bits) {
 #if defined(__MUSACC__)
   return __builtin_popcount(bits);

@@ -1,8 +1,8 @@
-// Reading indices on a GPU, where a bad one cannot throw.
+// Reading indices and offsets on a GPU, where a bad one cannot throw.
 #pragma once
 
 #include "kernels/common/vendor.h"
-#include "plan/index/indices.h"
+#include "plan/index/groups.h"
 
 namespace gpuops::kernels {
 namespace {
@@ -17,6 +17,18 @@ __device__ __noinline__ void report_bad_index(OpName op, int64_t index, int64_t 
   if (!is_first_failure()) return;
   printf("gpuops::%s: index %lld is out of range for a dimension of length %lld\n", op.text,
          static_cast<long long>(index), static_cast<long long>(bound));
+  fail_stream();
+}
+
+[[maybe_unused]] __device__ __noinline__ void report_bad_offset(const Groups& groups,
+                                                                int64_t group) {
+  if (!is_first_failure()) return;
+  const OpName op = groups.ends.op;  // printf cannot read a kernel's arguments
+  printf(
+      "gpuops::%s: offsets must rise from 0 to at most %lld, the number of rows, but offset %lld "
+      "is %lld after %lld\n",
+      op.text, static_cast<long long>(groups.rows()), static_cast<long long>(group),
+      static_cast<long long>(groups.end(group)), static_cast<long long>(groups.start(group)));
   fail_stream();
 }
 

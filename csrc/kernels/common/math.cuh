@@ -3,9 +3,11 @@
 
 #include "kernels/common/vendor.h"
 
+#define GPUOPS_MATH GPUOPS_DEVICE
+
 namespace gpuops::kernels {
 
-// For plan/gemm/activation_math.h. In float32 these are the hardware's, good to about 2^-22.
+// For the arithmetic in plan/. In float32 these are the hardware's, good to about 2^-22.
 template <class Acc>
 struct DeviceMath {
   using Scalar = Acc;

@@ -65,6 +65,15 @@ GPUOPS_DEVICE void fail_stream() {
 #endif
 }
 
+// The same address, which the compiler must now keep in registers, and cannot work out anew.
+GPUOPS_DEVICE const char* opaque(const char* global) {
+#if !defined(__MUSACC__)
+  asm("" : "+l"(global));
+  __builtin_assume(__isGlobal(global));
+#endif
+  return global;
+}
+
 GPUOPS_DEVICE void add_atomically(uint64_t* sum, uint64_t term) {
   auto* const word = reinterpret_cast<unsigned long long*>(sum);
 #if defined(__MUSACC__)

@@ -6,10 +6,9 @@
 #include "base/word.h"
 #include "kernels/common/math.cuh"
 #include "kernels/common/streaming.cuh"
-#include "plan/gemm/gemm.h"
-
-#define GPUOPS_MATH GPUOPS_DEVICE
+#include "plan/gemm/activation.h"
 #include "plan/gemm/activation_math.h"
+#include "plan/gemm/gemm.h"
 
 namespace gpuops::kernels {
 

@@ -15,17 +15,6 @@ constexpr int kCheckedPerThread = 8;
 // Blocks that share a loop, beyond which they would only take longer to start.
 constexpr int kLoopingBlocksPerSm = 4;
 
-__device__ __noinline__ void report_bad_offset(const Groups& groups, int64_t group) {
-  if (!is_first_failure()) return;
-  const OpName op = groups.ends.op;  // printf cannot read a kernel's arguments
-  printf(
-      "gpuops::%s: offsets must rise from 0 to at most %lld, the number of rows, but offset %lld "
-      "is %lld after %lld\n",
-      op.text, static_cast<long long>(groups.rows()), static_cast<long long>(group),
-      static_cast<long long>(groups.end(group)), static_cast<long long>(groups.start(group)));
-  fail_stream();
-}
-
 // Each thread takes a stretch of groups. Bad offsets leave a table without parts.
 GPUOPS_DEVICE void count_parts(const GroupedGemm& job, const GroupTable& table) {
   __shared__ uint32_t first_bad;

@@ -12,8 +12,6 @@ struct Gate {
   V value, slope;
 };
 
-constexpr double kLog2E = 1.4426950408889634;
-
 // The logistic function of u, and its slope times `u_slope`. `minus_u_log2` is -u log2(e).
 template <class Math, class V>
 GPUOPS_MATH Gate<V> logistic(V minus_u_log2, V u_slope) {

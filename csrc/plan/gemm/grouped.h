@@ -2,40 +2,9 @@
 #pragma once
 
 #include "plan/gemm/gemm_launch.h"
-#include "plan/index/indices.h"
+#include "plan/index/groups.h"
 
 namespace gpuops {
-
-// Where each group ends. The values stay on the device.
-struct Groups {
-  Indices ends;    // whose bound is the number of rows
-  int64_t stride;  // in bytes
-  int64_t count;
-
-  GPUOPS_HOST_DEVICE int64_t rows() const { return ends.bound; }
-  GPUOPS_HOST_DEVICE int64_t start(int64_t group) const { return group ? end(group - 1) : 0; }
-  GPUOPS_HOST_DEVICE int64_t end(int64_t group) const { return ends.load(group * stride); }
-
-  GPUOPS_HOST_DEVICE bool allows(int64_t start, int64_t end) const {
-    return 0 <= start && start <= end && end <= rows();
-  }
-};
-
-// Which stored row stands at each position. Without an index, that is the position itself.
-struct RowPicker {
-  Indices indices;
-  int64_t stride;  // in bytes
-
-  GPUOPS_HOST_DEVICE bool has_index() const { return indices.data != nullptr; }
-  GPUOPS_HOST_DEVICE int64_t index_at(int64_t position) const {
-    return indices.load(position * stride);
-  }
-
-  // -1 for a row of zeros.
-  GPUOPS_HOST_DEVICE int64_t row_at(int64_t position) const {
-    return has_index() ? indices.row_of(index_at(position)) : position;
-  }
-};
 
 // grouped_matmul cuts M into groups, each with its own b and bias. Its weight gradient cuts K, and
 // each group has its own c. Either way, the groups are batch axis 0, and any length may be 0.

@@ -1,0 +1,58 @@
+// Finds each entry's row and weight, and asks for the rows of later ones.
+#pragma once
+
+#include "cpu/simd/vector.h"
+
+namespace gpuops::cpu {
+namespace {
+
+template <class Index>
+GPUOPS_INLINE bool copy_if_in_range(int32_t* rows, const char* data, int64_t count, int64_t bound) {
+  using Unsigned = std::make_unsigned_t<Index>;
+  Unsigned largest = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const Unsigned index = reinterpret_cast<const Unsigned*>(data)[i];
+    rows[i] = static_cast<int32_t>(index);
+    largest = index > largest ? index : largest;
+  }
+  return largest < static_cast<uint64_t>(bound);
+}
+
+// The checked rows of `count` entries, with -1 for none.
+void find_rows(int32_t* rows, const RowPicker picker, int64_t first, int64_t count) {
+  if (!picker.has_index()) {
+    for (int32_t i = 0; i < count; ++i) rows[i] = static_cast<int32_t>(first) + i;
+    return;
+  }
+  const Indices& indices = picker.indices;
+  const char* const data = indices.data + first * picker.stride;
+  if (indices.is_int64
+          ? picker.stride == 8 && copy_if_in_range<int64_t>(rows, data, count, indices.bound)
+          : picker.stride == 4 && copy_if_in_range<int32_t>(rows, data, count, indices.bound)) {
+    return;
+  }
+  for (int64_t i = 0; i < count; ++i) rows[i] = checked_row(indices, (first + i) * picker.stride);
+}
+
+// The row may be -1.
+GPUOPS_INLINE void prefetch_row(const DenseRows& rows, int64_t row, int64_t bytes) {
+  const uint64_t first = address_of(rows.data) + uint64_t(row) * rows.pitch;
+  for (int64_t at = 0; at < bytes; at += kCacheLine)
+    __builtin_prefetch(reinterpret_cast<const char*>(first + at));
+}
+
+template <class T>
+GPUOPS_INLINE AccOf<T> weight_of(const EntryWeights& weights, int64_t slot, int64_t head) {
+  if (!weights.rows.data) return 1;
+  return weights.are_float32 ? *weights.rows.at<float>(slot, head)
+                             : widen(*weights.rows.at<T>(slot, head));
+}
+
+template <class T>
+GPUOPS_INLINE Vector<AccOf<T>> read(const DenseRows& rows, int64_t row, int64_t column,
+                                    Lanes lanes) {
+  return lanes.read<T>(rows.data + row * rows.pitch, column);
+}
+
+}  // namespace
+}  // namespace gpuops::cpu

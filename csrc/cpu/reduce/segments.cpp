@@ -1,0 +1,66 @@
+#include "cpu/reduce/segments.h"
+
+#include <memory>
+
+#include "cpu/cpu.h"
+#include "cpu/simd/table.h"
+#include "ops/diagnostics.h"
+
+namespace gpuops::cpu {
+namespace {
+
+// Also checks the offsets.
+std::vector<int64_t> long_groups(const Groups groups) {
+  std::vector<int64_t> found;
+  for (int64_t g = 0, start = 0; g < groups.count; ++g) {
+    const int64_t end = groups.end(g);
+    if (!groups.allows(start, end)) raise_bad_offset(groups, g);
+    if (end - start > kPieceEntries) found.push_back(g);
+    start = end;
+  }
+  return found;
+}
+
+// A narrow row takes as long as a cache line.
+int64_t entries_per_thread(const SegmentOperands& job) {
+  return kBytesPerThread / larger(job.width * bytes_of(job.dtype), kCacheLine);
+}
+
+}  // namespace
+
+void run(const SegmentJob& job) {
+  note_kernel("segment_reduce");
+  const Groups& groups = job.entries.groups;
+  const std::vector<int64_t> cut = long_groups(groups);
+  const int64_t entries = job.entries.in_groups();
+  const int64_t partial_bytes = 2 * job.width * bytes_of(accumulator_of(job.dtype));
+  const std::unique_ptr<char[]> partials(
+      cut.empty() ? nullptr : new char[2 * ceil_div(entries, kPieceEntries) * partial_bytes]);
+  parallel_for(groups.count + entries, entries_per_thread(job), [&](int64_t begin, int64_t end) {
+    const auto first =
+        last_at_most(groups.count, begin, [&](int64_t g) { return groups.start(g) + g; });
+    simd().reduce_pieces(job, {first, begin, end, partials.get()});
+  });
+  if (cut.empty()) return;
+  note_kernel("segment_join");
+  const int64_t count = cut.size();
+  const int64_t grain = entries_per_thread(job) * count * kPieceEntries / entries;
+  parallel_for(count, grain, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) simd().join_pieces(job, cut[i], partials.get());
+  });
+}
+
+void run(const EntryJob& job) {
+  note_kernel(job.is_dot()                      ? "entry_dots"
+              : job.value == EntryValue::kGroup ? "entry_groups"
+                                                : "entry_rows");
+  const Groups& groups = job.entries.groups;
+  long_groups(groups);
+  parallel_for(job.entries.count(), entries_per_thread(job), [&](int64_t begin, int64_t end) {
+    const auto first =
+        last_at_most(groups.count + 1, begin, [&](int64_t g) { return groups.start(g); });
+    simd().compute_entries(job, first, begin, end);
+  });
+}
+
+}  // namespace gpuops::cpu

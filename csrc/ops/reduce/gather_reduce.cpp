@@ -1,0 +1,233 @@
+// gather_reduce and its gradients. Backward is the same reduction, over the inverse entries.
+#include <ATen/ops/arange.h>
+
+#include "ops/operators.h"
+#include "ops/reduce/segments.h"
+#include "plan/index/sort.h"
+
+namespace gpuops {
+namespace {
+
+struct Reduce {
+  bool is_extreme, is_mean;
+  float sign;
+
+  static Reduce parse(const Call& call, Text name) {
+    const bool is_extreme = name == "max" || name == "min";
+    TORCH_CHECK(is_extreme || name == "sum" || name == "mean", call,
+                "reduce must be 'sum', 'mean', 'max' or 'min', not '", name, "'");
+    return {is_extreme, name == "mean", name == "min" ? -1.0f : 1.0f};
+  }
+};
+
+at::Tensor or_absent(OptionalInput tensor) { return tensor.value_or(at::Tensor()); }
+
+at::Tensor reduce_rows(const Backend& backend, Input x, Input offsets, Input index, Input order,
+                       Input weights, Text reduce_name, Text mode) {
+  const Call call{"gather_reduce", backend};
+  check_rows(call, "x", x, x);
+  const Reduce reduce = Reduce::parse(call, reduce_name);
+  const Segments segments{offsets, index, order, parse_mode(call, mode), x.sym_size(0)};
+  segments.check(call, x);
+  check_weights(call, weights, x, segments.entries());
+  at::Tensor result = call.result(with_rows(offsets.sym_size(0), x), x.scalar_type(), x.device());
+  if (!call.has_data()) return result;
+
+  if (row_width(x) == 0) {
+    count_entries(call, segments, at::kFloat);  // for its checks
+    return result;
+  }
+  const at::Tensor rows = with_dense_rows(x), factors = with_dense_rows(weights);
+  SegmentWork(call, segments, x)
+      .gathering(rows)
+      .weighted(factors, reduce.sign)
+      .reduce(reduce.is_extreme ? Reduction::kExtreme : Reduction::kSum, result, reduce.is_mean);
+  return result;
+}
+
+// The mode that names the same rows, and leaves out the other indices.
+IndexMode lenient(IndexMode mode) {
+  return counts_from_end(mode) ? IndexMode::kZero : IndexMode::kPad;
+}
+
+at::Tensor pick(const Call& call, Input values, Input index, IndexMode mode) {
+  return Gather::run(call, values, index, 0, 0, counts_from_end(mode) ? "zero" : "pad");
+}
+
+// An entry past the last offset gets a group that does not exist, and so stays left out.
+void invert(Segments& inverse, const Call& call, const Segments& segments, Input like) {
+  const auto list = [&](int64_t length) {
+    return temporary(call, {length}, at::kInt, like.device());
+  };
+  const int64_t count = segments.entries().expect_int(), rows = segments.rows.expect_int();
+  inverse.index = list(count);
+  SegmentWork(call, {segments.offsets, {}, {}, segments.mode, count}, like)
+      .compute(EntryValue::kGroup, inverse.index);
+  const at::Tensor& index = segments.index;
+  if (!index.defined()) return;
+  inverse.order = list(count), inverse.offsets = list(rows);
+  call.kernels().run(SortJob{Indexing{index, inverse.mode, 0, 0}.indices(call, rows), count,
+                             index.stride(0) * index.element_size(), writable(inverse.order),
+                             writable(inverse.offsets), false},
+                     like.device());
+  inverse.index = pick(call, inverse.index, inverse.order, inverse.mode);
+}
+
+at::Tensor reciprocal_counts(const Call& call, const Segments& segments, at::ScalarType dtype) {
+  if (segments.index.defined() && !fails_outside(segments.mode))
+    return count_entries(call, segments, dtype).clamp_min_(1).reciprocal_();
+  const at::Tensor counts = segments.offsets.clone(at::MemoryFormat::Contiguous);
+  counts.slice(0, 1).sub_(segments.offsets.slice(0, 0, -1));
+  return counts.to(dtype).clamp_min_(1).reciprocal_();
+}
+
+// Its tensors have dense rows, of a width that is not 0.
+class ReduceGradients {
+ public:
+  ReduceGradients(const Call& call, const Segments& segments, Reduce reduce, Input gradient,
+                  Input x, Input weights)
+      : call_(call),
+        segments_(segments),
+        reduce_(reduce),
+        gradient_(with_dense_rows(gradient)),
+        x_(with_dense_rows(x)),
+        weights_(with_dense_rows(weights)) {
+    if (reduce.is_mean) scales_ = reciprocal_counts(call, segments, wide_dtype(gradient));
+    if (reduce.is_extreme) ties_ = over_entries().owning(gradient_).summarise(Reduction::kTies);
+  }
+
+  at::Tensor of_weights() const {
+    const at::Tensor result =
+        temporary(call_, weights_.sizes(), weights_.scalar_type(), weights_.device());
+    if (reduce_.is_extreme) {
+      over_entries().owning(ties_[0], ties_[1]).compute(EntryValue::kWinnersDot, result);
+    } else {
+      over_entries().owning(gradient_, scales_).compute(EntryValue::kDot, result);
+    }
+    return result;
+  }
+
+  at::Tensor of_x(Segments inverse) const {
+    if (!inverse.index.defined()) invert(inverse, call_, segments_, gradient_);
+    if (!inverse.offsets.defined()) {
+      if (!weights_.defined() && !reduce_.is_extreme && !reduce_.is_mean)
+        return pick(call_, gradient_, inverse.index, inverse.mode);
+      inverse.offsets =
+          at::arange(1, inverse.index.size(0) + 1, gradient_.options().dtype(at::kInt));
+    }
+    const at::Tensor weights = reduce_.is_mean ? weights_of_mean(inverse) : weights_;
+    const at::Tensor result = call_.result(with_rows(segments_.rows, gradient_),
+                                           gradient_.scalar_type(), gradient_.device());
+    SegmentWork work(call_, inverse, gradient_);
+    work.weighted(weights, reduce_.sign);
+    if (reduce_.is_extreme) {
+      work.gathering(ties_[0], ties_[1]).owning(x_).reduce(Reduction::kWinners, result);
+    } else {
+      work.gathering(gradient_).reduce(Reduction::kSum, result);
+    }
+    return result;
+  }
+
+ private:
+  SegmentWork over_entries() const {
+    return SegmentWork(call_, segments_, gradient_).gathering(x_).weighted(weights_, reduce_.sign);
+  }
+
+  // Dividing the gradient instead would take a pass over it, and round a half type twice.
+  at::Tensor weights_of_mean(Segments& inverse) const {
+    const at::Tensor order = std::exchange(inverse.order, {});
+    if (!weights_.defined()) return inverse.order = inverse.index, scales_;
+    std::vector<int64_t> column(weights_.dim(), 1);
+    column[0] = inverse.index.size(0);
+    const at::Tensor sorted =
+        order.defined() ? pick(call_, weights_, order, inverse.mode) : weights_;
+    const at::Tensor scales = pick(call_, scales_, inverse.index, inverse.mode).view(column);
+    return sorted.to(scales.scalar_type()).mul(scales).contiguous();
+  }
+
+  const Call& call_;
+  const Segments& segments_;
+  const Reduce reduce_;
+  const at::Tensor gradient_, x_, weights_;
+  at::Tensor scales_;  // of a mean's groups
+  Tensors ties_;       // of an extreme
+};
+
+void check_inverse(const Call& call, const Segments& inverse, const Segments& segments,
+                   Input gradient) {
+  if (!inverse.index.defined()) {
+    TORCH_CHECK(!segments.order.defined() && !inverse.order.defined() && !inverse.offsets.defined(),
+                call, "an order and inverse offsets need the inverse index");
+    return;
+  }
+  Segments whole = inverse;
+  if (!whole.offsets.defined()) whole.offsets = inverse.index;  // which must be as long
+  whole.check(call, gradient);
+  check_shape(call, "inverse_offsets", whole.offsets, {segments.rows});
+  check_shape(call, "inverse_index", inverse.index, {segments.entries()});
+}
+
+}  // namespace
+
+at::Tensor GatherReduce::run(const Call& call, Input x, Input offsets, OptionalInput index,
+                             OptionalInput weights, Text reduce, Text mode) {
+  return reduce_rows(call.backend, x, offsets, or_absent(index), {}, or_absent(weights), reduce,
+                     mode);
+}
+
+at::Tensor GraphReduce::run(const Call& call, Input x, Input offsets, Input index,
+                            OptionalInput weights, Text reduce, Text mode, OptionalInput order,
+                            OptionalInput, Input, OptionalInput) {
+  // Only the weights follow the order.
+  return reduce_rows(call.backend, x, offsets, index, weights ? or_absent(order) : at::Tensor(),
+                     or_absent(weights), reduce, mode);
+}
+
+at::Tensor GraphGather::run(const Call& call, Input x, Input index, Input, Input) {
+  return Gather::run({"gather", call.backend}, x, index, 0, 0, "strict");
+}
+
+TensorPair GatherReduceBackward::run(const Call& own, Input gradient, OptionalInput x,
+                                     Input offsets, OptionalInput index, OptionalInput weights,
+                                     Text reduce_name, Text mode, OptionalInput order,
+                                     OptionalInput inverse_offsets, OptionalInput inverse_index,
+                                     OptionalInput inverse_order, c10::SymInt rows,
+                                     int64_t wanted) {
+  const Call call{"gather_reduce", own.backend};
+  check_rows(call, "gradient", gradient, gradient);
+  const Reduce reduce = Reduce::parse(call, reduce_name);
+  const auto if_weighted = [&](OptionalInput t) { return weights ? or_absent(t) : at::Tensor(); };
+  const Segments segments{offsets, or_absent(index), if_weighted(order), parse_mode(call, mode),
+                          rows};
+  const Segments inverse{or_absent(inverse_offsets), or_absent(inverse_index),
+                         if_weighted(inverse_order), lenient(segments.mode), gradient.sym_size(0)};
+  segments.check(call, gradient);
+  check_inverse(call, inverse, segments, gradient);
+  check_shape(call, "offsets", offsets, {gradient.sym_size(0)});
+  check_weights(call, or_absent(weights), gradient, segments.entries());
+  const bool wants_x = wanted & 1, wants_weights = weights && wanted & 2;
+  if (reduce.is_extreme || wants_weights || x) {
+    check_rows(call, "x", or_absent(x), gradient);
+    check_shape(call, "x", *x, with_rows(rows, gradient));
+  }
+
+  at::Tensor of_x, of_weights;
+  if (call.has_data() && row_width(gradient) > 0) {
+    const ReduceGradients gradients(call, segments, reduce, gradient, or_absent(x),
+                                    or_absent(weights));
+    if (wants_x) of_x = gradients.of_x(inverse);
+    if (wants_weights) of_weights = gradients.of_weights();
+  }
+  const auto result = [&](c10::SymIntArrayRef shape, Input like) {
+    const at::Tensor empty = call.result(shape, like.scalar_type(), like.device());
+    return call.has_data() && empty.numel() > 0 ? empty.zero_() : empty;
+  };
+  const Shape unwanted{c10::SymInt(0)};
+  if (!of_x.defined()) of_x = result(wants_x ? with_rows(rows, gradient) : unwanted, gradient);
+  if (!of_weights.defined())
+    of_weights =
+        wants_weights ? result(weights->sym_sizes(), *weights) : result(unwanted, gradient);
+  return {std::move(of_x), std::move(of_weights)};
+}
+
+}  // namespace gpuops

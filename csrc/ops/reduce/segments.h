@@ -1,0 +1,60 @@
+// What gather_reduce, segment_softmax and their gradients share.
+#pragma once
+
+#include "ops/index/indexing.h"
+#include "ops/operator.h"
+#include "plan/reduce/segments.h"
+
+namespace gpuops {
+
+// The tensors that say which entries there are. Without an index, entry j is row j.
+struct Segments {
+  at::Tensor offsets, index, order;
+  IndexMode mode;
+  c10::SymInt rows;  // that there are to gather from
+
+  c10::SymInt entries() const { return index.defined() ? index.sym_size(0) : rows; }
+  void check(const Call& call, Input values) const;
+};
+
+// A floating tensor with a dimension of rows.
+void check_rows(const Call& call, const char* name, Input values, Input first);
+// `weights` may be absent. `values` has the rows' shape and dtype.
+void check_weights(const Call& call, Input weights, Input values, const c10::SymInt& entries);
+
+Shape with_rows(const c10::SymInt& rows, Input like);
+int64_t row_width(Input rows);
+inline at::ScalarType wide_dtype(Input x) {
+  return x.dtype() == at::kDouble ? at::kDouble : at::kFloat;
+}
+
+// The same values, with each row contiguous.
+at::Tensor with_dense_rows(Input rows);
+DenseRows dense_rows(Input rows);
+
+// Sets up a job's operands, and runs it. Tensors that are given to it must have dense rows.
+class SegmentWork {
+ public:
+  // `like` gives the rows' dtype and width, which is not 0.
+  SegmentWork(const Call& call, const Segments& segments, Input like);
+
+  SegmentWork& gathering(Input first, Input second = {});
+  SegmentWork& owning(Input first, Input second = {});
+  SegmentWork& weighted(Input weights, float sign = 1);
+
+  void reduce(Reduction reduction, Input result, bool divides = false) const;
+  // For the reductions whose result is wide. It has one tensor for each row of a group's.
+  Tensors summarise(Reduction reduction) const;
+  void compute(EntryValue value, Input result) const;
+
+ private:
+  const Call& call_;
+  const at::Device device_;
+  const at::ScalarType wide_;
+  SegmentOperands operands_{};
+};
+
+// How many entries of each group are not left out, in `dtype`. It checks offsets and indices.
+at::Tensor count_entries(const Call& call, const Segments& segments, at::ScalarType dtype);
+
+}  // namespace gpuops

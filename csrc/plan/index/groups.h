@@ -1,0 +1,39 @@
+// Rows that are picked by an index and cut into groups.
+#pragma once
+
+#include "plan/index/indices.h"
+
+namespace gpuops {
+
+// Where each group ends. The values stay on the device.
+struct Groups {
+  Indices ends;    // whose bound is the number of rows
+  int64_t stride;  // in bytes
+  int64_t count;
+
+  GPUOPS_HOST_DEVICE int64_t rows() const { return ends.bound; }
+  GPUOPS_HOST_DEVICE int64_t start(int64_t group) const { return group ? end(group - 1) : 0; }
+  GPUOPS_HOST_DEVICE int64_t end(int64_t group) const { return ends.load(group * stride); }
+
+  GPUOPS_HOST_DEVICE bool allows(int64_t start, int64_t end) const {
+    return 0 <= start && start <= end && end <= rows();
+  }
+};
+
+// Which stored row stands at each position. Without an index, that is the position itself.
+struct RowPicker {
+  Indices indices;
+  int64_t stride;  // in bytes
+
+  GPUOPS_HOST_DEVICE bool has_index() const { return indices.data != nullptr; }
+  GPUOPS_HOST_DEVICE int64_t index_at(int64_t position) const {
+    return indices.load(position * stride);
+  }
+
+  // -1 for a row of zeros.
+  GPUOPS_HOST_DEVICE int64_t row_at(int64_t position) const {
+    return has_index() ? indices.row_of(index_at(position)) : position;
+  }
+};
+
+}  // namespace gpuops

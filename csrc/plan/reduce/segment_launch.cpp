@@ -1,0 +1,95 @@
+#include "plan/reduce/segment_launch.h"
+
+namespace gpuops {
+namespace {
+
+// Enough that the last wave is a small part of the whole.
+constexpr int64_t kBlocksPerSm = 16;
+// Staging a tile and joining its teams takes about as long as one batch of loads.
+constexpr int64_t kFewestStepsPerTeam = 8, kMostStepsPerTeam = 64;
+constexpr int64_t kCacheLineBytes = 128;
+
+int choose_vector(const SegmentOperands& job, bool has_every_width) {
+  const int bytes = bytes_of(job.dtype);
+  uint64_t bits = job.weights.head_width * bytes;
+  for (const DenseRows& rows : {job.gathered[0], job.gathered[1], job.own[0]})
+    bits |= address_of(rows.data) | rows.pitch;
+  const int widest = widest_word(bits) / bytes,
+            sums = kWidestWord / bytes_of(accumulator_of(job.dtype));
+  return has_every_width ? widest : widest >= sums ? sums : 1;
+}
+
+// Slices are the grid's slow axis, so one slice of the gathered table is in L2 at a time. That pays
+// if rows are read several times, and if a slice of whole cache lines comes near L2's size.
+int64_t most_lanes(const SegmentJob& job, int vector, const Chip& chip) {
+  const Entries& entries = job.entries;
+  const int64_t rows = entries.rows.indices.bound;
+  // Both of kWinners' tables are wide.
+  const bool is_wide = job.reduction == Reduction::kWinners;
+  const int64_t lane_bytes = vector * bytes_of(is_wide ? accumulator_of(job.dtype) : job.dtype);
+  const auto table_bytes = [&](int64_t lanes) { return rows * lanes * lane_bytes * (1 + is_wide); };
+  const int64_t fewest = kCacheLineBytes / lane_bytes;
+  if (!entries.rows.has_index() || entries.count() < 2 * rows ||
+      job.gathered[0].pitch % kCacheLineBytes != 0 || table_bytes(fewest) > 2 * chip.l2_bytes) {
+    return kMostLanes;
+  }
+  int64_t lanes = kMostLanes;
+  while (lanes > fewest && table_bytes(lanes) > chip.l2_bytes) lanes /= 2;
+  return lanes;
+}
+
+// A team does `per_step` things for each step.
+SegmentPlan cut_path(const SegmentOperands& job, int vector, int64_t lanes, int64_t slices,
+                     int64_t per_step, const Chip& chip) {
+  const int64_t teams = kSegmentThreads / lanes,
+                path = job.entries.groups.count + job.entries.count();
+  const int64_t per_team =
+      std::clamp(path * slices * per_step / (kBlocksPerSm * chip.sm_count * teams),
+                 kFewestStepsPerTeam, kMostStepsPerTeam);
+  const int64_t steps = std::clamp<int64_t>(
+      per_team / kStagedPerThread * kStagedPerThread * teams / per_step, 1, kMostTileSteps);
+  const int64_t tiles = ceil_div(path, steps);
+  // The tile's number is a 31-bit quotient.
+  if (tiles * slices >= kInt32Bound)
+    throw std::length_error("gpuops: a kernel needs over 2^31 blocks");
+  const int64_t starts_bytes = round_up(tiles * int64_t{sizeof(TileStart)}, kWidestWord);
+  return {vector,
+          FastDivider::of(lanes),
+          static_cast<uint32_t>(teams),
+          static_cast<uint32_t>(steps),
+          FastDivider::of(tiles),
+          static_cast<uint32_t>(slices),
+          FastDivider::of(job.weights.head_width / vector),
+          FastDivider::of(job.width / job.weights.head_width),
+          starts_bytes,
+          tiles > 1 ? starts_bytes : 0};
+}
+
+// Teams lie along equal slices of a row.
+SegmentPlan cut_rows(const SegmentOperands& job, int vector, int64_t most_lanes, const Chip& chip) {
+  const int64_t vectors = job.width / vector, slices = ceil_div(vectors, most_lanes);
+  return cut_path(job, vector, ceil_div(vectors, slices), slices, 1, chip);
+}
+
+}  // namespace
+
+SegmentPlan plan_segments(const SegmentJob& job, const Chip& chip) {
+  const int vector = choose_vector(job, has_every_vector(job.reduction));
+  SegmentPlan plan = cut_rows(job, vector, most_lanes(job, vector, chip), chip);
+  if (plan.tiles.divisor > 1)
+    plan.workspace_bytes +=
+        plan.tiles.divisor * job.width * 4 * bytes_of(accumulator_of(job.dtype));
+  return plan;
+}
+
+SegmentPlan plan_entries(const EntryJob& job, const Chip& chip) {
+  if (job.value == EntryValue::kGroup) return cut_path(job, 1, 1, 1, 1, chip);
+  const int vector = choose_vector(job, false);
+  if (!job.is_dot()) return cut_rows(job, vector, kMostLanes, chip);
+  // A team takes one head of one entry, and halves its sums.
+  const int64_t lanes =
+      smaller(int64_t{1} << ceil_log2(job.weights.head_width / vector), kMostLanes);
+  return cut_path(job, vector, lanes, 1, job.width / job.weights.head_width, chip);
+}
+
+}  // namespace gpuops

@@ -1,0 +1,158 @@
+"""torch_gpuops.nn against the classes that it stands in for."""
+
+import copy
+import pickle
+
+import pytest
+import torch
+from support.compiling import fresh_compiler
+from support.devices import only
+from support.kernels import traced
+from support.samples import ints
+from support.tensors import assert_equal, moved, small_integers
+
+import torch_gpuops as gpuops
+
+ROWS, WIDTH = 9, 4
+IDS = ints([[2, 8, 2, 0], [5, 5, 1, 8], [2, 2, 2, 2]])
+FLAT, STARTS = IDS.flatten(), ints([0, 4, 4, 6, 8])
+on_pytorchs_devices = only("cpu", "cuda")
+
+
+def pair(name, device="cpu", **options):
+    """Our module on the device, and PyTorch's on the CPU with the same state."""
+    ours, theirs = (getattr(each, name)(ROWS, WIDTH, **options) for each in (gpuops.nn, torch.nn))
+    theirs.weight.data = small_integers((ROWS, WIDTH), torch.float32)
+    ours.load_state_dict(theirs.state_dict())
+    return ours.to(device), theirs
+
+
+def outcome(module, arguments):
+    arguments = [
+        each.detach().requires_grad_() if each is not None and each.is_floating_point() else each
+        for each in moved(arguments, module.weight.device.type)
+    ]
+    leaves = [
+        module.weight,
+        *(each for each in arguments if each is not None and each.requires_grad),
+    ]
+    result = module(*arguments)
+    found = [result, *torch.autograd.grad(result, leaves, result.detach() + 1)]
+    return [each.cpu() for each in found]
+
+
+def assert_alike(ours, theirs, *arguments):
+    found, kernels = traced(outcome, ours, arguments)
+    expected = outcome(theirs, arguments)
+    assert [each.layout for each in found] == [each.layout for each in expected]
+    torch.testing.assert_close(*([each.to_dense() for each in side] for side in (found, expected)))
+    assert not found[1].is_sparse or found[1]._nnz() <= arguments[0].numel()
+    return kernels
+
+
+def needs_sparse_tensors(sparse, device):
+    if sparse and device == "musa":
+        pytest.skip("the emulated card has no sparse tensors")
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("padding_idx", [None, 2, -1])
+def test_embedding(sparse, padding_idx, device):
+    needs_sparse_tensors(sparse, device)
+    modules = pair("Embedding", device, sparse=sparse, padding_idx=padding_idx)
+    for ids in (IDS, IDS.T.int(), IDS[0, :1]):
+        assert assert_alike(*modules, ids)
+
+
+@on_pytorchs_devices
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("padding_idx", [None, 2, -1])
+@pytest.mark.parametrize("has_last", [False, True])
+def test_embedding_bag(mode, sparse, padding_idx, has_last, device):
+    options = {"mode": mode, "sparse": sparse, "padding_idx": padding_idx}
+    modules = pair("EmbeddingBag", device, include_last_offset=has_last, **options)
+    starts = torch.cat([STARTS, ints([len(FLAT)] * has_last)])
+    for ids, offsets in ((IDS, None), (IDS.T, None), (FLAT, starts), (FLAT.int(), starts.int())):
+        assert "segment_reduce" in assert_alike(*modules, ids, offsets)
+        if mode == "sum":
+            assert_alike(*modules, ids, offsets, small_integers(ids.shape, torch.float32))
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("Embedding", {"max_norm": 1.0}),
+        ("Embedding", {"scale_grad_by_freq": True}),
+        ("EmbeddingBag", {"mode": "max"}),
+        ("EmbeddingBag", {"max_norm": 1.0}),
+    ],
+    ids=str,
+)
+def test_other_options_go_to_the_parent(name, options):
+    assert not assert_alike(*pair(name, **options), IDS)
+
+
+@on_pytorchs_devices
+@pytest.mark.filterwarnings("ignore:Sparse invariant checks")
+@pytest.mark.parametrize("name", ["Embedding", "EmbeddingBag"])
+@pytest.mark.parametrize("kind", [torch.optim.SGD, torch.optim.Adagrad, torch.optim.SparseAdam])
+def test_sparse_optimisers_take_the_same_steps(name, kind, device):
+    modules = pair(name, device, sparse=True, padding_idx=0)
+    for module in modules:
+        optimiser = kind(module.parameters(), lr=0.1)
+        for _ in range(3):
+            optimiser.zero_grad()
+            module(IDS.to(module.weight.device)).square().mean().backward()
+            optimiser.step()
+    torch.testing.assert_close(modules[0].weight.cpu(), modules[1].weight)
+
+
+@pytest.mark.parametrize("name", ["Embedding", "EmbeddingBag"])
+@pytest.mark.parametrize("padding_idx", [None, 2])
+@pytest.mark.parametrize("bad", [-1, ROWS])
+def test_bad_ids_fail(name, padding_idx, bad):
+    ours, theirs = pair(name, padding_idx=padding_idx)
+    with pytest.raises((IndexError, RuntimeError)):
+        theirs(ints([[0, bad]]))
+    with pytest.raises(IndexError, match=f"index {bad} is out of range"):
+        ours(ints([[0, bad]]))
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [(FLAT,), (IDS, STARTS), (FLAT, STARTS + 1), (FLAT, STARTS, FLAT[1:].float()), (IDS.float(),)],
+)
+def test_what_the_parent_refuses_is_refused(arguments):
+    ours, theirs = pair("EmbeddingBag", mode="sum")
+    with pytest.raises((RuntimeError, ValueError)) as caught:
+        theirs(*arguments)
+    with pytest.raises(caught.type):
+        ours(*arguments)
+
+
+@pytest.mark.parametrize("name", ["Embedding", "EmbeddingBag"])
+def test_pickles_and_copies(name):
+    ours, _ = pair(name)
+    assert b"torch_gpuops.nn" in pickle.dumps(ours)
+    for twin in (pickle.loads(pickle.dumps(ours)), copy.deepcopy(ours)):
+        assert type(twin) is type(ours)
+        assert_equal(twin(IDS), ours(IDS))
+
+
+@on_pytorchs_devices
+@pytest.mark.parametrize(
+    ("name", "arguments"), [("Embedding", [IDS]), ("EmbeddingBag", [FLAT, STARTS])], ids=["", "bag"]
+)
+@fresh_compiler()
+def test_modules_compile_whole(name, arguments, device):
+    ours, theirs = pair(name, device, padding_idx=2)
+    assert_alike(torch.compile(ours, backend="aot_eager", fullgraph=True), theirs, *arguments)
+
+
+@pytest.mark.parametrize("name", ["Embedding", "EmbeddingBag"])
+def test_modules_export_as_their_parents(name):
+    ours, theirs = pair(name)
+    program = torch.export.export(ours, (IDS,))
+    assert "gpuops" not in str(program.graph)
+    assert_equal(program.module()(IDS), theirs(IDS))

@@ -1,0 +1,207 @@
+"""Graph, against a stored row for each edge."""
+
+import copy
+import io
+import pickle
+
+import numpy
+import pytest
+import torch
+from expecttest import assert_expected_inline
+from support import reference
+from support.compiling import fresh_compiler
+from support.devices import opcheck_tests
+from support.errors import Transcript, t
+from support.kernels import traced
+from support.tensors import assert_near, assert_same_bits, moved
+from torch import func
+from torch._dynamo.testing import CompileCounterWithBackend
+
+import torch_gpuops as gpuops
+
+SIZE = 7, 5
+
+
+class PlainGraph:
+    def __init__(self, source, target, size):
+        self.source, self.target = source, target
+        self.order, self.ends = reference.sort_index(target, size[1])
+
+    def aggregate(self, x, weights=None, reduce="sum"):
+        weights = None if weights is None else weights[self.order]
+        return reference.gather_reduce(x, self.ends, self.source[self.order], weights, reduce)
+
+    def at_source(self, x):
+        return x[self.source]
+
+    def at_target(self, x):
+        return x[self.target]
+
+    def softmax(self, scores):
+        return reference.segment_softmax(scores[self.order], self.ends)[self.order.argsort()]
+
+
+def edges(count=30, size=SIZE):
+    """The last target has none."""
+    return torch.randint(size[0], (count,)), torch.randint(size[1] - 1, (count,)), size
+
+
+def attention(graph, x, keys, reduce="sum"):
+    scores = graph.at_source(x).sum(-1) * graph.at_target(keys)
+    return graph.aggregate(x, graph.softmax(scores), reduce) + graph.aggregate(x, None, reduce)
+
+
+def features(size=SIZE):
+    shapes = (size[0], 2, 3), (size[1], 2)
+    return [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+
+
+def with_gradients(function, graph, inputs, *rest, device="cpu"):
+    result = function(graph, *(each.to(device) for each in inputs), *rest).cpu()
+    return [result, *torch.autograd.grad(result, inputs, result.detach())]
+
+
+@pytest.mark.parametrize("reduce", ["sum", "mean", "max", "min"])
+@pytest.mark.parametrize("count", [0, 30, 5000])
+def test_values_and_gradients(reduce, count, device):
+    lists, inputs = edges(count), features()
+    graph = gpuops.Graph(*moved(lists, device))
+    found, kernels = traced(with_gradients, attention, graph, inputs, reduce, device=device)
+    assert_near(found, with_gradients(attention, PlainGraph(*lists), inputs, reduce), 100)
+    assert not any("sort" in name or "scatter" in name for name in kernels)
+
+
+@pytest.mark.parametrize("reduce", ["mean", "max"])
+def test_higher_derivatives_and_vmap(reduce):
+    lists, (x, keys) = edges(), features()
+
+    def transformed(graph):
+        def loss(x, keys):
+            return attention(graph, x, keys, reduce).square().sum()
+
+        (first,) = torch.autograd.grad(loss(x, keys), x, create_graph=True)
+        return [
+            *torch.autograd.grad(first.square().sum(), [x, keys]),
+            func.hessian(loss, 1)(x, keys),
+            torch.vmap(func.grad(loss), (0, None))(torch.stack([x, -x]), keys),
+        ]
+
+    assert_near(transformed(gpuops.Graph(*lists)), transformed(PlainGraph(*lists)), 1000)
+
+
+def test_opcheck_of_the_private_operators(device):
+    calls = []
+
+    class Recorder(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, op, types, arguments=(), options=None):
+            if "gpuops._graph" in str(op):
+                calls.append((op, arguments))
+            return op(*arguments, **(options or {}))
+
+    graph = gpuops.Graph(*moved(edges(), device))
+    with Recorder():
+        attention(graph, *(each.to(device) for each in features()), "max")
+    assert len({op for op, _ in calls}) == 3
+    for op, arguments in calls:
+        leaves = [
+            each.detach().requires_grad_() if getattr(each, "requires_grad", False) else each
+            for each in arguments
+        ]
+        torch.library.opcheck(op, tuple(leaves), test_utils=opcheck_tests(device))
+
+
+def test_edges_as_users_write_them(device):
+    source, target, _ = edges(size=(7, 7))
+    x = torch.randn(7, 3).to(device)
+    clean = gpuops.Graph(source.to(device), target.to(device), (7, 7)).aggregate(x)
+    for arguments in (
+        (source.tolist(), target.tolist(), 7),
+        (source.numpy().astype(numpy.uint8), target.int(), [7, 7]),
+        (*torch.stack([source, target], 1).T, torch.tensor(7)),
+    ):
+        assert_same_bits(gpuops.Graph(*arguments).to(device).aggregate(x), clean)
+
+
+def test_later_writes_to_the_edges_do_not_reach_the_graph():
+    source, target, size = edges()
+    source, x = source.int(), torch.randn(7)
+    graph, expected = gpuops.Graph(source, target, size), x[source]
+    source.zero_()
+    assert_same_bits(graph.at_source(x), expected)
+
+
+def test_pickles_and_copies():
+    graph, inputs, file = gpuops.Graph(*edges()), features(), io.BytesIO()
+    torch.save(graph, file)
+    loaded = torch.load(io.BytesIO(file.getvalue()))
+    assert b"torch_gpuops._" not in pickle.dumps(graph)
+    for twin in (loaded, pickle.loads(pickle.dumps(graph)), copy.deepcopy(graph)):
+        assert repr(twin) == "Graph(edges=30, size=(7, 5), device='cpu')"
+        assert_same_bits(attention(twin, *inputs), attention(graph, *inputs))
+
+
+@pytest.mark.parametrize("is_built_inside", [False, True])
+@fresh_compiler()
+def test_graphs_of_any_size_share_one_compiled_graph(is_built_inside, device):
+    def build_and_attend(lists, x, keys):
+        return attention(gpuops.Graph(*lists, (len(x), len(keys))), x, keys)
+
+    counter = CompileCounterWithBackend("aot_eager")
+    function = build_and_attend if is_built_inside else attention
+    compiled = torch.compile(function, backend=counter, fullgraph=True, dynamic=True)
+    for count, size in ((30, SIZE), (41, (9, 6))):
+        lists, inputs = edges(count, size), features(size)
+        there = moved(lists, device)
+        graph = there[:2] if is_built_inside else gpuops.Graph(*there)
+        found = with_gradients(compiled, graph, inputs, device=device)
+        assert_near(found, with_gradients(attention, PlainGraph(*lists), inputs), 100)
+    assert counter.frame_count == 1
+
+
+def test_an_exported_program_takes_a_graph(tmp_path):
+    class Attention(torch.nn.Module):
+        def forward(self, graph, x, keys):
+            return attention(graph, x, keys)
+
+    program = torch.export.export(Attention(), (gpuops.Graph(*edges()), *features()))
+    torch.export.save(program, tmp_path / "attention.pt2")
+    plain = program.run_decompositions(gpuops.decomposition_table())
+    assert "gpuops" not in str(plain.graph)
+    lists, inputs = edges(), features()
+    for each in (torch.export.load(tmp_path / "attention.pt2"), plain):
+        result = each.module()(gpuops.Graph(*lists), *inputs)
+        assert_near(result, attention(PlainGraph(*lists), *inputs), 100)
+
+
+def test_errors():
+    refused, graph = Transcript([]), gpuops.Graph(*edges())
+    refused(gpuops.Graph, [0, 1], [0], 2)
+    refused(gpuops.Graph, [[0]], [[0]], 2)
+    refused(gpuops.Graph, [0.5], [0], 2)
+    refused(gpuops.Graph, [0, -1], [0, 1], 2)
+    refused(gpuops.Graph, [0, 1], [0, 2], (3, 2))
+    refused(gpuops.Graph, [0], [0], (1, 1, 1))
+    refused(gpuops.Graph, [0], [0], 2**31)
+    refused(graph.aggregate, t(5, 2))
+    refused(graph.aggregate, t(7, 2), t(29))
+    refused(graph.aggregate, t(7, 2), None, "add")
+    refused(graph.at_source, [1.0])
+    refused(graph.at_target, t(7))
+    refused(graph.softmax, t(7))
+    assert_expected_inline(
+        str(refused),
+        """\
+RuntimeError: gpuops::Graph: source and target must be [edges], but have shapes [2] and [1]
+RuntimeError: gpuops::Graph: source and target must be [edges], but have shapes [1, 1] and [1, 1]
+RuntimeError: gpuops::sort_index: index must be int32 or int64, not float32
+IndexError: gpuops::sort_index: index -1 is out of range for a dimension of length 2
+IndexError: gpuops::sort_index: index 2 is out of range for a dimension of length 2
+TypeError: gpuops::Graph: size must be an int or a pair of them, not (1, 1, 1)
+RuntimeError: gpuops::Graph: nodes and edges must be under 2^31, but are 2147483648 and 1
+RuntimeError: gpuops::Graph.aggregate: x must have a row for each source, of which there are 7, but has shape [5, 2]
+RuntimeError: gpuops::gather_reduce: weights must be [entries, leading dimensions of a row] = [30], but has shape [29]
+RuntimeError: gpuops::gather_reduce: reduce must be 'sum', 'mean', 'max' or 'min', not 'add'
+TypeError: gpuops::Graph.at_source: the first argument, x, must be a tensor, not list
+RuntimeError: gpuops::Graph.at_target: x must have a row for each target, of which there are 5, but has shape [7]
+RuntimeError: gpuops::Graph.softmax: scores must have a row for each edge, of which there are 30, but has shape [7]""",
+    )
