@@ -39,6 +39,18 @@ def test_graph_network():
     assert first == second
 
 
+def test_graph_attention():
+    pytest.importorskip("torch_geometric")
+    printed = run("examples/gat.py")
+    assert re.search(r"two runs: (\w+) and \1\n", printed)
+    assert "match PyG's GATConv" in printed
+
+
+def test_recommender():
+    first, _, last = map(float, re.findall(r"loss (\S+),", run("examples/recommender.py")))
+    assert last < first / 2
+
+
 def test_byte_model(monkeypatch):
     monkeypatch.setenv("TORCHDYNAMO_DISABLE", "1")  # tools/demo.sh compiles it
     printed = run("examples/byte_model.py", "README.md", "--steps", "50")
