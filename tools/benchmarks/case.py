@@ -23,13 +23,16 @@ _MOST_ERROR = {
 class Case:
     make_inputs: Callable[[], tuple[Any, ...]]
     ours: Function
-    # The first is the one that torch.compile is given.
+    # The first is the one that torch.compile is given, unless there is a `to_compile`.
     peers: dict[str, Function]
     moved_bytes: int
     # For sums: the result in a wider type. Copies must equal the first peer's result.
     reference: Function | None = None
     products: int = 0
     compiles: bool = True
+    to_compile: Function | None = None
+    # Reports every rival's peak memory, results included.
+    compares_memory: bool = False
     # For a whole model, all of whose memory counts: gives ours and the peer, both compiled.
     compile_model: Callable[[], tuple[Function, Function]] | None = None
     most_error: float | None = None

@@ -7,6 +7,7 @@ import torch
 
 from .case import Case, Data
 from .copy_cases import concat, gather, scatter_sum, split, vstack
+from .graph_cases import aggregate
 from .rows import Rows
 
 
@@ -22,5 +23,6 @@ def growth_rows(device: str) -> Rows:
         "gather indices": lambda n: gather(f32, (2_000_000, 32), 400_000 * unit * n),
         "scatter indices": lambda n: scatter_sum(f32, 200_000 * unit * n, 64, 50_000 * n, "skewed"),
         "scatter narrow": lambda n: scatter_sum(f32, 400_000 * n, 1, 50_000 * n),
+        "graph edges": lambda n: aggregate(f32, 85_000 * unit, 700_000 * unit * n, 64),
     }
     return {f"{name} x{n}": partial(make, n) for name, make in families.items() for n in (1, 10)}

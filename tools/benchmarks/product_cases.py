@@ -111,7 +111,7 @@ def with_backward(case: Case) -> Case:
 
     assert case.reference
     peers = {name: peer for name, peer in case.peers.items() if name not in case.without_backward}
-    first = next(iter(peers.values()))
+    first = case.to_compile or next(iter(peers.values()))
     return replace(
         case,
         make_inputs=make_inputs,

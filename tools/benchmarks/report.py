@@ -49,7 +49,7 @@ class Table:
             f"; {key} keeps {count / 1e6:.0f} MB" for key, count in result.kept_bytes.items()
         )
         self._print_row(result.name, times, f"{details}  {kernels}")
-        for key in megabytes if len(megabytes) > 1 else []:
+        for key in megabytes if len(megabytes) > 1 and not self.brief else []:
             self._print_row(
                 f"  {key}", f"{result.calls[key]:9.1f}", f"peak {megabytes[key]:.0f} MB"
             )

@@ -9,6 +9,7 @@ import torch
 from .case import Case, Data
 from .copy_cases import batched_gather, concat, gather, scatter_sum, split, vstack
 from .expert_cases import experts, linear, sort_index
+from .graph_cases import aggregate, aggregate_heads, bags, edge_softmax
 from .product_cases import grouped_matmul, matmul, with_backward
 
 Rows = dict[str, Callable[[], Case]]
@@ -96,6 +97,15 @@ def gpu_rows(device: str) -> Rows:
             "grouped qwen": lambda: grouped_matmul(bf16, 65536, 8192, 128, 2048, 1536),
             "grouped rgcn": lambda: grouped_matmul(bf16, 2_000_000, 500_000, 100, 128, 128),
             "grouped rgcn f32": lambda: grouped_matmul(f32, 1_000_000, 500_000, 100, 128, 128),
+            "graph arxiv": lambda: aggregate(f32, 170_000, 2_300_000, 128, "weighted"),
+            "graph dense": lambda: aggregate(f32, 233_000, 50_000_000, 128),
+            "graph products": lambda: aggregate(f32, 2_450_000, 60_000_000, 100, "mean"),
+            "graph bf16": lambda: aggregate(bf16, 500_000, 10_000_000, 256, "weighted"),
+            "graph max": lambda: aggregate(f32, 170_000, 2_300_000, 128, "max"),
+            "graph heads": lambda: aggregate_heads(f32, 170_000, 2_300_000, 8, 32),
+            "softmax edges": lambda: edge_softmax(f32, 170_000, 2_300_000, 8),
+            "bags wide": lambda: bags(f32, 2_000_000, 128, 106_496, 39, 1.05),
+            "bags narrow": lambda: bags(f16, 10_000_000, 32, 1_000_000, 9),
         }
     )
 
@@ -129,5 +139,9 @@ def cpu_rows(device: str) -> Rows:
         {
             "grouped rgcn": lambda: grouped_matmul(f32, 100_000, 50_000, 100, 128, 128),
             "moe small": lambda: experts(f32, 2048, 256, 128, 16, 2),
+            "graph small": lambda: aggregate(f32, 50_000, 700_000, 128, "weighted"),
+            "graph max": lambda: aggregate(f32, 50_000, 700_000, 64, "max"),
+            "softmax edges": lambda: edge_softmax(f32, 50_000, 700_000, 8),
+            "bags wide": lambda: bags(f32, 200_000, 128, 8192, 39, 1.05),
         }
     )

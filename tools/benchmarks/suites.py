@@ -5,7 +5,7 @@ from .models import model_rows
 from .rows import cpu_rows, gpu_rows
 from .sweeps import Entry, Sweep
 
-NAMES = ["rows", "copy-sweep", "matmul-sweep", "moe-sweep", "growth", "models"]
+NAMES = ["rows", "copy-sweep", "matmul-sweep", "moe-sweep", "graph-sweep", "growth", "models"]
 
 
 def cases(suite: str, device: str, seed: int, count: int) -> list[Entry]:
@@ -17,5 +17,10 @@ def cases(suite: str, device: str, seed: int, count: int) -> list[Entry]:
         return list(model_rows(device).items())
     sweep = Sweep(seed)
     sweep.device = device
-    draw = {"copy-sweep": sweep.copy, "matmul-sweep": sweep.product, "moe-sweep": sweep.layer}
+    draw = {
+        "copy-sweep": sweep.copy,
+        "matmul-sweep": sweep.product,
+        "moe-sweep": sweep.layer,
+        "graph-sweep": sweep.graph,
+    }
     return [draw[suite]() for _ in range(count)]

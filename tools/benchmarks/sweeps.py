@@ -10,6 +10,7 @@ from torch import Tensor
 from .case import Case, Data
 from .copy_cases import batched_gather, concat, gather, scatter_sum, split, vstack
 from .expert_cases import experts
+from .graph_cases import aggregate, bags
 from .product_cases import matmul
 
 Entry = tuple[str, Callable[[], Case]]
@@ -53,6 +54,25 @@ class Sweep(random.Random):
                 data = Data(self.device, torch.bfloat16 if on_gpu else torch.float32)
                 sizes = tokens, h, i, e, k
                 return f"moe {' '.join(map(str, sizes))}", partial(experts, data, *sizes)
+
+    def graph(self) -> Entry:
+        """PyTorch's sparse product takes half types only on a GPU."""
+        on_gpu = self.device == "cuda"
+        halves = [torch.float16, torch.bfloat16] * on_gpu
+        data = Data(self.device, self.choice([torch.float32] * 2 + halves))
+        width, degree = self.side(1, 1024), self.spread(1, 500)
+        entries = self.spread(2e4, min(2e7, 8e8 / width) if on_gpu else min(2e6, 4e7 / width))
+        groups, skew = max(entries // degree, 1), self.choice([0, 0.67, 1.05])
+        name = f"{groups} x {degree} of [{width}] skew {skew} {_SHORT_NAMES[data.dtype]}"
+        if self.random() < 0.35:
+            rows = self.spread(entries / 20, entries)
+            return f"bags {name} from {rows}", partial(
+                bags, data, rows, width, groups, 2 * degree - 1, skew
+            )
+        reduce = self.choice(["sum", "weighted", "mean", "max"])
+        return f"graph {name} {reduce}", partial(
+            aggregate, data, groups, entries, width, reduce, skew
+        )
 
     def pieces(self, data: Data, values: int) -> Entry:
         count = self.choice([2, 3, 4, self.spread(5, 600)])

@@ -6,6 +6,7 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -88,10 +89,10 @@ class Timer:
                 if key in (OURS, "compiled") or case.is_model or first[key] < _HOPELESS * best
             },
         )
+        compares = case.is_model or case.compares_memory
         memory = {
-            key: machine.peak_bytes(lambda run=run: run(*sets[0]), self.device)[not case.is_model]  # type: ignore[misc]
-            for key, run in rivals.items()
-            if key == OURS or case.is_model
+            key: machine.peak_bytes(partial(rivals[key], *sets[0]), self.device)[not compares]
+            for key in (calls if compares else [OURS])
         }
         return Result(
             name,
@@ -117,7 +118,8 @@ class Timer:
             elif case.compile_step:
                 rivals["compiled"] = case.compile_step()
             else:
-                rivals["compiled"] = torch.compile(next(iter(case.peers.values())), dynamic=False)
+                plain = case.to_compile or next(iter(case.peers.values()))
+                rivals["compiled"] = torch.compile(plain, dynamic=False)
         return rivals
 
     def _repeats(self, microseconds: float, sets: int) -> int:
