@@ -18,27 +18,30 @@ GPUOPS_INLINE bool copy_if_in_range(int32_t* rows, const char* data, int64_t cou
   return largest < static_cast<uint64_t>(bound);
 }
 
-// The checked rows of `count` entries, with -1 for none.
-void find_rows(int32_t* rows, const RowPicker picker, int64_t first, int64_t count) {
+// The checked rows of `count` entries, with -1 for none. True means that all exist.
+bool find_rows(int32_t* rows, const RowPicker picker, int64_t first, int64_t count) {
   if (!picker.has_index()) {
     for (int32_t i = 0; i < count; ++i) rows[i] = static_cast<int32_t>(first) + i;
-    return;
+    return true;
   }
   const Indices& indices = picker.indices;
   const char* const data = indices.data + first * picker.stride;
   if (indices.is_int64
           ? picker.stride == 8 && copy_if_in_range<int64_t>(rows, data, count, indices.bound)
           : picker.stride == 4 && copy_if_in_range<int32_t>(rows, data, count, indices.bound)) {
-    return;
+    return true;
   }
   for (int64_t i = 0; i < count; ++i) rows[i] = checked_row(indices, (first + i) * picker.stride);
+  return false;
 }
 
-// The row may be -1.
-GPUOPS_INLINE void prefetch_row(const DenseRows& rows, int64_t row, int64_t bytes) {
+// The row may be -1. Unless it is aligned, its last byte is in one more cache line.
+GPUOPS_INLINE void prefetch_row(const DenseRows& rows, int64_t row, int64_t bytes,
+                                int64_t last_byte) {
   const uint64_t first = address_of(rows.data) + uint64_t(row) * rows.pitch;
   for (int64_t at = 0; at < bytes; at += kCacheLine)
     __builtin_prefetch(reinterpret_cast<const char*>(first + at));
+  __builtin_prefetch(reinterpret_cast<const char*>(first + last_byte));
 }
 
 template <class T>

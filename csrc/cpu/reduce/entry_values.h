@@ -84,7 +84,7 @@ __attribute__((noinline)) void compute_entries_as(const EntryJob& shared_job, in
     find_rows(slots, entries.slots, first, count);
     for (int64_t e = 0; e < count; ++e) {
       while (group_end <= first + e) group_end = end_of(++group);
-      prefetch_row(job.gathered[0], rows[e + kEntriesAhead], prefetched);
+      prefetch_row(job.gathered[0], rows[e + kEntriesAhead], prefetched, prefetched - 1);
       if (slots[e] >= 0) store_value<E, T>(job, {group, rows[e], slots[e]}, heads);
     }
   }

@@ -25,7 +25,8 @@ struct PieceBatch {
   int64_t first_entry;
   int count = 0;
   Piece pieces[kMostPieces];
-  int32_t rows[kPieceEntries + kMostEntriesAhead], slots[kPieceEntries];  // -1 for none
+  int32_t rows[kPieceEntries + kMostEntriesAhead];  // -1 for none
+  int32_t slots[kPieceEntries];
 
   int32_t entries() const { return pieces[count - 1].end; }
 
@@ -33,14 +34,27 @@ struct PieceBatch {
     const int64_t known = smaller(entries() + kMostEntriesAhead, all.in_groups() - first_entry);
     find_rows(rows, all.rows, first_entry, known);
     std::fill(rows + known, rows + entries() + kMostEntriesAhead, 0);
-    find_rows(slots, all.slots, first_entry, entries());
-    for (int32_t e = 0, end = entries(); e < end; ++e) rows[e] = slots[e] < 0 ? -1 : rows[e];
+    if (!all.slots.has_index() || find_rows(slots, all.slots, first_entry, entries())) return;
+    for (int32_t e = 0, end = entries(); e < end; ++e) {
+      if (slots[e] < 0) rows[e] = -1, slots[e] = 0;
+    }
   }
 
   template <class Weight, class Acc>
-  void find_weights(Acc* weights, const DenseRows stored, int64_t head, Acc sign) const {
-    for (int32_t e = 0, end = entries(); e < end; ++e)
-      weights[e] = slots[e] < 0 ? 0 : sign * widen(*stored.at<Weight>(slots[e], head));
+  void find_weights(Acc* weights, const SegmentJob& job, int64_t head, Acc sign) const {
+    const DenseRows stored = job.weights.rows;
+    const int32_t end = entries();
+    if (!job.entries.slots.has_index() && stored.pitch == sizeof(Weight)) {
+      const Weight* const first = stored.at<Weight>(first_entry, head);
+      for (int32_t e = 0; e < end; ++e) weights[e] = sign * widen(first[e]);
+    } else if (!job.entries.slots.has_index()) {
+      for (int32_t e = 0; e < end; ++e)
+        weights[e] = sign * widen(*stored.at<Weight>(first_entry + e, head));
+    } else if (job.entries.slots.indices.bound > 0) {
+#pragma GCC unroll 4
+      for (int32_t e = 0; e < end; ++e)
+        weights[e] = sign * widen(*stored.at<Weight>(slots[e], head));
+    }
   }
 };
 
@@ -123,9 +137,9 @@ class PieceReducer {
       if (!stored.data) {
         std::fill_n(weights, batch.entries(), sign);
       } else if (are_float32) {
-        batch.find_weights<float>(weights, stored, head, sign);
+        batch.find_weights<float>(weights, job_, head, sign);
       } else {
-        batch.find_weights<T>(weights, stored, head, sign);
+        batch.find_weights<T>(weights, job_, head, sign);
       }
       for (int64_t column = end - head_width; column < end; column += band_width)
         reduce_band<kWidestBand>(batch, weights, column, smaller(band_width, end - column));
@@ -150,6 +164,7 @@ class PieceReducer {
     const DenseRows tables[2] = {
         {job.gathered[0].data + start, job.gathered[0].pitch},
         {Rule::kGathersTwo ? job.gathered[1].data + start : nullptr, job.gathered[1].pitch}};
+    const int64_t last_byte = width * sizeof(Gathered) - 1;
     const auto lanes_of = [&](int i) {
       return Lanes{i + 1 < Count ? kLanes<T> : width - i * kLanes<T>};
     };
@@ -159,7 +174,7 @@ class PieceReducer {
       sums.clear();
       for (; entry < piece->end; ++entry) {
         for (int g = 0; g <= Rule::kGathersTwo; ++g)
-          prefetch_row(tables[g], batch.rows[entry + kAhead], kBytes);
+          prefetch_row(tables[g], batch.rows[entry + kAhead], kBytes, last_byte);
         const int64_t row = batch.rows[entry];
         if (__builtin_expect(row < 0, false)) continue;
 #pragma GCC unroll 8

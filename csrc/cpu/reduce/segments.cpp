@@ -26,6 +26,15 @@ int64_t entries_per_thread(const SegmentOperands& job) {
   return kBytesPerThread / larger(job.width * bytes_of(job.dtype), kCacheLine);
 }
 
+// A masked load of 64 bytes still pays for a second cache line, which a narrow row never needs.
+const SimdTable& table_for(const SegmentOperands& job) {
+#ifdef __x86_64__
+  const bool is_narrow = job.weights.head_width * bytes_of(job.dtype) <= 32;
+  if (is_narrow && !is_half(job.dtype) && &simd() == &kAvx512Table) return kAvx2Table;
+#endif
+  return simd();
+}
+
 }  // namespace
 
 void run(const SegmentJob& job) {
@@ -39,7 +48,7 @@ void run(const SegmentJob& job) {
   parallel_for(groups.count + entries, entries_per_thread(job), [&](int64_t begin, int64_t end) {
     const auto first =
         last_at_most(groups.count, begin, [&](int64_t g) { return groups.start(g) + g; });
-    simd().reduce_pieces(job, {first, begin, end, partials.get()});
+    table_for(job).reduce_pieces(job, {first, begin, end, partials.get()});
   });
   if (cut.empty()) return;
   note_kernel("segment_join");
@@ -59,7 +68,7 @@ void run(const EntryJob& job) {
   parallel_for(job.entries.count(), entries_per_thread(job), [&](int64_t begin, int64_t end) {
     const auto first =
         last_at_most(groups.count + 1, begin, [&](int64_t g) { return groups.start(g); });
-    simd().compute_entries(job, first, begin, end);
+    table_for(job).compute_entries(job, first, begin, end);
   });
 }
 
