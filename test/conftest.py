@@ -96,6 +96,18 @@ def _our_own_kernels(request, monkeypatch):
 
 
 @pytest.fixture
+def small_calls_too(monkeypatch):
+    """Modules and the compiler's backend leave small calls to PyTorch."""
+    for name in (
+        "LARGE_LOOKUP",
+        "LARGE_FLOAT32_PRODUCT",
+        "LARGE_HALF_PRODUCT",
+        "SMALLEST_CPU_WEIGHT",
+    ):
+        monkeypatch.setattr(f"torch_gpuops._choice._{name}", 1)
+
+
+@pytest.fixture
 def any_multiplier(_our_own_kernels, request, monkeypatch):
     """Runs a test of the shared samples under the shipped default too."""
     monkeypatch.setenv("GPUOPS_MATMUL", getattr(request, "param", "native"))

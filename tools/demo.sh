@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Builds the package, trains a small language model on TEXT_FILE, and times the operators.
+# Builds the package, trains a small language model on TEXT_FILE, and times the operators and an
+# unmodified model.
 set -euo pipefail
 source "$(dirname "$0")/environment.sh"
 text=${1:-$root/README.md}
@@ -12,3 +13,6 @@ prepare
 echo
 "$python" "$root/tools/benchmark.py" --brief "split rgb" "concat transposed" "vstack 4096" \
   "gather 16 wide" "scatter graph" "matmul bert bias"
+echo
+echo "An unmodified model after accelerate(), beside itself as it was:"
+"$python" "$root/tools/benchmark.py" --brief --suite unmodified recommender

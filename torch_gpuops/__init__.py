@@ -19,14 +19,18 @@ from ._ops.moe import moe
 from ._ops.reduce import scatter_sum
 from ._ops.segments import gather_reduce, scatter_reduce, segment_softmax
 from ._ops.sort import sort_index
-
-_deferred.import_after("torch.utils.flop_counter", "._flops")
-_deferred.import_after("torch.distributed.tensor", "._sharding")
+from ._switch.modules import accelerate, restore
+from ._torch_compat import BACKEND_REGISTRY as _BACKEND_REGISTRY
 
 __version__ = "0.2.0"
 
+_deferred.import_after("torch.utils.flop_counter", "._flops")
+_deferred.import_after("torch.distributed.tensor", "._sharding")
+_deferred.import_after(_BACKEND_REGISTRY, "._compile.backend")
+
 __all__ = [
     "Graph",
+    "accelerate",
     "concat",
     "decomposition_table",
     "gather",
@@ -35,6 +39,7 @@ __all__ = [
     "matmul",
     "moe",
     "nn",
+    "restore",
     "scatter_reduce",
     "scatter_sum",
     "segment_softmax",

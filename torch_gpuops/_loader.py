@@ -47,6 +47,11 @@ def _privateuse1_is_musa() -> bool:
     return privateuse1_name() == "musa"
 
 
+def devices_with_kernels() -> tuple[str, ...]:
+    info = build_info()
+    return ("cpu", *(kind for kind in ("cuda", "musa") if info[kind]))
+
+
 def load() -> None:
     info = build_info()
     _check_torch(info)

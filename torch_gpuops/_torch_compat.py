@@ -16,6 +16,50 @@ __all__ = ["OpOverload", "suggest_memory_format", "tree_map", "tree_map_only"]
 is_any_autocast_enabled = torch._C._is_any_autocast_enabled
 assert_without_waiting = torch._assert_async
 privateuse1_name = torch._C._get_privateuse1_backend_name
+is_inside_torch_func = torch._C._are_functorch_transforms_active
+# The module that holds the names of torch.compile's backends.
+BACKEND_REGISTRY = "torch._dynamo.backends.registry"
+
+
+def cpu_has_instructions_for(half: torch.dtype) -> bool:
+    if half == torch.bfloat16:
+        return torch.cpu._is_avx512_bf16_supported()
+    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_fp16_supported()
+
+
+def count_writes(tensor: torch.Tensor) -> int:
+    return tensor._version
+
+
+def register_backend(name: str, backend: Callable[..., Any]) -> None:
+    from torch._dynamo.backends.registry import register_backend
+
+    register_backend(backend, name)
+
+
+def inductor(mode: str | None, options: dict[str, Any] | None) -> Callable[..., Any]:
+    """The backend that torch.compile would make of these arguments."""
+    return torch._TorchCompileInductorWrapper(mode, options, None)
+
+
+def traced_value(node: object) -> Any:
+    """The fake tensor that Dynamo saw at a node of its graph, or None."""
+    return node.meta.get("example_value") if isinstance(node, torch.fx.Node) else None
+
+
+def traced_size(size: int | torch.SymInt) -> int:
+    """The size in the traced call, without adding a guard. It is 0 if it depends on data."""
+    return size if isinstance(size, int) else int(size.node.hint or 0)
+
+
+def is_fake_of_plain_tensor(value: object) -> bool:
+    from torch._subclasses import FakeTensor
+
+    return type(value) is FakeTensor and value.layout == torch.strided and not value.is_nested
+
+
+def grouped_mm_functions() -> tuple[Any, ...]:
+    return torch._grouped_mm, getattr(torch.nn.functional, "grouped_mm", torch._grouped_mm)
 
 
 @contextmanager

@@ -6,38 +6,39 @@ import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
+from ._choice import FLOATS, IDS, is_plain, wins_lookup
+from ._linear import linear_if_faster
 from ._ops.index import GATHER, count_to
 from ._ops.reduce import SCATTER_SUM
 from ._ops.segments import GATHER_REDUCE
 from ._torch_compat import assert_without_waiting
 
-__all__ = ["Embedding", "EmbeddingBag"]
-
-_FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+__all__ = ["Embedding", "EmbeddingBag", "Linear"]
 
 
-def _is_plain(tensor: object, device: torch.device, dtypes: tuple[torch.dtype, ...]) -> bool:
+class Linear(torch.nn.Linear):
+    """``torch.nn.Linear`` on matmul, for the calls that it makes faster."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        weight, bias = self.weight, self.bias
+        result = linear_if_faster(input, weight, bias, True)
+        return torch.nn.functional.linear(input, weight, bias) if result is None else result
+
+
+def _is_ours(
+    module: torch.nn.Embedding | torch.nn.EmbeddingBag, weight: Tensor, ids: Tensor
+) -> bool:
+    """The parent class takes every other call, and words the errors."""
     return (
-        isinstance(tensor, Tensor)
-        and type(tensor) in (Tensor, torch.nn.Parameter)
-        and (tensor.device == device and tensor.dtype in dtypes)
-        and (tensor.layout == torch.strided and not tensor.is_nested)
+        (module.max_norm is None and not module.scale_grad_by_freq)
+        and (is_plain(weight, FLOATS) and is_plain(ids, IDS, weight))
+        and (weight.dim() == 2 and unpack_dual(weight).tangent is None)
     )
 
 
-def _are_ids(tensor: object, weight: Tensor) -> bool:
-    return _is_plain(tensor, weight.device, (torch.int32, torch.int64))
-
-
-def _has_plain_table(module: torch.nn.Embedding | torch.nn.EmbeddingBag, weight: Tensor) -> bool:
-    """The parent class takes every other case, and words the errors."""
-    return (
-        module.max_norm is None
-        and not module.scale_grad_by_freq
-        and _is_plain(weight, weight.device, _FLOATS)
-        and (weight.dim() == 2 and weight.device.type in ("cpu", "cuda", "musa"))
-        and unpack_dual(weight).tangent is None
-    )
+def _trains(weight: Tensor) -> bool:
+    """torch.fx's stand-in for a weight has no answer."""
+    return isinstance(weight, Tensor) and weight.requires_grad and torch.is_grad_enabled()
 
 
 def _sparse_gradient(rows: Tensor, ids: Tensor, length: int, may_pad: bool) -> Tensor:
@@ -79,10 +80,10 @@ class Embedding(torch.nn.Embedding):
 
     def forward(self, input: Tensor) -> Tensor:
         weight = self.weight
-        if not (_has_plain_table(self, weight) and _are_ids(input, weight)):
+        # Forward alone is no faster than PyTorch's.
+        if not (_trains(weight) and _is_ours(self, weight, input)):
             return super().forward(input)
-        is_special = self.sparse or self.padding_idx is not None
-        if is_special and weight.requires_grad and torch.is_grad_enabled():
+        if self.sparse or self.padding_idx is not None:
             return _Lookup.apply(weight, input, self.padding_idx, self.sparse)
         return GATHER(weight, input, 0, 0, "strict")
 
@@ -138,7 +139,7 @@ class EmbeddingBag(torch.nn.EmbeddingBag):
             # "pad" leaves out -1, but objects to no id. This gather does.
             marks = GATHER(ids.new_full((), -1).expand(weight.shape[0]), ids, 0, 0, "strict")
             ids = torch.where(ids == self.padding_idx % weight.shape[0], marks, ids)
-        is_sparse = self.sparse and weight.requires_grad and torch.is_grad_enabled()
+        is_sparse = self.sparse and _trains(weight)
         table = weight.detach() if is_sparse else weight
         bags = GATHER_REDUCE(table, ends, ids, factors, self.mode, "pad" if pads else "strict")
         return (
@@ -151,13 +152,15 @@ class EmbeddingBag(torch.nn.EmbeddingBag):
         self, weight: Tensor, ids: Tensor, offsets: Tensor | None, factors: Tensor | None
     ) -> Tensor | None:
         """Where each bag ends, or None for a call that is the parent's."""
-        if self.mode not in ("sum", "mean") or not (
-            _has_plain_table(self, weight) and _are_ids(ids, weight)
-        ):
+        if self.mode not in ("sum", "mean") or not _is_ours(self, weight, ids):
+            return None
+        # Forward alone, PyTorch's sums on a CPU are as fast as ours.
+        is_level = weight.is_cpu and self.mode == "sum"
+        if not _trains(weight) and (is_level or not wins_lookup(ids.numel() * weight.shape[1])):
             return None
         if factors is not None and not (
             self.mode == "sum"
-            and _is_plain(factors, weight.device, (weight.dtype,))
+            and is_plain(factors, (weight.dtype,), weight)
             and factors.shape == ids.shape
         ):
             return None
@@ -166,7 +169,10 @@ class EmbeddingBag(torch.nn.EmbeddingBag):
                 return None
             return torch.arange(ids.shape[1], ids.numel() + 1, ids.shape[1], device=ids.device)
         if not (
-            ids.dim() == 1 and _are_ids(offsets, weight) and offsets.dim() == 1 and offsets.numel()
+            ids.dim() == 1
+            and is_plain(offsets, IDS, weight)
+            and offsets.dim() == 1
+            and offsets.numel()
         ):
             return None
         assert_without_waiting(offsets[0] == 0, "gpuops::EmbeddingBag: offsets must start with 0")

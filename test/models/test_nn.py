@@ -132,6 +132,35 @@ def test_what_the_parent_refuses_is_refused(arguments):
 
 
 @pytest.mark.parametrize("name", ["Embedding", "EmbeddingBag"])
+@torch.no_grad()
+def test_without_a_gradient_only_large_bags_are_ours(name):
+    ours, theirs = pair(name)
+    for ids, is_ours in ((IDS, False), (IDS.repeat(3000, 1), name == "EmbeddingBag")):
+        result, kernels = traced(ours, ids)
+        assert bool(kernels) == is_ours
+        assert_equal(result, theirs(ids))
+
+
+@pytest.mark.parametrize("has_bias", [False, True])
+@pytest.mark.parametrize("shape", [(4,), (0, 4), (2, 3, 4)], ids=str)
+def test_linear(has_bias, shape, device, small_calls_too):
+    ours, theirs = (each.Linear(4, 5, has_bias) for each in (gpuops.nn, torch.nn))
+    ours.load_state_dict(theirs.state_dict())
+    kernels = assert_alike(ours.to(device), theirs, torch.randn(shape))
+    assert kernels or 0 in shape
+
+
+@pytest.mark.parametrize(
+    ("rows", "trains", "is_ours"), [(4, False, True), (4, True, False), (64, False, False)]
+)
+def test_linear_leaves_most_float32_calls_on_a_cpu_to_pytorch(rows, trains, is_ours, monkeypatch):
+    monkeypatch.delenv("GPUOPS_MATMUL")
+    monkeypatch.setattr("torch_gpuops._choice._IS_X86", True)
+    with torch.set_grad_enabled(trains):
+        assert bool(traced(gpuops.nn.Linear(256, 256), torch.randn(rows, 256))[1]) == is_ours
+
+
+@pytest.mark.parametrize("name", ["Embedding", "EmbeddingBag"])
 def test_pickles_and_copies(name):
     ours, _ = pair(name)
     assert b"torch_gpuops.nn" in pickle.dumps(ours)

@@ -1,16 +1,20 @@
-"""experts_implementation="gpuops" against each model's own eager experts."""
+"""experts_implementation="gpuops" and accelerate, against each model as it was."""
 
 import copy
+import pickle
 
 import pytest
 import torch
 from support.devices import only
 from support.kernels import traced
 
+import torch_gpuops as gpuops
+
 transformers = pytest.importorskip("transformers")
 
-import torch_gpuops.transformers  # noqa: E402, F401
+import torch_gpuops.transformers  # noqa: E402
 
+pytestmark = pytest.mark.usefixtures("small_calls_too")
 SMALL = {
     "vocab_size": 64,
     "hidden_size": 32,
@@ -94,3 +98,59 @@ def test_an_expert_on_another_rank_adds_nothing(kind):
     experts = twins(kind, "cpu")[0].model.layers[0].mlp.experts
     x, ids, weights = torch.randn(1, 32), torch.tensor([[1, 4]]), torch.tensor([[0.5, torch.nan]])
     torch.testing.assert_close(experts(x, ids, weights), experts(x, ids[:, :1], weights[:, :1]))
+
+
+@only("cpu", "cuda")
+@pytest.mark.parametrize("kind", MODELS)
+def test_accelerate_switches_the_experts_and_leaves_the_config(kind, device):
+    ours, eager = twins(kind, device)
+    ours.set_experts_implementation("eager")
+    config, tokens = ours.config.to_dict(), torch.randint(2, 64, (3, 17), device=device)
+    gpuops.accelerate(ours)
+    assert ours.config.to_dict() == config and ours.config._experts_implementation == "eager"
+    pickled = pickle.dumps(ours)
+    assert b"torch_gpuops._switch.transformers" in pickled and b"new_experts" in pickled
+    expected = logits_and_gradients(eager, tokens)
+    for model in (ours, copy.deepcopy(ours), pickle.loads(pickled)):
+        found, kernels = traced(logits_and_gradients, model, tokens)
+        assert "sort_counting" in kernels
+        torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+    assert not traced(gpuops.restore(ours), tokens)[1]
+
+
+def small_gpt2():
+    config = transformers.GPT2Config(vocab_size=64, n_positions=32, n_embd=16, n_layer=2, n_head=2)
+    return transformers.GPT2LMHeadModel(config).eval(), torch.randint(64, (2, 9))
+
+
+def test_a_switched_model_saves_as_it_did(tmp_path):
+    model, tokens = small_gpt2()
+    gpuops.accelerate(model).save_pretrained(tmp_path)
+    assert type(model.transformer.h[0].mlp.c_fc).__module__ == "torch_gpuops._switch.transformers"
+    loaded = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
+    torch.testing.assert_close(*(logits_and_gradients(each, tokens) for each in (model, loaded)))
+
+
+@pytest.mark.parametrize("is_switched_first", [False, True])
+def test_lora(is_switched_first):
+    peft = pytest.importorskip("peft")
+    plain, tokens = small_gpt2()
+    ours = copy.deepcopy(plain)
+    options = {"target_modules": ["c_attn"], "fan_in_fan_out": True, "init_lora_weights": False}
+
+    def adapted(model):
+        torch.manual_seed(0)
+        return peft.get_peft_model(model, peft.LoraConfig(r=2, **options)).eval()
+
+    def outcome(model):
+        loss = model(tokens, labels=tokens).loss
+        return loss, torch.autograd.grad(loss, [p for p in model.parameters() if p.requires_grad])
+
+    ours = (
+        adapted(gpuops.accelerate(ours)) if is_switched_first else gpuops.accelerate(adapted(ours))
+    )
+    plain = adapted(plain)
+    found, kernels = traced(outcome, ours)
+    assert kernels
+    torch.testing.assert_close(found, outcome(plain))
+    torch.testing.assert_close(ours.merge_and_unload()(tokens).logits, plain(tokens).logits)

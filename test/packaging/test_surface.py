@@ -56,7 +56,7 @@ def test_python_names():
     assert public == set(torch_gpuops.__all__)
     files = (ROOT / "torch_gpuops").glob("*.py")
     assert {file.stem for file in files if not file.name.startswith("_")} == {"nn", "transformers"}
-    assert torch_gpuops.nn.__all__ == ["Embedding", "EmbeddingBag"]
+    assert torch_gpuops.nn.__all__ == ["Embedding", "EmbeddingBag", "Linear"]
 
 
 def without_types(function):
@@ -71,6 +71,7 @@ def test_python_signatures():
     assert_expected_inline(
         "\n".join(f"{f.__qualname__}{without_types(f)}" for f in functions),
         """\
+accelerate(model, verbose=False)
 concat(tensors, dim=0, *, out=None)
 decomposition_table()
 gather(x, index, dim=0, batch_dims=0, mode='raise', *, out=None)
@@ -78,6 +79,7 @@ gather_reduce(x, offsets, index=None, weights=None, reduce='sum', mode='raise')
 grouped_matmul(x, weight, offsets, index=None, bias=None, transpose_weight=False, mode='raise', activation='none')
 matmul(a, b, bias=None, transpose_a=False, transpose_b=False, activation='none', *, out=None)
 moe(x, up, down, expert_ids, expert_weights, up_bias=None, down_bias=None, transpose_weight=False, activation='swiglu')
+restore(model)
 scatter_reduce(src, index, size, reduce, dim=0, mode='raise')
 scatter_sum(src, index, size, dim=0, batch_dims=0, mode='raise')
 segment_softmax(x, offsets)

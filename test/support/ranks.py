@@ -4,6 +4,7 @@ import datetime
 import json
 import sys
 import traceback
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 
@@ -25,6 +26,7 @@ from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 import torch_gpuops as gpuops
 
 from . import reference
+from .kernels import traced
 from .models import EveryOperator, model_inputs
 from .samples import OPS, SAMPLES, SMOOTH_SAMPLES, ints, over_values
 from .tensors import as_list, assert_equal, assert_near, small_integers
@@ -187,6 +189,21 @@ def data_parallel_step(wrap, mesh):
     assert_equal(whole([p.grad for p in model.parameters()]), [p.grad for p in plain.parameters()])
 
 
+def accelerated_step(wrap, mesh):
+    plain = torch.nn.Sequential(torch.nn.Embedding(5, 4), torch.nn.Linear(4, 6))
+    model, batches = gpuops.accelerate(deepcopy(plain)), torch.randint(5, (RANKS, 3))
+    wrapped = wrap(model, mesh)
+    result, kernels = traced(wrapped, batches[dist.get_rank()])
+    assert "gather_runs" in kernels
+    result.sum().backward()
+    (plain(batches).sum() / RANKS).backward()
+    assert_near(whole([p.grad for p in model.parameters()]), [p.grad for p in plain.parameters()])
+
+
+WRAPPERS = {
+    "ddp": lambda model, _: DistributedDataParallel(model),
+    "fsdp2": lambda model, mesh: fully_shard(model, mesh=mesh),
+}
 CHECKS = {
     **{f"every_sharding-{op}": partial(every_sharding_of_each_input, op=op) for op in OPS},
     **{
@@ -201,8 +218,8 @@ CHECKS = {
         )
     },
     "activations": activations_get_whole_sums_and_rows,
-    "ddp": partial(data_parallel_step, lambda model, _: DistributedDataParallel(model)),
-    "fsdp2": partial(data_parallel_step, lambda model, mesh: fully_shard(model, mesh=mesh)),
+    **{name: partial(data_parallel_step, wrap) for name, wrap in WRAPPERS.items()},
+    **{f"accelerated-{name}": partial(accelerated_step, wrap) for name, wrap in WRAPPERS.items()},
 }
 
 

@@ -4,8 +4,18 @@ from .growth import growth_rows
 from .models import model_rows
 from .rows import cpu_rows, gpu_rows
 from .sweeps import Entry, Sweep
+from .unmodified import unmodified_rows
 
-NAMES = ["rows", "copy-sweep", "matmul-sweep", "moe-sweep", "graph-sweep", "growth", "models"]
+NAMES = [
+    "rows",
+    "copy-sweep",
+    "matmul-sweep",
+    "moe-sweep",
+    "graph-sweep",
+    "growth",
+    "models",
+    "unmodified",
+]
 
 
 def cases(suite: str, device: str, seed: int, count: int) -> list[Entry]:
@@ -15,6 +25,8 @@ def cases(suite: str, device: str, seed: int, count: int) -> list[Entry]:
         return list(growth_rows(device).items())
     if suite == "models":
         return list(model_rows(device).items())
+    if suite == "unmodified":
+        return list(unmodified_rows(device).items())
     sweep = Sweep(seed)
     sweep.device = device
     draw = {

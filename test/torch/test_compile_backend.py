@@ -1,0 +1,220 @@
+"""torch.compile(backend="gpuops"): what it rewrites, what it leaves, and Inductor behind it."""
+
+import pytest
+import torch
+from support.compiling import fresh_compiler
+from support.devices import only
+from support.kernels import traced
+from support.processes import run_python
+from torch._dynamo import lookup_backend
+from torch._dynamo.utils import counters
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+from torch_gpuops._compile import backend
+
+NODES, EDGES, WIDTH = 9, 23, 16
+
+
+@pytest.fixture(autouse=True)
+def _new_graphs(small_calls_too):
+    torch._dynamo.reset()
+
+
+@pytest.fixture
+def without_inductor(monkeypatch):
+    """Generating code takes seconds for each graph."""
+    monkeypatch.setattr(backend, "inductor", lambda *_: lookup_backend("aot_eager"))
+
+
+def inputs(device="cpu", nodes=NODES, edges=EDGES):
+    shapes = (nodes, WIDTH), (WIDTH, WIDTH), (WIDTH,), (edges,)
+    values = [torch.randn(shape).div(4).to(device).requires_grad_() for shape in shapes]
+    return *values, *torch.randint(nodes, (2, edges), device=device)
+
+
+def outcome(function, arguments):
+    result = function(*arguments)
+    leaves = [each for each in arguments if each.requires_grad]
+    return result, torch.autograd.grad(result, leaves, result.detach(), materialize_grads=True)
+
+
+def kernels_of(function, arguments, compiled=None, **tolerance):
+    """Checks the compiled function against the plain one."""
+    compiled = compiled or torch.compile(function, backend="gpuops", fullgraph=True)
+    found, kernels = traced(outcome, compiled, arguments)
+    torch.testing.assert_close(found, outcome(function, arguments), **tolerance)
+    return {"matmul" if name.startswith(("matmul", "sm90")) else name for name in kernels}
+
+
+def like_pyg(x, w, b, e, s, t):
+    messages = e.view(-1, 1) * x.index_select(-2, s)
+    places = t.view(-1, 1).expand_as(messages)
+    return messages.new_zeros((x.size(0), messages.size(1))).scatter_add_(0, places, messages)
+
+
+def with_heads(x, w, b, e, s, t):
+    h, shares = x.view(-1, 4, 4), torch.stack([e, -e, e * e, e + 1], 1)
+    return torch.index_add(h, 0, t, h[s] * shares.unsqueeze(-1))
+
+
+def with_later_writes(x, w, b, e, s, t):
+    h, source, sums = x * 2, s.clone(), x.clone()
+    rows = h[source]
+    h.zero_()
+    sums.index_add_(0, t, rows)
+    return sums + h
+
+
+def partly_without_gradient(x, w, b, e, s, t):
+    product, rows = x @ w, x[s]
+    with torch.no_grad():
+        activated, messages = product.relu(), rows * e[:, None]
+    return activated + x.index_add(0, t, messages)
+
+
+def messages_used_twice(x, w, b, e, s, t):
+    messages = x[s]
+    return x.index_add(0, t, messages) + messages.sum(0)
+
+
+def grouped(x, w, b, e, s, t):
+    offsets = torch.tensor([5, EDGES], dtype=torch.int32, device=x.device)
+    return torch._grouped_mm(x[s], torch.stack([w, -w]), offs=offsets)
+
+
+PRODUCT, ACTIVATED = {"matmul"}, {"matmul", "activation"}
+SUM, WATCHED = {"segment_reduce"}, {"matmul", "activation", "segment_reduce", "grouped_rows"}
+# Each takes rows, a matrix, a bias, and the edges' weights, sources and targets.
+CASES = {
+    "linear": (lambda x, w, b, *_: functional.linear(x.view(3, 3, -1), w, bias=b), PRODUCT),
+    "addmm": (lambda x, w, b, *_: torch.addmm(b, x, w.T), PRODUCT),
+    "scaled_addmm": (lambda x, w, b, *_: torch.addmm(b, x, w, alpha=2), set()),
+    "batched": (lambda x, w, *_: x @ w.expand(2, -1, -1), set()),
+    "gelu": (lambda x, w, b, *_: functional.gelu(functional.linear(x, w, b)), ACTIVATED),
+    "tanh": (lambda x, w, *_: functional.gelu(x @ w, approximate="tanh"), ACTIVATED),
+    "relu": (lambda x, w, *_: x.mm(w).relu(), ACTIVATED),
+    "in_place": (lambda x, w, *_: functional.relu(x @ w, inplace=True), PRODUCT),
+    "gate": (lambda x, w, *_: functional.silu(x @ w) * x, PRODUCT),
+    "checkpoint": (lambda x, w, *_: checkpoint(lambda x: x @ w, x, use_reentrant=False), PRODUCT),
+    "from_the_end": (lambda x, w, b, e, s, t: x.index_add(0, t, x[s - 4] * e[:, None]), SUM),
+    "like_pyg": (like_pyg, SUM),
+    "heads": (with_heads, SUM),
+    "later_writes": (with_later_writes, SUM),
+    "modes": (partly_without_gradient, PRODUCT),
+    "used_twice": (messages_used_twice, set()),
+    "by_column": (lambda x, w, b, e, s, t: x.index_add(0, t, x[s] * b[None]), set()),
+    "alpha": (lambda x, w, b, e, s, t: x.index_add(0, t, x[s], alpha=2), set()),
+    "any_places": (
+        lambda x, w, b, e, s, t: x.scatter_add(0, (t[:, None] + b.argsort()) % NODES, x[s]),
+        set(),
+    ),
+    "gather": (lambda x, w, b, e, s, t: x[s] + 1, set()),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_rewrites(name, without_inductor):
+    function, expected = CASES[name]
+    assert kernels_of(function, inputs()) & WATCHED == expected
+
+
+def test_a_grouped_product_takes_in_its_gather(without_inductor):
+    if not hasattr(functional, "grouped_mm"):
+        pytest.skip("this torch has no grouped product on the CPU")
+    assert "grouped_rows" in kernels_of(
+        grouped,
+        [each.bfloat16() if each.requires_grad else each for each in inputs()],
+        rtol=0.02,
+        atol=0.02,
+    )
+
+
+@pytest.mark.parametrize("padding", [None, 2, -1])
+def test_the_backward_of_an_embedding(padding, without_inductor):
+    def embed(x, w, b, e, s, t):
+        return functional.embedding(torch.stack([s, t]), x, padding) + 1
+
+    assert any("scatter" in name for name in kernels_of(embed, inputs()))
+    with torch.no_grad():
+        assert not traced(torch.compile(embed, backend="gpuops"), *inputs())[1]
+
+
+def network(x, w, b, e, s, t):
+    return like_pyg(functional.gelu(functional.linear(x, w, b)), w, b, e, s, t).tanh()
+
+
+def test_autocast(without_inductor):
+    compiled = torch.compile(network, backend="gpuops", fullgraph=True)
+
+    def casting(function):
+        return torch.autocast("cpu", torch.bfloat16)(function)
+
+    kernels = kernels_of(casting(network), inputs(), casting(compiled), rtol=0.05, atol=0.05)
+    assert kernels >= ACTIVATED | SUM
+
+
+def test_products_that_we_would_not_speed_up_stay(without_inductor, monkeypatch):
+    monkeypatch.delenv("GPUOPS_MATMUL")
+    assert kernels_of(network, inputs()) & WATCHED == SUM
+
+
+@only("cpu", "cuda")
+@fresh_compiler()
+def test_inductor_takes_any_size_with_its_options_and_other_passes(device):
+    seen = []
+    options = {"post_grad_custom_post_pass": seen.append}
+    compiled = torch.compile(network, backend="gpuops", dynamic=True, options=options)
+    for sizes in ((NODES, EDGES), (12, 40)):
+        assert kernels_of(network, inputs(device, *sizes), compiled) >= SUM
+    assert len(seen) == 2  # forward and backward
+    assert "gpuops._graph_reduce" in str(seen[0]) and "scatter" not in str(seen[0])
+
+
+def test_unknown_modes_and_options_are_refused():
+    for settings in ({"mode": "fastest"}, {"options": {"fastest": True}}):
+        with pytest.raises(RuntimeError, match="fastest"):
+            torch.compile(network, backend="gpuops", **settings)(*inputs())
+
+
+def test_each_setting_and_version_gets_its_own_cached_code(monkeypatch, tmp_path):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+
+    def compile_anew(name="gpuops"):
+        """Whether our kernels ran, and whether the cache had the code."""
+        torch._dynamo.reset()
+        counters.clear()
+        x, w, *_ = inputs()
+        _, kernels = traced(torch.compile(lambda x, w: x @ w, backend=name), x.detach(), w.detach())
+        return bool(kernels), counters["aot_autograd"]["autograd_cache_hit"] > 0
+
+    assert [compile_anew(), compile_anew()] == [(True, False), (True, True)]
+    monkeypatch.setattr(backend, "__version__", "99.0.0")
+    assert compile_anew() == (True, False)
+    monkeypatch.setenv("GPUOPS_MATMUL", "auto")
+    assert compile_anew() == (False, False)
+    monkeypatch.setenv("GPUOPS_MATMUL", "native")
+    assert compile_anew("inductor") == (False, False)
+
+
+def test_a_torch_whose_graphs_differ_gets_plain_inductor(without_inductor, monkeypatch):
+    monkeypatch.delattr(torch.fx.Node, "replace_all_uses_with")
+    monkeypatch.setattr(backend, "inductor", lambda *_: lookup_backend("eager"))
+    with pytest.warns(UserWarning, match="cannot rewrite a graph .* leaves it to Inductor"):
+        torch.testing.assert_close(
+            torch.compile(network, backend="gpuops")(*(arguments := inputs())), network(*arguments)
+        )
+
+
+@pytest.mark.parametrize("first", ["torch_gpuops", "torch._dynamo", "the entry point"])
+def test_the_name_is_known_whatever_comes_first(first, tmp_path):
+    imports = f"import {first}, torch_gpuops"
+    if first == "the entry point":
+        (tmp_path / "ours-1.dist-info").mkdir()
+        (tmp_path / "ours-1.dist-info/METADATA").write_text("Name: ours")
+        (tmp_path / "ours-1.dist-info/entry_points.txt").write_text(
+            f"[torch_dynamo_backends]\ngpuops = {backend.__name__}:compile_graph"
+        )
+        imports = f"import sys; sys.path.append({str(tmp_path)!r})"
+    program = f"{imports}\nimport torch\nprint(torch._dynamo.lookup_backend('gpuops').__name__)"
+    assert run_python("-c", program) == "compile_graph\n"

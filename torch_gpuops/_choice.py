@@ -1,0 +1,119 @@
+"""Whether a call that was written for PyTorch is one that we match exactly, and make faster.
+
+docs/performance.md has the figures behind these rules.
+"""
+
+import os
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+
+from ._loader import devices_with_kernels
+from ._torch_compat import cpu_has_instructions_for, is_any_autocast_enabled
+
+HALVES = (torch.float16, torch.bfloat16)
+FLOATS = (*HALVES, torch.float32, torch.float64)
+IDS = (torch.int32, torch.int64)
+
+_DEVICES = devices_with_kernels()
+_IS_X86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+_EMULATED_ON_CPU = tuple(each for each in HALVES if _IS_X86 and not cpu_has_instructions_for(each))
+
+# In multiplications. Below these, the host's time decides, or there are too few tiles to gain.
+_LARGE_FLOAT32_PRODUCT, _LARGE_HALF_PRODUCT = 2**27, 2**30
+# With more rows, MKL's float32 kernels are up to a fifth faster than ours on Intel's processors.
+_MOST_CPU_ROWS, _SMALLEST_CPU_WEIGHT = 16, 2**16
+# In gathered values.
+_LARGE_LOOKUP = 2**17
+
+
+def has_kernels(device: torch.device) -> bool:
+    return device.type in _DEVICES
+
+
+def is_plain(tensor: object, dtypes: tuple[torch.dtype, ...], beside: Tensor | None = None) -> bool:
+    """A strided tensor of no subclass, on the device of `beside`, or else on one of ours."""
+    return (
+        isinstance(tensor, Tensor)
+        and type(tensor) in (Tensor, torch.nn.Parameter)
+        and (tensor.dtype in dtypes and tensor.layout == torch.strided and not tensor.is_nested)
+        and (has_kernels(tensor.device) if beside is None else tensor.device == beside.device)
+    )
+
+
+def dtype_in_product(tensor: Tensor) -> torch.dtype:
+    """What autocast makes of it."""
+    if not is_any_autocast_enabled() or tensor.dtype not in FLOATS[:3]:
+        return tensor.dtype
+    kind = tensor.device.type
+    is_cast = kind in _DEVICES and torch.is_autocast_enabled(kind)
+    return torch.get_autocast_dtype(kind) if is_cast else tensor.dtype
+
+
+def is_native() -> bool:
+    return os.environ.get("GPUOPS_MATMUL") == "native"
+
+
+def _is_hopper(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) == (9, 0)
+
+
+def is_small_product(x: Tensor, n: int) -> bool:
+    """For these, even asking wins_product would cost too much."""
+    if x.is_cpu:
+        return x.numel() * n < _SMALLEST_CPU_WEIGHT
+    least = _LARGE_FLOAT32_PRODUCT if x.dtype is torch.float32 else _LARGE_HALF_PRODUCT
+    return x.numel() * n < least
+
+
+def wins_product(
+    device: torch.device,
+    dtype: torch.dtype,
+    sizes: tuple[int, int, int],
+    *,
+    transposed: bool,
+    trains: bool,
+    compiled: bool,
+) -> bool:
+    """`sizes` is M, N and K. `transposed` is for a weight that is stored as [N, K]."""
+    m, n, k = sizes
+    if is_native():
+        return True
+    if device.type == "cpu":
+        if dtype != torch.float32:
+            return dtype in _EMULATED_ON_CPU
+        is_skinny = n * k >= _SMALLEST_CPU_WEIGHT and m <= _MOST_CPU_ROWS
+        return _IS_X86 and transposed and not trains and is_skinny
+    if dtype == torch.float32:
+        return (
+            m * n * k >= _LARGE_FLOAT32_PRODUCT
+            and _is_hopper(device)
+            # Dynamo cannot trace the setting. The operator obeys it too.
+            and (is_dynamo_compiling() or torch.backends.cuda.matmul.fp32_precision != "tf32")
+        )
+    # cuBLAS is slow on rows that are not aligned, but Inductor pads them.
+    is_odd = not compiled and (n % 8 != 0 or k % 8 != 0)
+    return is_odd and dtype in HALVES and m * n * k >= _LARGE_HALF_PRODUCT and _is_hopper(device)
+
+
+def wins_with_activation(
+    device: torch.device, dtype: torch.dtype, sizes: tuple[int, int, int], trains: bool
+) -> bool:
+    """Over Inductor. Only Hopper's half types have an epilogue, and with backward it is level."""
+    m, n, k = sizes
+    is_large = m * n * k >= _LARGE_HALF_PRODUCT and n % 8 == 0 and k % 8 == 0
+    return is_native() or (is_large and dtype in HALVES and not trains and _is_hopper(device))
+
+
+def wins_grouped(device: torch.device, dtype: torch.dtype) -> bool:
+    if is_native():
+        return True
+    if device.type == "cpu":
+        return _IS_X86 and (dtype not in HALVES or dtype in _EMULATED_ON_CPU)
+    return _is_hopper(device)
+
+
+def wins_lookup(values: int) -> bool:
+    """Whether gathering or summing so many values repays our Python, and a sort."""
+    return values >= _LARGE_LOOKUP

@@ -1,0 +1,1 @@
+"""The backend "gpuops" of torch.compile."""

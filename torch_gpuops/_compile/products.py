@@ -1,0 +1,107 @@
+"""Rewrites of products. Each returns whether it replaced the node."""
+
+import math
+import operator
+from typing import Any
+
+import torch
+from torch.fx import Node
+from torch.nn import functional
+
+from .._choice import FLOATS, IDS, wins_grouped, wins_product, wins_with_activation
+from .._ops.gemm import MATMUL
+from .._ops.grouped import GROUPED_MATMUL
+from .._torch_compat import grouped_mm_functions, traced_size
+from .nodes import (
+    are_equal,
+    arguments_of,
+    as_read_by,
+    gathered_rows,
+    insert_before,
+    may_be_cast,
+    replace,
+    share_a_mode,
+    tensor_at,
+)
+
+# Storing gathered rows is cheaper once each is multiplied by so many columns.
+_WIDE_EXPERT = 4096
+_PRODUCTS = torch.matmul, torch.mm, operator.matmul, "matmul", "mm"
+_MULTIPLICATIONS = operator.mul, torch.mul, "mul"
+
+
+def _operands(node: Node) -> tuple[Any, Any, Any, bool] | None:
+    """x, the weight, the bias, and whether the weight is transposed."""
+    if found := arguments_of(node, (functional.linear,), input=None, weight=None, bias=None):
+        return found[0], found[1], found[2], True
+    if found := arguments_of(node, (torch.addmm, "addmm"), input=None, mat1=None, mat2=None):
+        return found[1], found[2], found[0], False
+    found = arguments_of(node, _PRODUCTS, input=None, other=None)
+    return (found[0], found[1], None, False) if found else None
+
+
+def _activation(node: Node) -> str | None:
+    if found := arguments_of(node, (functional.gelu,), input=None, approximate="none"):
+        return "gelu_tanh" if found[1] == "tanh" else "gelu"
+    for name, targets in (
+        ("relu", (functional.relu, torch.relu, "relu")),
+        ("silu", (functional.silu,)),
+    ):
+        found = arguments_of(node, targets, input=None, inplace=False)
+        if found and not found[1]:
+            return name
+    return None
+
+
+def _activation_after(product: Node) -> tuple[Node, str] | None:
+    """Not a gate, which Inductor applies in the pass that multiplies by it."""
+    user = next(iter(product.users)) if len(product.users) == 1 else None
+    if user is None or (name := _activation(user)) is None or not share_a_mode(product, user):
+        return None
+    return None if any(each.target in _MULTIPLICATIONS for each in user.users) else (user, name)
+
+
+def rewrite_product(node: Node) -> bool:
+    found, result = _operands(node), tensor_at(node, FLOATS)
+    if found is None or result is None:
+        return False
+    x, weight, bias, transposed = found
+    rows, matrix = tensor_at(x, FLOATS), tensor_at(weight, FLOATS, 2)
+    if rows is None or matrix is None or (bias is not None and tensor_at(bias, FLOATS) is None):
+        return False
+    m = math.prod(map(traced_size, rows.shape[:-1]))
+    sizes = m, traced_size(result.shape[-1]), traced_size(rows.shape[-1])
+    setting, trains = (result.device, result.dtype, sizes), result.requires_grad
+    last, activation = node, "none"
+    if (after := _activation_after(node)) and wins_with_activation(*setting, trains):
+        last, activation = after
+    elif not wins_product(*setting, transposed=transposed, trains=trains, compiled=True):
+        return False
+    call = x, weight, bias, False, transposed, activation
+    return replace(last, insert_before(node, MATMUL.overload, *call))
+
+
+def rewrite_grouped_product(node: Node) -> bool:
+    """PyTorch's grouped product of gathered rows. Its own leaves the spare rows unwritten."""
+    found = arguments_of(node, grouped_mm_functions(), a=None, b=None, offs=None)
+    if found is None or (gathered := gathered_rows(found[0])) is None:
+        return False
+    (rows, weight, offsets), (x, index, mode) = found, gathered
+    matrices, result = tensor_at(weight, FLOATS, 3), tensor_at(node, FLOATS, 2)
+    if (
+        matrices is None
+        or result is None
+        or tensor_at(offsets, IDS, 1) is None
+        or tensor_at(rows, (matrices.dtype,), 2) is None
+        or not (len(rows.users) == 1 and share_a_mode(rows, node))
+        or traced_size(matrices.shape[2]) >= _WIDE_EXPERT
+        or not wins_grouped(result.device, result.dtype)
+        # Autocast would cast for ours, and does not for PyTorch's.
+        or may_be_cast(node, result)
+        # PyTorch pads the rows of its result to 16 bytes.
+        or not are_equal(result.stride(0), result.shape[1])
+    ):
+        return False
+
+    call = as_read_by(rows, x), weight, offsets, as_read_by(rows, index), None, False, mode
+    return replace(node, insert_before(node, GROUPED_MATMUL.overload, *call))

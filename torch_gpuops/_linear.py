@@ -1,0 +1,33 @@
+"""What the modules that multiply by a weight share."""
+
+import torch
+from torch import Tensor
+from torch.compiler import is_compiling
+
+from ._choice import FLOATS, dtype_in_product, is_plain, is_small_product, wins_product
+from ._ops.gemm import MATMUL
+
+
+def linear_if_faster(
+    x: Tensor, weight: Tensor, bias: Tensor | None, transposed: bool
+) -> Tensor | None:
+    """None for a call that is PyTorch's. Most are, so the quick checks come first."""
+    if type(x) is not Tensor or is_small_product(x, weight.shape[0 if transposed else -1]):
+        return None
+    if weight.dim() != 2:
+        return None
+    n, k = weight.shape if transposed else weight.shape[::-1]
+    dtype = dtype_in_product(x)
+    if k == 0 or not wins_product(
+        x.device,
+        dtype,
+        (x.numel() // k, n, k),
+        transposed=transposed,
+        trains=torch.is_grad_enabled() and (x.requires_grad or weight.requires_grad),
+        compiled=is_compiling(),
+    ):
+        return None
+    operands = (x, weight) if bias is None else (x, weight, bias)
+    if not all(is_plain(each, FLOATS) and dtype_in_product(each) == dtype for each in operands):
+        return None
+    return MATMUL(x, weight, bias, False, transposed, "none")
