@@ -1,19 +1,20 @@
 #!/usr/bin/env bash
 # Compiles every CUDA file without a GPU or a CUDA build of torch, with $NVCC or nvcc. Fails if wgmma
 # instructions are serialised, or if a tensor-core kernel spills. `--sm90` compiles only those
-# kernels. Other arguments go to nvcc: with `-Xptxas -v`, it reports registers and spills.
+# kernels, and `--every-card` compiles the others for each generation, not only for 8.0. Other
+# arguments go to nvcc: with `-Xptxas -v`, it reports registers and spills.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-nvcc=${NVCC:-nvcc} files='*.cu'
-if [[ ${1:-} == --sm90 ]]; then
-  files='*/sm90/*.cu'
-  shift
-fi
+nvcc=${NVCC:-nvcc} files='*.cu' architectures=(80)
+case ${1:-} in
+  --sm90) files='*/sm90/*.cu' && shift ;;
+  --every-card) architectures=(75 80 89 90a 100 120) && shift ;;
+esac
 objects=$(mktemp -d)
 trap 'rm -r "$objects"' EXIT
 
 for file in $(find csrc -path "$files"); do
-  flags=-gencode=arch=compute_80,code=sm_80
+  flags=$(for each in "${architectures[@]}"; do echo -n "-gencode=arch=compute_$each,code=sm_$each "; done)
   [[ $file == */sm90/* ]] && flags="-gencode=arch=compute_90a,code=sm_90a -Xptxas -warn-spills"
   # These spill a counter or an address, outside their main loop. That is bounded below.
   [[ $file == */sm90/dense.cu || $file == */grouped_rows.cu ]] && flags=${flags/-warn-spills/-v}
@@ -34,7 +35,8 @@ if [[ $files == '*.cu' ]]; then
   # The host files of a CUDA build, as one source, as setup.py compiles them.
   torch=$("${PYTHON:-python3}" -c 'import torch; print(torch.__path__[0])')
   printf '#include "%s"\n' $(find csrc/gpu -name '*.cpp') csrc/vendor/cuda/*.cpp >"$objects/host.cpp"
-  "$nvcc" -std=c++20 -I. -Icsrc -isystem "$torch/include" -DC10_CUDA_NO_CMAKE_CONFIGURE_FILE \
+  "$nvcc" -std=c++20 -I. -Icsrc -isystem "$torch/include" \
+    -isystem "$torch/include/torch/csrc/api/include" -DC10_CUDA_NO_CMAKE_CONFIGURE_FILE \
     -DGPUOPS_CUDA -DGPUOPS_SM90 -c "$objects/host.cpp" -o "$objects/host.o"
 fi
 echo "Every file compiles with nvcc $("$nvcc" --version | grep -oP 'release \K[\d.]+')."
