@@ -5,6 +5,7 @@ import functools
 import pytest
 import torch
 from support.devices import only
+from support.kernels import traced
 from support.tensors import assert_equal
 
 import torch_gpuops as gpuops
@@ -69,9 +70,12 @@ def segment_reduce(data, reduce, lengths=None, offsets=None, axis=0, unsafe=Fals
 
 def embedding_bag(weight, ids, offsets=None, per_sample_weights=None, **options):
     require(options.get("max_norm") is None)
-    module = gpuops.nn.EmbeddingBag.from_pretrained(weight, **options)
+    # Without a gradient, the module would leave a small call to PyTorch.
+    module = gpuops.nn.EmbeddingBag.from_pretrained(weight, freeze=False, **options)
     if module.mode != "max":
-        return module(ids, offsets, per_sample_weights)
+        bags, kernels = traced(module, ids, offsets, per_sample_weights)
+        require("segment_reduce" in kernels)
+        return bags.detach()
     require(ids.dim() == 2 and module.padding_idx is None)
     ends = torch.arange(1, len(ids) + 1, device=ids.device) * ids.shape[1]
     return ops.gather_reduce(weight, ends, ids.flatten(), reduce="max")
