@@ -21,8 +21,9 @@ _ROTATED_BYTES, _MOST_SETS = 256e6, 16
 _TURN_MICROSECONDS = {"cuda": 3e3, "cpu": 15e3}
 _MOST_CALLS_PER_TURN = 200
 _TURNS = 7
-# Large products make a card throttle by fits and starts, which takes more turns to even out.
-_THROTTLED_TURNS, _THROTTLING_PRODUCTS = 25, 1e10
+# Large products make a card throttle by fits and starts, and a model's turn is a single call. Both
+# take more turns to even out.
+_UNSTEADY_TURNS, _THROTTLING_PRODUCTS = 25, 1e10
 # A peer that starts this many times slower than the best eager one is left out.
 _HOPELESS = 4
 
@@ -70,7 +71,7 @@ class Timer:
             key: min(self._call(run, sets, 1) for _ in range(3)) for key, run in rivals.items()
         }
         repeats = {key: self._repeats(time, len(sets)) for key, time in first.items()}
-        turns = _THROTTLED_TURNS if case.products > _THROTTLING_PRODUCTS else _TURNS
+        turns = _UNSTEADY_TURNS if case.is_model or case.products > _THROTTLING_PRODUCTS else _TURNS
         graphs = {}
         if self.device == "cuda" and not case.is_model:
             pool = torch.cuda.graph_pool_handle()
