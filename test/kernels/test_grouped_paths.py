@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 import torch
+from support.devices import only
 from support.kernels import assert_ran, instruction_sets
 from support.products import check_exact
 from support.tensors import (
@@ -75,6 +76,15 @@ def test_misaligned_and_strided_operands(stored, dtype, device):
         check_both(
             device, rows, offset(weight, 3), offsets.int(), index, bias.T.contiguous().T, *flags
         )
+
+
+@only("cpu", "musa")
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=name_of)
+def test_aten_rounds_a_long_groups_weight_gradient_once(dtype, device, monkeypatch):
+    monkeypatch.setenv("GPUOPS_MATMUL", "torch")
+    y = torch.tensor([[2048], [1], [-2048], [0]], dtype=dtype)
+    x, y, offsets = moved([torch.ones_like(y), y, torch.tensor([4, 4])], device)
+    assert ops._grouped_outer(x, y, offsets, None, False, "raise").flatten().tolist() == [1, 0]
 
 
 @each_float

@@ -1,5 +1,6 @@
 #include "ops/gemm/grouped_aten.h"
 
+#include <ATen/OpMathType.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/baddbmm.h>
 #include <ATen/ops/bmm.h>
@@ -61,9 +62,14 @@ at::Tensor multiply_groups_with_aten(const GroupedRows& rows, const at::Tensor& 
 at::Tensor sum_outer_products_with_aten(const GroupedRows& rows, const at::Tensor& y,
                                         bool transpose) {
   const Bands bands(rows);
-  const at::Tensor left = bands.rows_of(rows), right = Bands::pick(y, bands.positions);
+  // In a half type, each band's share of a sum would be rounded. On CUDA we accept that, as PyTorch
+  // does for cuBLAS's split K, because float32 would leave the tensor cores.
+  const auto dtype = y.is_cuda() ? y.scalar_type() : at::toOpMathType(y.scalar_type());
+  const at::Tensor left = bands.rows_of(rows).to(dtype);
+  const at::Tensor right = Bands::pick(y, bands.positions).to(dtype);
   const at::Tensor products = transpose ? at::bmm(right.mT(), left) : at::bmm(left.mT(), right);
-  return dispatch<ScatterSum>(products, bands.group, rows.offsets.size(0), 0, 0, "pad");
+  return dispatch<ScatterSum>(products, bands.group, rows.offsets.size(0), 0, 0, "pad")
+      .to(y.scalar_type());
 }
 
 }  // namespace gpuops
