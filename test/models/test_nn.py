@@ -74,6 +74,8 @@ def test_embedding_bag(mode, sparse, padding_idx, has_last, device):
     modules = pair("EmbeddingBag", device, include_last_offset=has_last, **options)
     starts = torch.cat([STARTS, ints([len(FLAT)] * has_last)])
     for ids, offsets in ((IDS, None), (IDS.T, None), (FLAT, starts), (FLAT.int(), starts.int())):
+        # The flag means nothing without offsets, but makes torch 2.9 drop the last bag.
+        modules[1].include_last_offset = has_last and offsets is not None
         assert "segment_reduce" in assert_alike(*modules, ids, offsets)
         if mode == "sum":
             assert_alike(*modules, ids, offsets, small_integers(ids.shape, torch.float32))

@@ -37,10 +37,9 @@ def sdk(emulator, tmp_path, monkeypatch):
 
 
 def included_by(suffix):
-    wrappers = [Path(name) for name in musa_extension()[0].sources if name.endswith(suffix)]
-    lines = [
-        line for file in wrappers if "build" in file.parts for line in file.read_text().split()
-    ]
+    files = [Path(name).resolve() for name in musa_extension()[0].sources if name.endswith(suffix)]
+    wrappers = [file for file in files if file.is_relative_to(ROOT / "build" / "musa")]
+    lines = [line for file in wrappers for line in file.read_text().split()]
     return [ROOT / "csrc" / line.strip('"') for line in lines if line != "#include"]
 
 

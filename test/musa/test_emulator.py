@@ -107,7 +107,8 @@ def test_only_aten_falls_back_to_the_cpu(emulator):
     torch.library.impl("only_on_cpu::twice", "cpu", lambda x: 2 * x)
     x = torch.ones(2, device="musa")
     assert (2 * x).tolist() == [2, 2]
-    with pytest.raises(NotImplementedError, match="only ATen may use"):
+    # torch 2.9 has no fallback for this device's autograd.
+    with torch.inference_mode(), pytest.raises(NotImplementedError, match="only ATen may use"):
         torch.ops.only_on_cpu.twice(x)
 
 

@@ -27,6 +27,7 @@ def configure(tmp_path, monkeypatch, capsys):
     from torch.utils import cpp_extension
 
     setup = runpy.run_path(str(ROOT / "setup.py"))
+    capsys.readouterr()  # torch may warn as it is first imported
     for name in ("GPUOPS_BUILD_CUDA", "TORCH_CUDA_ARCH_LIST"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(cpp_extension, "CUDA_HOME", str(tmp_path))

@@ -7,6 +7,9 @@ from torch.nn import functional
 
 from .tensors import as_list, assert_equal, assert_near
 
+# torch 2.9 cannot index these.
+_SAME_BITS = {torch.uint32: torch.int32, torch.float8_e4m3fn: torch.uint8}
+
 
 def _wide(tensor):
     if tensor is None or not (tensor.is_floating_point() or tensor.is_complex()):
@@ -37,6 +40,8 @@ def _rows(index, length, batch_dims, mode):
 
 
 def gather(x, index, dim=0, batch_dims=0, mode="raise"):
+    if x.dtype in _SAME_BITS:
+        return gather(x.view(_SAME_BITS[x.dtype]), index, dim, batch_dims, mode).view(x.dtype)
     dim, batch_dims = dim % x.dim(), batch_dims + index.dim() * (batch_dims < 0)
     before, length, after = x.shape[:dim], x.shape[dim], x.shape[dim + 1 :]
     rows = _rows(index, length, batch_dims, mode)
