@@ -50,6 +50,23 @@ GPUOPS_HOST_DEVICE uint32_t last_at_most(uint32_t count, uint32_t target, Key ke
   return found;
 }
 
+// The same, for a thread that has nothing else to do. It loads seven keys at once, and so waits a
+// third as often. Neither asks for key(0).
+template <class Key>
+GPUOPS_HOST_DEVICE uint32_t last_at_most_wide(uint32_t count, uint32_t target, Key key) {
+  uint32_t found = 0;
+  while (count > 1) {
+    const uint32_t gap = (count - 1) / 8 + 1;
+    decltype(key(0)) keys[7];
+    for (int i = 0; i < 7; ++i) keys[i] = key(found + smaller((i + 1) * gap, count - 1));
+    uint32_t passed = 0;
+    for (int i = 0; i < 7; ++i)
+      passed = (i + 1) * gap < count && keys[i] <= target ? (i + 1) * gap : passed;
+    found += passed, count = smaller(gap, count - passed);
+  }
+  return found;
+}
+
 // The widest load or store of one GPU thread, and of the baseline vector unit of a CPU.
 constexpr int kWidestWord = 16;
 

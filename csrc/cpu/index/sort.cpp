@@ -47,7 +47,7 @@ void sort_into(const SortJob& job, Index* order, Index* offsets) {
       job.tokens[place] = static_cast<int32_t>(position / job.per_token);
       job.places[position] = has_group ? static_cast<int32_t>(place) : -1;
     }
-    order[place++] = static_cast<Index>(position);
+    order[place++] = job.labels ? job.labels[position] : static_cast<Index>(position);
   });
 }
 

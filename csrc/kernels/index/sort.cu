@@ -21,13 +21,18 @@ struct Pass {
   SortPlan plan;
   FastDivider per_token;
   int number;
-  uint32_t* counts;  // [blocks, digits], and after a scan, a row of totals
+  uint32_t* counts;  // see count_at()
   const Pair* from;  // null in the first pass
   Pair* to;          // null in an only pass
 
   GPUOPS_DEVICE bool is_last() const { return number + 1 == plan.passes; }
   GPUOPS_DEVICE uint32_t begin() const { return blockIdx.x * plan.span; }
   GPUOPS_DEVICE uint32_t end() const { return smaller(int64_t{begin()} + plan.span, job.count); }
+
+  // Whoever sums over the blocks reads neighbours. After a scan, one more block has the totals.
+  GPUOPS_DEVICE uint32_t& count_at(uint32_t block, uint32_t digit) const {
+    return counts[plan.scans ? digit * (plan.blocks + 1) + block : block * plan.digits + digit];
+  }
 
   GPUOPS_DEVICE uint32_t digit_of(uint32_t key) const {
     return key >> number * plan.digit_bits & ((1u << plan.digit_bits) - 1);
@@ -51,12 +56,16 @@ struct Pass {
     int64_t index[kSortedPerThread];
     load_indices(index, job.indices, has,
                  [tile, stride](int i) { return (tile + place_in_tile(i)) * stride; });
+#pragma unroll
+    for (int i = 0; i < kSortedPerThread; ++i) {
+      const uint32_t position = tile + place_in_tile(i);
+      pairs[i].position = job.labels && has(i) ? job.labels[position] : position;
+    }
     RowFinder finder(job.indices);
 #pragma unroll
     for (int i = 0; i < kSortedPerThread; ++i) {
       const int64_t row = has(i) ? finder.row_of(index[i]) : -1;
-      pairs[i] = {static_cast<uint32_t>(row < 0 ? job.indices.bound : row),
-                  tile + place_in_tile(i)};
+      pairs[i].key = static_cast<uint32_t>(row < 0 ? job.indices.bound : row);
     }
     finder.finish();
   }
@@ -97,26 +106,25 @@ __global__ void __launch_bounds__(kSortThreads) count_kernel(const __grid_consta
     }
   }
   __syncthreads();
-  if (threadIdx.x < pass.plan.digits)
-    pass.counts[blockIdx.x * pass.plan.digits + threadIdx.x] = counts[threadIdx.x];
+  if (threadIdx.x < pass.plan.digits) pass.count_at(blockIdx.x, threadIdx.x) = counts[threadIdx.x];
 }
 
 // A block turns one digit's counts into those of the earlier blocks, and their total.
 __global__ void __launch_bounds__(kSortThreads) scan_kernel(const __grid_constant__ Pass pass) {
-  const uint32_t stretch = ceil_div(pass.plan.blocks, kSortThreads), digits = pass.plan.digits;
+  const uint32_t stretch = ceil_div(pass.plan.blocks, kSortThreads);
   const uint32_t first = smaller(threadIdx.x * stretch, pass.plan.blocks);
   const uint32_t end = smaller(first + stretch, pass.plan.blocks);
-  uint32_t* const counts = pass.counts + blockIdx.x;
+  uint32_t* const counts = &pass.count_at(0, blockIdx.x);
   pdl_wait();
   uint32_t own = 0;
-  for (uint32_t b = first; b < end; ++b) own += counts[b * digits];
+  for (uint32_t b = first; b < end; ++b) own += counts[b];
   uint32_t before = exclusive_prefix_sum<kSortThreads>(own);
   for (uint32_t b = first; b < end; ++b) {
-    const uint32_t count = counts[b * digits];
-    counts[b * digits] = before;
+    const uint32_t count = counts[b];
+    counts[b] = before;
     before += count;
   }
-  if (threadIdx.x == kSortThreads - 1) counts[pass.plan.blocks * digits] = before;
+  if (threadIdx.x == kSortThreads - 1) counts[pass.plan.blocks] = before;
 }
 
 struct DigitCount {
@@ -127,7 +135,7 @@ GPUOPS_DEVICE DigitCount count_of(const Pass& pass, uint32_t digit) {
   const uint32_t digits = pass.plan.digits, blocks = pass.plan.blocks;
   const uint32_t* const counts = pass.counts + digit;
   if (digit >= digits) return {};
-  if (pass.plan.scans) return {counts[blockIdx.x * digits], counts[blocks * digits]};
+  if (pass.plan.scans) return {pass.count_at(blockIdx.x, digit), pass.count_at(blocks, digit)};
   constexpr int kBatch = 32;
   DigitCount found{};
   for (uint32_t first = 0; first < blocks; first += kBatch) {
@@ -237,14 +245,27 @@ __global__ void __launch_bounds__(kSortThreads, 2) move_kernel(const __grid_cons
   } while ((tile += kSortTile) < pass.end());
 }
 
-// After several passes, each group finds its end among the sorted keys.
-__global__ void __launch_bounds__(kSortThreads) offsets_kernel(const __grid_constant__ Pass pass) {
-  const int64_t group = int64_t{blockIdx.x} * kSortThreads + threadIdx.x;
+// After several passes, each group finds its end among the sorted keys. Two threads first find the
+// stretch of keys that all the block's groups lie in.
+constexpr int kOffsetThreads = 256, kMostOffsetsPerThread = 8;
+
+__global__ void __launch_bounds__(kOffsetThreads)
+    offsets_kernel(const __grid_constant__ Pass pass, uint32_t per_block) {
+  __shared__ uint32_t bounds[2];
+  const uint32_t first = blockIdx.x * per_block,
+                 end = smaller(first + per_block, pass.job.indices.bound);
   const uint32_t* const keys = reinterpret_cast<const uint32_t*>(pass.to);
   pdl_wait();
-  if (group >= pass.job.indices.bound) return;
-  const auto key_before = [keys](uint32_t end) { return keys[end - 1]; };
-  pass.write(pass.job.offsets, group, last_at_most(pass.job.count + 1, group, key_before));
+  if (threadIdx.x < 2) {
+    bounds[threadIdx.x] = last_at_most_wide(pass.job.count + 1, threadIdx.x ? end - 1 : first,
+                                            [keys](uint32_t count) { return keys[count - 1]; });
+  }
+  __syncthreads();
+  const uint32_t before = bounds[0], between = bounds[1] - before;
+  for (uint32_t group = first + threadIdx.x; group < end; group += kOffsetThreads) {
+    const auto key_before = [=](uint32_t count) { return keys[before + count - 1]; };
+    pass.write(pass.job.offsets, group, before + last_at_most(between + 1, group, key_before));
+  }
 }
 
 }  // namespace
@@ -261,9 +282,11 @@ void sort_positions(const SortJob& job, const SortPlan& plan, char* workspace, S
     if (plan.scans) launch_pdl(scan_kernel, plan.digits, kSortThreads, stream, pass);
     launch_pdl(move_kernel, plan.blocks, kSortThreads, stream, pass);
   }
-  if (plan.passes > 1)
-    launch_pdl(offsets_kernel, ceil_div(job.indices.bound, kSortThreads), kSortThreads, stream,
-               pass);
+  if (plan.passes == 1) return;
+  const auto per_block = static_cast<uint32_t>(
+      kOffsetThreads * smaller(ceil_div(job.indices.bound, 1 << 18), kMostOffsetsPerThread));
+  launch_pdl(offsets_kernel, ceil_div(job.indices.bound, per_block), kOffsetThreads, stream, pass,
+             per_block);
 }
 
 }  // namespace gpuops::kernels

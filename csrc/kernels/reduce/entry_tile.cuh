@@ -28,79 +28,17 @@ struct SegmentLaunch {
 
 // Past the tile's end, there are no rows, and the group is the next tile's first.
 struct alignas(kWidestWord) StagedEntries {
-  int32_t rows[kMostTileSteps], slots[kMostTileSteps];  // -1 for none
+  int32_t rows[kMostTileSteps];  // -1 for none
+  union {
+    int32_t slots[kMostTileSteps];  // likewise
+    float weights[kMostTileSteps];
+  };
   uint32_t groups[kMostTileSteps + 1];
 };
 
-// What a block and each of its threads take. Whatever the offsets are, it stays within the entries
-// and the groups.
-struct EntryTile {
-  uint32_t number, slice, team, lane;
-  uint32_t first_group, end_group;  // those that end in it
-  uint32_t first_entry, length;
-
-  template <class Job>
-  GPUOPS_DEVICE explicit EntryTile(const SegmentLaunch<Job>& launch) {
-    const SegmentPlan& plan = launch.plan;
-    slice = plan.tiles.divide(blockIdx.x), number = blockIdx.x - slice * plan.tiles.divisor;
-    team = plan.lanes.divide(threadIdx.x), lane = threadIdx.x - team * plan.lanes.divisor;
-    pdl_wait();
-    const TileStart from = launch.start_of(number), to = launch.start_of(number + 1);
-    first_group = from.group, end_group = larger(from.group, to.group), first_entry = from.entry;
-    length = smaller(larger(to.entry, from.entry) - from.entry, plan.steps);
-  }
-
-  // Every thread of the block must call it. It checks the tile's offsets and indices.
-  GPUOPS_DEVICE void stage(StagedEntries& staged, const Entries& entries) const {
-    using Counts = Pack<uint32_t, kStagedPerThread / 2>;
-    Counts* const own = reinterpret_cast<Counts*>(staged.groups) + 2 * threadIdx.x;
-    own[0] = own[1] = {};
-    __syncthreads();
-    for (uint32_t g = first_group + threadIdx.x; g < end_group; g += kSegmentThreads) {
-      const int64_t start = entries.groups.start(g), end = entries.groups.end(g);
-      if (!entries.groups.allows(start, end)) {
-        report_bad_offset(entries.groups, g);
-      } else if (static_cast<uint64_t>(end - first_entry) < kMostTileSteps) {
-        atomicAdd(&staged.groups[end - first_entry], 1u);
-      }
-    }
-    stage_picks(staged.rows, entries.rows, smaller(entries.in_groups(), first_entry + length));
-    stage_picks(staged.slots, entries.slots, first_entry + length);
-    __syncthreads();
-
-    // An entry's group follows from the number of groups that have ended before it.
-    Counts ended[2] = {own[0], own[1]};
-    uint32_t total = 0;
-#pragma unroll
-    for (int i = 0; i < kStagedPerThread; ++i)
-      ended[i / 4].at[i % 4] = total += ended[i / 4].at[i % 4];
-    const uint32_t before = first_group + exclusive_prefix_sum<kSegmentThreads>(total);
-#pragma unroll
-    for (int i = 0; i < kStagedPerThread; ++i) ended[i / 4].at[i % 4] += before;
-    own[0] = ended[0], own[1] = ended[1];
-    if (threadIdx.x == 0) staged.groups[kMostTileSteps] = end_group;
-    __syncthreads();
-  }
-
- private:
-  GPUOPS_DEVICE void stage_picks(int32_t* picks, const RowPicker& picker, int64_t end) const {
-    const int64_t first = first_entry + threadIdx.x, stride = picker.stride;
-    const auto has = [=](int i) { return first + i * kSegmentThreads < end; };
-    int64_t index[kStagedPerThread];
-    if (picker.has_index()) {
-      load_indices(index, picker.indices, has,
-                   [=](int i) { return (first + i * kSegmentThreads) * stride; });
-    }
-    RowFinder finder(picker.indices);
-#pragma unroll
-    for (int i = 0; i < kStagedPerThread; ++i) {
-      picks[threadIdx.x + i * kSegmentThreads] = !has(i)              ? -1
-                                                 : picker.has_index() ? finder.row_of(index[i])
-                                                                      : first + i * kSegmentThreads;
-    }
-    finder.finish();
-  }
-};
+// What a kernel wants in StagedEntries::slots. Where they are the rows, they are staged once, as
+// rows, and an entry past the last group then has one too.
+enum class Slots { kNone, kAsRows, kNumbers, kWeights };
 
 // The rows from `column` on. A loop that is given this finds an address with one multiplication.
 template <class T>
@@ -141,6 +79,129 @@ GPUOPS_DEVICE void load_weights(AccOf<T> (&loaded)[Count], const EntryWeights& w
     load(T{});
   }
 }
+
+// What a block and each of its threads take. Whatever the offsets are, it stays within the entries
+// and the groups.
+struct EntryTile {
+  uint32_t number, slice, team, lane;
+  uint32_t first_group, end_group;  // those that end in it
+  uint32_t first_entry, length;
+
+  template <class Job>
+  GPUOPS_DEVICE explicit EntryTile(const SegmentLaunch<Job>& launch) {
+    const SegmentPlan& plan = launch.plan;
+    slice = plan.tiles.divide(blockIdx.x), number = blockIdx.x - slice * plan.tiles.divisor;
+    team = plan.lanes.divide(threadIdx.x), lane = threadIdx.x - team * plan.lanes.divisor;
+    pdl_wait();
+    const TileStart from = launch.start_of(number), to = launch.start_of(number + 1);
+    first_group = from.group, end_group = larger(from.group, to.group), first_entry = from.entry;
+    length = smaller(larger(to.entry, from.entry) - from.entry, plan.steps);
+  }
+
+  // Every thread of the block must call it. It checks the tile's offsets and indices. All loads
+  // that can be in flight together start before the first is used.
+  // Unless null, `is_empty` gets a flag for each group that ends in the tile.
+  template <class T = float>
+  GPUOPS_DEVICE void stage(StagedEntries& staged, const SegmentOperands& job,
+                           Slots wanted = Slots::kNumbers, bool* is_empty = nullptr) const {
+    const Entries& entries = job.entries;
+    using Counts = Pack<uint32_t, kStagedPerThread / 2>;
+    Counts* const own = reinterpret_cast<Counts*>(staged.groups) + 2 * threadIdx.x;
+    own[0] = own[1] = {};
+    const int64_t in_groups = wanted == Slots::kAsRows ? entries.count() : entries.in_groups();
+    const bool has_slots = wanted == Slots::kNumbers || wanted == Slots::kWeights;
+    int64_t rows[kStagedPerThread], slots[kStagedPerThread];
+    load_picks(rows, entries.rows);
+    if (has_slots) load_picks(slots, entries.slots);
+    __syncthreads();
+    stage_ends(staged, entries.groups, is_empty);
+    int32_t found[kStagedPerThread];
+    find_picks(found, rows, entries.rows, smaller(in_groups, first_entry + length));
+#pragma unroll
+    for (int i = 0; i < kStagedPerThread; ++i) staged.rows[place(i)] = found[i];
+    if (has_slots) {
+      find_picks(found, slots, entries.slots, first_entry + length);
+      AccOf<T> weights[kStagedPerThread];
+      if (wanted == Slots::kWeights)
+        load_weights<T>(
+            weights, job.weights, job.weights.rows, [&](int i) { return found[i]; },
+            [](int) { return 0; });
+#pragma unroll
+      for (int i = 0; i < kStagedPerThread; ++i) {
+        if (wanted == Slots::kWeights) {
+          staged.weights[place(i)] = static_cast<float>(weights[i]);
+        } else {
+          staged.slots[place(i)] = found[i];
+        }
+      }
+    }
+    __syncthreads();
+
+    // An entry's group follows from the number of groups that have ended before it.
+    Counts ended[2] = {own[0], own[1]};
+    uint32_t total = 0;
+#pragma unroll
+    for (int i = 0; i < kStagedPerThread; ++i)
+      ended[i / 4].at[i % 4] = total += ended[i / 4].at[i % 4];
+    const uint32_t before = first_group + exclusive_prefix_sum<kSegmentThreads>(total);
+#pragma unroll
+    for (int i = 0; i < kStagedPerThread; ++i) ended[i / 4].at[i % 4] += before;
+    own[0] = ended[0], own[1] = ended[1];
+    if (threadIdx.x == 0) staged.groups[kMostTileSteps] = end_group;
+    __syncthreads();
+  }
+
+ private:
+  static GPUOPS_DEVICE uint32_t place(int i) { return threadIdx.x + i * kSegmentThreads; }
+
+  GPUOPS_DEVICE void stage_ends(StagedEntries& staged, const Groups& groups, bool* is_empty) const {
+    constexpr int kBatch = 4;
+#pragma unroll 1
+    for (uint32_t first = first_group + threadIdx.x; first < end_group;
+         first += kBatch * kSegmentThreads) {
+      // Each group's start, and then its end.
+      const auto at = [=](int i) { return int64_t{first} + i / 2 * kSegmentThreads + i % 2 - 1; };
+      int64_t bounds[2 * kBatch];
+      load_indices(
+          bounds, groups.ends, [&](int i) { return at(i) >= 0 && at(i | 1) < end_group; },
+          [&](int i) { return at(i) * groups.stride; });
+      int64_t bad = -1;
+#pragma unroll
+      for (int i = 2 * kBatch - 1; i > 0; i -= 2) {
+        const int64_t start = bounds[i - 1], end = bounds[i];
+        if (at(i) >= end_group) continue;
+        if (is_empty && at(i) - first_group < kMostTileSteps)
+          is_empty[at(i) - first_group] = start == end;
+        if (!groups.allows(start, end)) {
+          bad = at(i);
+        } else if (static_cast<uint64_t>(end - first_entry) < kMostTileSteps) {
+          atomicAdd(&staged.groups[end - first_entry], 1u);
+        }
+      }
+      if (bad >= 0) report_bad_offset(groups, bad);
+    }
+  }
+
+  GPUOPS_DEVICE void load_picks(int64_t (&index)[kStagedPerThread], const RowPicker& picker) const {
+    if (!picker.has_index()) return;
+    const int64_t first = first_entry, stride = picker.stride;
+    load_indices(
+        index, picker.indices, [this](int i) { return place(i) < length; },
+        [=](int i) { return (first + place(i)) * stride; });
+  }
+
+  GPUOPS_DEVICE void find_picks(int32_t (&picks)[kStagedPerThread],
+                                const int64_t (&index)[kStagedPerThread], const RowPicker& picker,
+                                int64_t end) const {
+    RowFinder finder(picker.indices);
+#pragma unroll
+    for (int i = 0; i < kStagedPerThread; ++i) {
+      const int64_t entry = int64_t{first_entry} + place(i);
+      picks[i] = entry >= end ? -1 : picker.has_index() ? finder.row_of(index[i]) : entry;
+    }
+    finder.finish();
+  }
+};
 
 // Calls visit(integral_constant) with the plan's vector.
 template <class T, bool EveryWidth,

@@ -33,7 +33,7 @@ __global__ void __launch_bounds__(kSegmentThreads)
     groups_kernel(const __grid_constant__ EntryLaunch launch) {
   __shared__ StagedEntries staged;
   const EntryTile tile(launch);
-  tile.stage(staged, launch.job.entries);
+  tile.stage(staged, launch.job, Slots::kNone);
   for (uint32_t e = threadIdx.x; e < tile.length; e += kSegmentThreads)
     reinterpret_cast<uint32_t*>(launch.job.result)[tile.first_entry + e] = staged.groups[e];
 }
@@ -44,7 +44,7 @@ __global__ void __launch_bounds__(kSegmentThreads)
   __shared__ StagedEntries staged;
   const EntryJob& job = launch.job;
   const EntryTile tile(launch);
-  tile.stage(staged, job.entries);
+  tile.stage(staged, job, Slots::kAsRows);
   const uint32_t teams = launch.plan.teams;
   const int64_t column = int64_t{tile.slice * launch.plan.lanes.divisor + tile.lane} * Count;
   if (tile.team >= teams || column >= job.width) return;
@@ -59,12 +59,12 @@ __global__ void __launch_bounds__(kSegmentThreads)
 #pragma unroll
     for (int b = 0; b < kBatch; ++b) {
       const uint32_t e = first + b * teams;
-      if (e >= tile.length || staged.slots[e] < 0) continue;
+      if (e >= tile.length || staged.rows[e] < 0) continue;
       Pack<T, Count> values;
 #pragma unroll
       for (int i = 0; i < Count; ++i) values.at[i] = narrow<T>(operands[b].value(i, 1));
       *reinterpret_cast<Pack<T, Count>*>(reinterpret_cast<T*>(job.result) +
-                                         staged.slots[e] * job.width + column) = values;
+                                         staged.rows[e] * job.width + column) = values;
     }
   }
 }
@@ -79,7 +79,7 @@ __global__ void __launch_bounds__(kSegmentThreads, 3)
   const EntryJob& job = launch.job;
   const SegmentPlan& plan = launch.plan;
   const EntryTile tile(launch);
-  tile.stage(staged, job.entries);
+  tile.stage(staged, job);
   const uint32_t dots = tile.length * plan.heads.divisor, per_head = plan.per_head.divisor;
 #pragma unroll 1
   for (uint32_t first = 0; first < dots; first += kHeld * plan.teams) {

@@ -13,8 +13,14 @@ __global__ void __launch_bounds__(kThreads)
   pdl_wait();
   if (tile >= tiles) return;
   // The offsets are not checked yet.
-  const auto steps_before = [&](uint32_t g) { return smaller(groups.start(g), groups.rows()) + g; };
-  uint32_t group = last_at_most(smaller(groups.count, step) + 1, step, steps_before);
+  const auto search = [&](auto type) {
+    return last_at_most_wide(smaller(groups.count, step) + 1, step, [&](uint32_t g) {
+      const int64_t start =
+          *reinterpret_cast<const decltype(type)*>(groups.ends.data + (g - 1) * groups.stride);
+      return smaller(start, groups.rows()) + g;
+    });
+  };
+  uint32_t group = groups.ends.is_int64 ? search(int64_t{}) : search(int32_t{});
   const uint32_t entry = smaller(step - group, groups.rows());
   // A group ends in the tile that has its last entry.
   group += group < groups.count && groups.end(group) == entry && groups.start(group) < entry;

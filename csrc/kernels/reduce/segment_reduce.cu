@@ -43,12 +43,11 @@ GPUOPS_DEVICE void finish_group(const SegmentJob& job, const Partials<Rule, Coun
 
 // One thread's walk over its team's entries. It finishes every group that ends there but the first,
 // which earlier teams may share.
-template <class Rule, int Count>
+template <class Rule, int Count, int Batch>
 struct TeamWalk {
   using T = typename Rule::Stored;
   using Acc = typename Rule::Acc;
-  // As many entries in flight as leave registers for three blocks on an SM.
-  static constexpr int kBatch = Count == 1 && sizeof(Acc) == 4 ? 8 : Rule::kOwnsInTerm ? 2 : 4;
+  static constexpr int kBatch = Batch;
   static constexpr uint32_t kNone = ~0u;
 
   using Gathered = typename Rule::Gathered;
@@ -70,7 +69,7 @@ struct TeamWalk {
     first.clear(), open.clear();
   }
 
-  GPUOPS_DEVICE void add_batch(const StagedEntries& staged, uint32_t start) {
+  GPUOPS_DEVICE void add_batch(const StagedEntries& staged, Slots slots, uint32_t start) {
     const int32_t* const rows = staged.rows + start;
     const uint32_t* const groups = staged.groups + start;
     Held<Gathered, Count> gathered[2][kBatch];
@@ -83,9 +82,14 @@ struct TeamWalk {
                   Rule::kOwnsInTerm && rows[b] >= 0 && groups[b] < job.entries.groups.count);
     }
     Acc weights[kBatch];
-    load_weights<T>(
-        weights, job.weights, weight_rows, [&](int b) { return staged.slots[start + b]; },
-        [](int) { return 0; });
+    if (slots == Slots::kWeights) {
+#pragma unroll
+      for (int b = 0; b < kBatch; ++b) weights[b] = staged.weights[start + b];
+    } else {
+      load_weights<T>(
+          weights, job.weights, weight_rows, [&](int b) { return staged.slots[start + b]; },
+          [](int) { return 0; });
+    }
 #pragma unroll
     for (int b = 0; b < kBatch; ++b) {
       if (rows[b] >= 0) {
@@ -137,29 +141,43 @@ GPUOPS_DEVICE void scan_teams(Carry<Rule, Count>* carries, Carry<Rule, Count> ow
 
 template <class Rule, int Count>
 GPUOPS_DEVICE void clear_empty_groups(const ReduceLaunch& launch, const EntryTile& tile,
-                                      int64_t column) {
+                                      const bool* is_empty, int64_t column) {
   using Values = Pack<typename Rule::Result, Count>;
   const SegmentJob& job = launch.job;
+  auto* const first =
+      reinterpret_cast<typename Rule::Result*>(job.result) + tile.first_group * job.width + column;
+  const uint32_t count = smaller(tile.end_group - tile.first_group, kMostTileSteps);
 #pragma unroll 2
-  for (uint32_t g = tile.first_group + tile.team; g < tile.end_group; g += launch.plan.teams) {
-    if (job.entries.groups.start(g) == job.entries.groups.end(g))
-      store_once(reinterpret_cast<typename Rule::Result*>(job.result) + g * job.width + column,
-                 Values{});
+  for (uint32_t g = tile.team; g < count; g += launch.plan.teams) {
+    if (is_empty[g]) store_once(first + g * job.width, Values{});
   }
 }
 
+// Entries that a thread has in flight. With these, the registers hold four blocks on an SM.
 template <class Rule, int Count>
-__global__ void __launch_bounds__(kSegmentThreads, 3)
+constexpr int kUsualBatch = Count == 1 && sizeof(typename Rule::Acc) == 4 ? 8
+                            : Rule::kOwnsInTerm                           ? 2
+                                                                          : 4;
+
+template <class Rule, int Count, int Batch = kUsualBatch<Rule, Count>>
+__global__ void __launch_bounds__(
+    kSegmentThreads, Batch > kUsualBatch<Rule, Count> || sizeof(typename Rule::Acc) == 8 ? 3 : 4)
     reduce_kernel(const __grid_constant__ ReduceLaunch launch) {
-  using Walk = TeamWalk<Rule, Count>;
+  using Walk = TeamWalk<Rule, Count, Batch>;
   __shared__ union {
     StagedEntries staged;
     Carry<Rule, Count> carries[kSegmentThreads];
   } shared;
+  __shared__ bool is_empty[kMostTileSteps];
   const SegmentJob& job = launch.job;
   const SegmentPlan& plan = launch.plan;
   const EntryTile tile(launch);
-  tile.stage(shared.staged, job.entries);
+  // An entry's only weight is loaded once, and not by every lane.
+  const Slots slots = !job.weights.rows.data ? Slots::kNone
+                      : plan.heads.divisor == 1 && sizeof(typename Rule::Acc) == 4
+                          ? Slots::kWeights
+                          : Slots::kNumbers;
+  tile.stage<typename Rule::Stored>(shared.staged, job, slots, is_empty);
   const uint32_t lanes = plan.lanes.divisor, vector = tile.slice * lanes + tile.lane;
   const int64_t column = int64_t{vector} * Count;
   const bool works = tile.team < plan.teams && column < job.width;
@@ -170,8 +188,8 @@ __global__ void __launch_bounds__(kSegmentThreads, 3)
     const uint32_t end = smaller((tile.team + 1) * share, tile.length);
 #pragma unroll 1
     for (uint32_t start = tile.team * share; start < end; start += Walk::kBatch)
-      walk.add_batch(shared.staged, start / Walk::kBatch * Walk::kBatch);
-    if (!Rule::kIsWide) clear_empty_groups<Rule, Count>(launch, tile, column);
+      walk.add_batch(shared.staged, slots, start / Walk::kBatch * Walk::kBatch);
+    if (!Rule::kIsWide) clear_empty_groups<Rule, Count>(launch, tile, is_empty, column);
   }
   const bool has_end = walk.first_group != Walk::kNone;
   scan_teams(shared.carries, {walk.open, has_end}, lanes);
@@ -268,8 +286,14 @@ void reduce_segments(const SegmentJob& job, const SegmentPlan& plan, char* works
     constexpr Reduction kReduction = decltype(reduction)::value;
     using Rule = RuleOf<kReduction, decltype(value)>;
     with_vector<decltype(value), has_every_vector(kReduction)>(plan.vector, [&](auto count) {
-      launch_pdl(reduce_kernel<Rule, decltype(count)::value>, plan.blocks(), kSegmentThreads,
-                 stream, launch);
+      constexpr int kCount = decltype(count)::value;
+      auto kernel = reduce_kernel<Rule, kCount>;
+      // Wide teams are few, and gain more from a longer batch than from a fourth block. Other sums
+      // would spill.
+      if constexpr (std::is_same_v<Rule, RuleOf<Reduction::kSum, float>> && kCount == 4) {
+        if (plan.lanes.divisor > 8) kernel = reduce_kernel<Rule, kCount, 8>;
+      }
+      launch_pdl(kernel, plan.blocks(), kSegmentThreads, stream, launch);
     });
     if (plan.tiles.divisor == 1) return;
     const int lane_bits = ceil_log2(smaller(job.width, kMostLanes));

@@ -55,7 +55,8 @@ at::Tensor pick(const Call& call, Input values, Input index, IndexMode mode) {
 }
 
 // An entry past the last offset gets a group that does not exist, and so stays left out.
-void invert(Segments& inverse, const Call& call, const Segments& segments, Input like) {
+void invert(Segments& inverse, const Call& call, const Segments& segments, Input like,
+            bool needs_order) {
   const auto list = [&](int64_t length) {
     return temporary(call, {length}, at::kInt, like.device());
   };
@@ -65,12 +66,18 @@ void invert(Segments& inverse, const Call& call, const Segments& segments, Input
       .compute(EntryValue::kGroup, inverse.index);
   const at::Tensor& index = segments.index;
   if (!index.defined()) return;
-  inverse.order = list(count), inverse.offsets = list(rows);
-  call.kernels().run(SortJob{Indexing{index, inverse.mode, 0, 0}.indices(call, rows), count,
-                             index.stride(0) * index.element_size(), writable(inverse.order),
-                             writable(inverse.offsets), false},
-                     like.device());
-  inverse.index = pick(call, inverse.index, inverse.order, inverse.mode);
+  const at::Tensor sorted = list(count);
+  inverse.offsets = list(rows);
+  SortJob sort{Indexing{index, inverse.mode, 0, 0}.indices(call, rows),
+               count,
+               index.stride(0) * index.element_size(),
+               writable(sorted),
+               writable(inverse.offsets),
+               false};
+  if (!needs_order) sort.labels = inverse.index.const_data_ptr<int32_t>();
+  call.kernels().run(sort, like.device());
+  if (needs_order) inverse.order = sorted;
+  inverse.index = needs_order ? pick(call, inverse.index, sorted, inverse.mode) : sorted;
 }
 
 at::Tensor reciprocal_counts(const Call& call, const Segments& segments, at::ScalarType dtype) {
@@ -108,14 +115,14 @@ class ReduceGradients {
   }
 
   at::Tensor of_x(Segments inverse) const {
-    if (!inverse.index.defined()) invert(inverse, call_, segments_, gradient_);
+    if (!inverse.index.defined()) invert(inverse, call_, segments_, gradient_, weights_.defined());
     if (!inverse.offsets.defined()) {
       if (!weights_.defined() && !reduce_.is_extreme && !reduce_.is_mean)
         return pick(call_, gradient_, inverse.index, inverse.mode);
       inverse.offsets =
           at::arange(1, inverse.index.size(0) + 1, gradient_.options().dtype(at::kInt));
     }
-    const at::Tensor weights = reduce_.is_mean ? weights_of_mean(inverse) : weights_;
+    const at::Tensor weights = reduce_.is_mean ? weights_of_mean(inverse) : weights_for(inverse);
     const at::Tensor result = call_.result(with_rows(segments_.rows, gradient_),
                                            gradient_.scalar_type(), gradient_.device());
     SegmentWork work(call_, inverse, gradient_);
@@ -131,6 +138,18 @@ class ReduceGradients {
  private:
   SegmentWork over_entries() const {
     return SegmentWork(call_, segments_, gradient_).gathering(x_).weighted(weights_, reduce_.sign);
+  }
+
+  // A GPU reads the weights once for each slice of a wide row, and out of order that misses its
+  // caches.
+  at::Tensor weights_for(Segments& inverse) const {
+    constexpr int64_t kSlicedRowBytes = 512, kCachedBytes = 16 << 20;
+    if (!inverse.order.defined() || weights_.is_cpu() ||
+        weights_.numel() * weights_.element_size() < kCachedBytes ||
+        row_width(gradient_) * gradient_.element_size() < kSlicedRowBytes) {
+      return weights_;
+    }
+    return pick(call_, weights_, std::exchange(inverse.order, {}), inverse.mode);
   }
 
   // Dividing the gradient instead would take a pass over it, and round a half type twice.

@@ -15,6 +15,8 @@ struct SortJob {
   // `order`, or -1 if it has no group.
   int32_t *tokens = nullptr, *places = nullptr;
   int64_t per_token = 1;
+  // Unless null, `order` gets these in place of the positions.
+  const int32_t* labels = nullptr;
 };
 
 // A least-significant-digit radix sort. In each pass, a block takes a span of positions, a tile at
@@ -33,8 +35,8 @@ struct SortPlan {
 };
 
 inline SortPlan plan_sort(const SortJob& job, int sm_count) {
-  // Enough blocks to hide latency, and few enough that one block scans a digit's counts at once.
-  constexpr int64_t kBlocksPerSm = 2, kMostUnscannedBlocks = 64;
+  // Enough blocks to spread evenly, and few enough that one block scans a digit's counts at once.
+  constexpr int64_t kBlocksPerSm = 8, kMostUnscannedBlocks = 64;
   const int key_bits = larger(ceil_log2(job.indices.bound + 1), 1);
   SortPlan plan{ceil_div(key_bits, kMostDigitBits)};
   plan.digit_bits = ceil_div(key_bits, plan.passes);

@@ -3,10 +3,9 @@
 namespace gpuops {
 namespace {
 
-// Enough that the last wave is a small part of the whole.
-constexpr int64_t kBlocksPerSm = 16;
-// Staging a tile and joining its teams takes about as long as one batch of loads.
-constexpr int64_t kFewestStepsPerTeam = 8, kMostStepsPerTeam = 64;
+// Tiles are long, since staging one and joining its teams is time without loads in flight.
+constexpr int64_t kBlocksPerSm = 4;
+constexpr int64_t kFewestStepsPerTeam = 8, kMostStepsPerTeam = 256;
 constexpr int64_t kCacheLineBytes = 128;
 
 int choose_vector(const SegmentOperands& job, bool has_every_width) {
@@ -33,6 +32,8 @@ int64_t most_lanes(const SegmentJob& job, int vector, const Chip& chip) {
       job.gathered[0].pitch % kCacheLineBytes != 0 || table_bytes(fewest) > 2 * chip.l2_bytes) {
     return kMostLanes;
   }
+  // Each slice reads the indices again, which the last halving repays only if it then fits.
+  if (table_bytes(fewest) > chip.l2_bytes) return smaller(2 * fewest, kMostLanes);
   int64_t lanes = kMostLanes;
   while (lanes > fewest && table_bytes(lanes) > chip.l2_bytes) lanes /= 2;
   return lanes;

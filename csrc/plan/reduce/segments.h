@@ -101,7 +101,8 @@ enum class EntryValue : uint8_t {
   kGroup,  // int32, or the number of groups for none
   // For each head, in the weights' dtype: gathered times own, and times a wide own[1] if it exists.
   kDot,
-  kWinnersDot,       // the same for an extreme, where it owns kTies' two rows
+  kWinnersDot,  // the same for an extreme, where it owns kTies' two rows
+  // For these two, an entry's slot is its row.
   kSoftmax,          // of gathered, where it owns Reduction::kSoftmax's two rows
   kSoftmaxGradient,  // from the gathered result and gradient, where it owns their kProducts
 };
