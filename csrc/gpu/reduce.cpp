@@ -14,13 +14,29 @@ void scatter_by_filtering(const ScatterLayout& layout, const FilterPlan& plan, c
 }
 
 void scatter_by_sorting(const ScatterLayout& layout, const Queue& queue) {
+  const int64_t count = layout.positions();
+  const at::Tensor lists = queue.workspace(2 * count + layout.rows(), at::kInt);
+  auto* const order = reinterpret_cast<uint32_t*>(writable(lists));
+  const SortedPositions sorted{reinterpret_cast<int32_t*>(order + count), order, order + 2 * count};
+  const std::optional<SegmentJob> segments = as_segments(layout, sorted, queue.chip);
+  SortJob sort{layout.indices,
+               count,
+               layout.index_positions.stride[0],
+               writable(lists),
+               reinterpret_cast<char*>(sorted.offsets),
+               false};
+  if (!segments || layout.batches > 1 || layout.index_positions.rank > 1) {
+    kernels::make_scatter_keys(layout, sorted.keys, queue.stream);
+    sort.indices = {reinterpret_cast<char*>(sorted.keys), layout.rows(), false, IndexMode::kPad,
+                    layout.indices.op};
+    sort.stride = sizeof(int32_t);
+  }
+  run(sort, queue);
+  if (segments) return run(*segments, queue);
   note_kernel("scatter_sorted");
   const SortedPlan plan = plan_sorted(layout);
-  const at::Tensor pairs = queue.workspace(2 * int64_t{layout.positions()}, at::kInt);
-  kernels::make_scatter_pairs(layout, reinterpret_cast<uint32_t*>(writable(pairs)), queue.stream);
-  const at::Tensor sorted = vendor::sort_pairs(pairs, plan.key_bits);
-  kernels::scatter_sorted(layout, plan, reinterpret_cast<uint32_t*>(readable(sorted)),
-                          writable(queue.workspace(plan.workspace_bytes)), queue.stream);
+  kernels::scatter_sorted(layout, plan, sorted, writable(queue.workspace(plan.workspace_bytes)),
+                          queue.stream);
 }
 
 template <class Job, class Start>

@@ -15,10 +15,6 @@ Chip describe_chip(at::Device device);
 at::Tensor allocate(c10::SymIntArrayRef sizes, at::ScalarType dtype, at::Device device,
                     at::MemoryFormat format);
 
-// Takes int32 keys of `key_bits` bits, followed by as many values, 0 upwards. Returns the same
-// layout, in a stable order of keys. It may overwrite its input.
-at::Tensor sort_pairs(const at::Tensor& pairs, int key_bits);
-
 // Whether the vendor's library should multiply where we have only the portable kernel.
 bool library_is_preferred(DType dtype, at::Device device);
 

@@ -40,11 +40,10 @@ void scatter_in_fixed_point(const ScatterLayout& layout, const FixedPlan& plan, 
 void scatter_by_filter(const ScatterLayout& layout, const FilterPlan& plan, char* workspace,
                        Stream stream);
 
-// `pairs` holds a key for each position (its result row, or the number of rows if it has none),
-// and then the positions themselves.
-void make_scatter_pairs(const ScatterLayout& layout, uint32_t* pairs, Stream stream);
-void scatter_sorted(const ScatterLayout& layout, const SortedPlan& plan, const uint32_t* pairs,
-                    char* workspace, Stream stream);
+// A position's key is its result row, or -1 if it has none.
+void make_scatter_keys(const ScatterLayout& layout, int32_t* keys, Stream stream);
+void scatter_sorted(const ScatterLayout& layout, const SortedPlan& plan,
+                    const SortedPositions& sorted, char* workspace, Stream stream);
 
 // With several tiles, this comes before either of the next two.
 void cut_merge_path(const Groups& groups, const SegmentPlan& plan, char* workspace, Stream stream);

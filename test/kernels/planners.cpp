@@ -76,10 +76,14 @@ void plan_scatter() {
   const FixedPlan fixed = plan_fixed_point(layout, filter, kH100);
   show("filters", filter.blocks > 0), show("combines", filter.combines),
       show("fixed", fixed.slots > 0);
-  // Sorting itself takes 16 bytes an index.
+  // Sorting itself takes 24 bytes an index, and 4 a row.
+  const std::optional<SegmentJob> segments = as_segments(layout, {}, kH100);
+  const int64_t sorted = 24 * count + 4 * size +
+                         (segments ? plan_segments(*segments, kH100).workspace_bytes
+                                   : plan_sorted(layout).workspace_bytes);
   show("workspace", fixed.slots     ? fixed.workspace_bytes
                     : filter.blocks ? filter.workspace_bytes
-                                    : plan_sorted(layout).workspace_bytes + 16 * count);
+                                    : sorted);
 }
 
 // element bytes, m, n, k; with b transposed

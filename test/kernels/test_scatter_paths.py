@@ -66,8 +66,15 @@ def test_the_most_that_are_filtered(count, pattern, device):
         device, small_integers((count, 26), torch.float32), indices(pattern, count, 37), 37
     )
     assert_ran(
-        kernels, device, gpu="scatter_filter" if count <= MOST_FILTERED else "scatter_sorted"
+        kernels, device, gpu="scatter_filter" if count <= MOST_FILTERED else "segment_reduce"
     )
+
+
+@pytest.mark.parametrize("mode", ["zero", "pad"])
+def test_batches_of_sorted_rows(mode, device):
+    src, index = small_integers((2, 135_000, 16), torch.float16), indices("outside", 270_000, 900)
+    kernels = check(device, src, index.view(2, -1), 900, 1, 1, mode)
+    assert_ran(kernels, device, gpu="segment_reduce")
 
 
 @pytest.mark.parametrize("dtype", SUMMED, ids=name_of)

@@ -57,7 +57,7 @@ def test_the_sort_is_stable_and_stays_on_the_stream(emulator, side_stream):
     arguments = moved((terms, index, rows), "musa:1")
     with emulator.recording() as record:
         result, kernels = traced(ops.scatter_sum, *arguments)
-    assert kernels == {"scatter_sorted"}
+    assert kernels >= {"sort_radix", "segment_reduce"}
     assert places_of(record) == {(1, side_stream.stream_id)}
     assert record.synchronizations == 0
     assert_equal(result, torch.full((rows, width), 3.0))

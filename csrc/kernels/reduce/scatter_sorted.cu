@@ -1,5 +1,5 @@
-// scatter_sum for large calls, from positions sorted by row. plan/reduce/scatter_launch.h has the
-// design.
+// scatter_sum from sorted positions, in the layouts and dtypes that segment_reduce.cu does not
+// take. plan/reduce/scatter_launch.h has the design.
 #include "kernels/common/indices.cuh"
 #include "kernels/reduce/column_sums.cuh"
 
@@ -10,13 +10,9 @@ constexpr int kSumThreads = 256;
 // Loads in flight per thread. Most owners have few rows to add, and gain more from occupancy.
 constexpr int kOwnerBatch = 4, kPartialBatch = 8;
 
-struct SortedPositions {
-  const uint32_t* keys;
-  const uint32_t* positions;
+struct SortedSums : SortedPositions {
   char* workspace;
   SortedPlan plan;
-
-  GPUOPS_DEVICE uint32_t* row_starts() const { return reinterpret_cast<uint32_t*>(workspace); }
 
   template <class Sums>
   GPUOPS_DEVICE Sums* partials(int level) const {
@@ -26,31 +22,15 @@ struct SortedPositions {
 
 GPUOPS_DEVICE int64_t thread_number() { return int64_t{blockIdx.x} * kSumThreads + threadIdx.x; }
 
-__global__ void pairs_kernel(const __grid_constant__ ScatterLayout layout, uint32_t* pairs) {
+__global__ void keys_kernel(const __grid_constant__ ScatterLayout layout, int32_t* keys) {
   pdl_wait();
   if (thread_number() >= layout.positions()) return;
   const auto position = static_cast<uint32_t>(thread_number());
   RowFinder finder(layout.indices);
   const int64_t row =
       finder.row_of(layout.indices.load(offset_in(layout.index_positions, position)));
-  pairs[position] =
-      row < 0 ? layout.rows() : position / layout.per_batch * layout.indices.bound + row;
-  pairs[layout.positions() + position] = position;
+  keys[position] = row < 0 ? -1 : position / layout.per_batch * layout.indices.bound + row;
   finder.finish();
-}
-
-__global__ void row_starts_kernel(const SortedPositions sorted, uint32_t count, int64_t rows) {
-  pdl_wait();
-  if (thread_number() > rows) return;
-  const auto row = static_cast<uint32_t>(thread_number());
-  uint32_t start = 0;
-  while (count > 0) {
-    const uint32_t half = count / 2;
-    const bool is_before = sorted.keys[start + half] < row;
-    start += is_before ? count - half : 0;
-    count = half;
-  }
-  sorted.row_starts()[row] = start;
 }
 
 template <int Batch, class Sum>
@@ -69,15 +49,15 @@ GPUOPS_DEVICE void add_sorted_rows(Sum& sum, const Nest& nest, const char* colum
 template <class Sum>
 __global__ void __launch_bounds__(kSumThreads)
     partials_kernel(const __grid_constant__ ScatterLayout layout,
-                    const __grid_constant__ SortedPositions sorted, int level) {
+                    const __grid_constant__ SortedSums sorted, int level) {
   using Sums = typename Sum::Sums;
   pdl_wait();
   const Division place = divide(thread_number(), layout.columns());
   const int bits = level * kFanOutBits;
   if (place.quotient >= layout.positions() >> bits) return;
   const auto stretch = static_cast<uint32_t>(place.quotient);
-  const uint32_t key = sorted.keys[stretch << bits];
-  if (key != sorted.keys[((stretch + 1) << bits) - 1] || key == layout.rows()) return;
+  const int32_t key = sorted.keys[sorted.order[stretch << bits]];
+  if (key < 0 || key != sorted.keys[sorted.order[((stretch + 1) << bits) - 1]]) return;
 
   Sum sum;
   const uint32_t first = stretch * kFanOut;
@@ -85,7 +65,7 @@ __global__ void __launch_bounds__(kSumThreads)
     const Division column = divide(place.remainder, layout.inner_columns);
     add_sorted_rows<kPartialBatch>(sum, layout.source_positions,
                                    source_column(layout, column.quotient, column.remainder),
-                                   sorted.positions, first, first + kFanOut);
+                                   sorted.order, first, first + kFanOut);
   } else {
     sum.template add_partials<kOwnerBatch>(sorted.partials<Sums>(level - 1) + place.remainder,
                                            layout.columns(), first, first + kFanOut);
@@ -98,7 +78,7 @@ __global__ void __launch_bounds__(kSumThreads)
 template <class Sum>
 __global__ void __launch_bounds__(kSumThreads)
     owner_kernel(const __grid_constant__ ScatterLayout layout,
-                 const __grid_constant__ SortedPositions sorted) {
+                 const __grid_constant__ SortedSums sorted) {
   pdl_wait();
   if (thread_number() >= layout.rows() * layout.columns()) return;
   const Division inner = divide(thread_number(), layout.inner_columns);
@@ -109,7 +89,7 @@ __global__ void __launch_bounds__(kSumThreads)
     key = batch.quotient * layout.indices.bound + row.remainder;
     outer = batch.remainder;
   }
-  uint32_t first = sorted.row_starts()[key], end = sorted.row_starts()[key + 1];
+  uint32_t first = key > 0 ? sorted.offsets[key - 1] : 0, end = sorted.offsets[key];
   const char* const column = source_column(layout, outer, inner.remainder);
 
   Sum sum;
@@ -122,8 +102,7 @@ __global__ void __launch_bounds__(kSumThreads)
       const uint32_t from = side == 0 ? first : next_end * kFanOut;
       const uint32_t to = side == 0 && climbs ? next_first * kFanOut : end;
       if (level == 0) {
-        add_sorted_rows<kOwnerBatch>(sum, layout.source_positions, column, sorted.positions, from,
-                                     to);
+        add_sorted_rows<kOwnerBatch>(sum, layout.source_positions, column, sorted.order, from, to);
       } else {
         sum.template add_partials<kOwnerBatch / 2>(sorted.partials<typename Sum::Sums>(level) +
                                                        outer * layout.inner_columns +
@@ -139,17 +118,15 @@ __global__ void __launch_bounds__(kSumThreads)
 
 }  // namespace
 
-void make_scatter_pairs(const ScatterLayout& layout, uint32_t* pairs, Stream stream) {
-  launch_pdl(pairs_kernel, ceil_div(layout.positions(), kSumThreads), kSumThreads, stream, layout,
-             pairs);
+void make_scatter_keys(const ScatterLayout& layout, int32_t* keys, Stream stream) {
+  launch_pdl(keys_kernel, ceil_div(layout.positions(), kSumThreads), kSumThreads, stream, layout,
+             keys);
 }
 
-void scatter_sorted(const ScatterLayout& layout, const SortedPlan& plan, const uint32_t* pairs,
-                    char* workspace, Stream stream) {
-  const SortedPositions sorted{pairs, pairs + layout.positions(), workspace, plan};
+void scatter_sorted(const ScatterLayout& layout, const SortedPlan& plan,
+                    const SortedPositions& positions, char* workspace, Stream stream) {
+  const SortedSums sorted{positions, workspace, plan};
   const auto blocks = [](int64_t threads) { return ceil_div(threads, kSumThreads); };
-  launch_pdl(row_starts_kernel, blocks(layout.rows() + 1), kSumThreads, stream, sorted,
-             layout.positions(), layout.rows());
   with_column_type(layout, [&](auto sum) {
     for (int level = 1; level <= plan.levels; ++level) {
       const int64_t stretches = layout.positions() >> (level * kFanOutBits);

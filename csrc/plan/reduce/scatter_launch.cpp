@@ -27,6 +27,8 @@ constexpr int64_t kMostFixedBytes = 32 << 20;
 // A block sends one atomic for a frequent slot however many terms it takes, so blocks are few.
 constexpr int kFixedBlocksPerSm = 4;
 
+bool is_integer(DType dtype) { return dtype == DType::kInt32 || dtype == DType::kInt64; }
+
 // Fixed point takes four launches, and a time for each term and slot. Filtering takes one for each
 // index of a batch, and sorting a long start and a shorter one for every index.
 bool is_quickest_in_fixed_point(const ScatterLayout& layout, bool can_filter, int64_t work) {
@@ -119,10 +121,31 @@ FilterPlan plan_filter(const ScatterLayout& layout, const Chip& chip) {
              : FilterPlan{};
 }
 
+std::optional<SegmentJob> as_segments(const ScatterLayout& layout, const SortedPositions& sorted,
+                                      const Chip& chip) {
+  const int64_t bytes = bytes_of(layout.dtype), width = layout.inner_columns * layout.vector;
+  const int64_t pitch = layout.source_positions.stride[0], count = layout.positions();
+  const bool are_rows = layout.source_positions.rank <= 1 && layout.outer_points == 1 &&
+                        (width == 1 || (layout.inner.rank == 1 && layout.inner.stride[0] == bytes));
+  if (!are_rows || is_integer(layout.dtype) || width >= kRowWidthBound || pitch > UINT32_MAX)
+    return {};
+  const auto list = [&](const uint32_t* values) {
+    return Indices{reinterpret_cast<const char*>(values), count, false, IndexMode::kPad,
+                   layout.indices.op};
+  };
+  SegmentJob job{
+      {layout.dtype, {{list(sorted.offsets), 4, layout.rows()}, {list(sorted.order), 4}}, width},
+      Reduction::kSum};
+  job.gathered[0] = {layout.source, static_cast<uint32_t>(pitch)};
+  job.weights.head_width = width, job.sign = 1, job.result = layout.result;
+  if (plan_segments(job, chip).workspace_bytes > kMostWorkspaceBytes + count * width * bytes / 8)
+    return {};
+  return job;
+}
+
 SortedPlan plan_sorted(const ScatterLayout& layout) {
   constexpr int64_t kAlignment = 256;
-  SortedPlan plan{ceil_log2(layout.rows() + 1)};
-  plan.workspace_bytes = round_up((layout.rows() + 1) * int64_t{sizeof(uint32_t)}, kAlignment);
+  SortedPlan plan{};
   // A level is worth its launch while one row could still have a long sum without it.
   while (layout.per_batch >> (plan.levels * kFanOutBits) > 2 * kFanOut) {
     plan.level_at[++plan.levels] = plan.workspace_bytes;
@@ -142,9 +165,9 @@ FixedPlan plan_fixed_point(const ScatterLayout& layout, const FilterPlan& filter
       !is_quickest_in_fixed_point(layout, filter.blocks > 0, terms + slots / 2)) {
     return {};
   }
-  const bool is_integer = layout.dtype == DType::kInt32 || layout.dtype == DType::kInt64;
-  const int64_t largest_at = slots * limbs_of(bytes_of(layout.dtype), is_integer) * 8;
-  const int64_t bytes = round_up(largest_at + (is_integer ? 0 : slots * 4), kWidestWord);
+  const bool is_exact = is_integer(layout.dtype);
+  const int64_t largest_at = slots * limbs_of(bytes_of(layout.dtype), is_exact) * 8;
+  const int64_t bytes = round_up(largest_at + (is_exact ? 0 : slots * 4), kWidestWord);
   const int64_t allowed = kMostWorkspaceBytes + 48 * positions + 8 * layout.rows();
   if (bytes > std::min(kMostFixedBytes, allowed)) return {};
   // A double holds a term and one bit more, to round it by.

@@ -3,8 +3,10 @@
 // depends only on the indices, and writes once.
 #pragma once
 
-#include "plan/chip.h"
+#include <optional>
+
 #include "plan/reduce/scatter.h"
+#include "plan/reduce/segment_launch.h"
 
 namespace gpuops {
 
@@ -82,16 +84,26 @@ struct FilterPlan {
 
 FilterPlan plan_filter(const ScatterLayout& layout, const Chip& chip);
 
-// Sorting. Positions are sorted by row. Every aligned stretch of kFanOut positions that
-// lies within one row is summed into a partial, and so on upwards, so no thread has a long sum.
+// Sorting. sort_index orders the positions by row, and gather_reduce's kernels sum them.
+
+struct SortedPositions {
+  int32_t* keys;
+  uint32_t *order, *offsets;
+};
+
+// Empty where the source is not rows of floating-point values, or the workspace would be too large.
+std::optional<SegmentJob> as_segments(const ScatterLayout& layout, const SortedPositions& sorted,
+                                      const Chip& chip);
+
+// Then threads lie along the result. Every aligned stretch of kFanOut positions that lies within
+// one row is summed into a partial, and so on upwards, so no thread has a long sum.
 
 constexpr int kFanOutBits = 5, kFanOut = 1 << kFanOutBits;
 constexpr int kMostLevels = 6;
 
 struct SortedPlan {
-  int key_bits;
   int levels;
-  int64_t level_at[kMostLevels + 1];  // in bytes; the row starts lie at level_at[0] == 0
+  int64_t level_at[kMostLevels + 1];  // in bytes
   int64_t workspace_bytes;
 };
 
