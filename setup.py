@@ -33,6 +33,7 @@ CXX_FLAGS = [
 NVCC_FLAGS = ["-O3", "-Xcompiler=-fvisibility=hidden,-fno-strict-aliasing"]
 # wgmma exists only in sm_90a code, which runs on no other chip.
 SM90_FLAGS = ["-gencode=arch=compute_90a,code=sm_90a"]
+CUDA_FOLDERS = ("cuda", "sm80", "sm90")
 
 # Parsing torch's headers is most of what these files cost, so each group compiles as one. A file
 # joins the first group whose patterns match its path and its text.
@@ -83,7 +84,7 @@ def portable_kernels_for_mcc(folder: Path) -> list[str]:
     """mcc compiles only files named .mu."""
     return [
         write_wrapper(folder / Path(file).relative_to("csrc").with_suffix(".mu"), [file])
-        for file in sources("kernels/**/*.cu", without=("cuda", "sm90"))
+        for file in sources("kernels/**/*.cu", without=CUDA_FOLDERS)
     ]
 
 
@@ -163,7 +164,7 @@ def musa_extension(info: dict[str, Any]) -> Extension | None:
     # MUSAExtension reads this itself, and takes the visible cards if it is unset.
     info["musa"] = (os.environ.get("TORCH_MUSA_ARCH_LIST") or "visible cards").split(";")
     generated = Path(os.path.relpath(ROOT / "build" / "musa"))
-    host = sources("gpu/**/*.cpp", "vendor/musa/*.cpp", without=("sm90",))
+    host = sources("gpu/**/*.cpp", "vendor/musa/*.cpp", without=CUDA_FOLDERS)
     return MUSAExtension(
         f"torch_gpuops.{MUSA_LIBRARY}",
         [

@@ -13,6 +13,7 @@ import torch_gpuops  # noqa: F401
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="run the large cases and long searches")
     parser.addoption("--portable", action="store_true", help="allow only the portable kernels")
+    parser.addoption("--sm80", action="store_true", help="multiply as cards other than Hopper do")
 
 
 def pytest_configure(config):
@@ -80,18 +81,38 @@ def cuda_twins(cuda, request):
     return cuda
 
 
+def _cap_of(config):
+    return next((name for name in ("portable", "sm80") if config.getoption(name)), "best")
+
+
+@pytest.fixture
+def sm80(cuda_twins, _our_own_kernels):
+    """An H100 runs these tests too, with the kernels that other cards get."""
+    if torch.cuda.get_device_capability() < (8, 0):
+        pytest.skip("needs a card of 8.0 or later")
+    cap_features("sm80")
+    return cuda_twins
+
+
 @pytest.fixture
 def sm90(cuda, request):
-    if torch.cuda.get_device_capability() != (9, 0) or request.config.getoption("--portable"):
+    if not devices.has_sm90_kernels() or _cap_of(request.config) != "best":
         pytest.skip("needs the Hopper kernels")
     return cuda
+
+
+@pytest.fixture(params=["sm80", "sm90"])
+def family(request):
+    """Runs a test on each family of tensor-core kernels."""
+    request.getfixturevalue(request.param)
+    return request.param
 
 
 @pytest.fixture(autouse=True)
 def _our_own_kernels(request, monkeypatch):
     """Left on auto, many products would test ATen."""
     monkeypatch.setenv("GPUOPS_MATMUL", "native")
-    cap_features("portable" if request.config.getoption("--portable") else "best")
+    cap_features(_cap_of(request.config))
     torch.manual_seed(0)
 
 

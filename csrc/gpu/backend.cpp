@@ -1,13 +1,17 @@
 // Joins the GPU's jobs to the operators.
 #include "gpu/gemm/families.h"
 #include "ops/diagnostics.h"
+#include "plan/gemm/tensor_cores.h"
 
 namespace gpuops::gpu {
 namespace {
 
 Chip chip_within_cap(at::Device device) {
-  const Chip chip = vendor::describe_chip(device);
-  return feature_cap() == FeatureCap::kBest ? chip : Chip{chip.sm_count};
+  Chip chip = vendor::describe_chip(device);
+  if (feature_cap() < FeatureCap::kSm80) return {chip.sm_count};
+  if (feature_cap() == FeatureCap::kSm80 && chip.family == GemmFamily::kSm90)
+    chip.family = GemmFamily::kSm80, chip.is_measured = false;
+  return chip;
 }
 
 class GpuKernels final : public Kernels {
@@ -41,11 +45,18 @@ class GpuKernels final : public Kernels {
     return prefers;
   }
 
-  // ATen's route pads the groups, which pays only where it brings tensor cores.
   bool prefers_aten(const GroupedGemm& job, at::Device device) const override {
     const DType dtype = job.gemm.dtypes[kA];
-    return is_half(dtype) && chip_within_cap(device).family == GemmFamily::kSimt &&
+    const Chip chip = chip_within_cap(device);
+    // 10.x has tensor-core instructions of its own, which we lack.
+    if (chip.generation == 10 && suits_grouped_mm(job, chip)) return true;
+    // ATen's other route pads the groups, which pays only where it brings tensor cores.
+    return is_half(dtype) && chip.family == GemmFamily::kSimt &&
            vendor::library_is_preferred(dtype, device);
+  }
+
+  bool has_grouped_mm(const GroupedGemm& job, at::Device device) const override {
+    return suits_grouped_mm(job, chip_within_cap(device));
   }
 };
 

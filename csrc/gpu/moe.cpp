@@ -9,10 +9,10 @@ void run(const CombineJob& job, const Queue& queue) {
 }
 
 bool run_fused(const DecodeJob& job, const Queue& queue) {
-  if constexpr (kernels::kHasSm90) {
-    if (queue.chip.family == GemmFamily::kSm90 && is_half(job.dtype) && suits_decoding(job.up) &&
+  if constexpr (kernels::kHasCudaTwins) {
+    if (queue.chip.family != GemmFamily::kSimt && is_half(job.dtype) && suits_decoding(job.up) &&
         suits_decoding(job.down)) {
-      note_kernel("sm90_decode");
+      note_kernel("sm80_decode");
       return kernels::decode_experts(job, queue.stream), true;
     }
   }

@@ -21,7 +21,7 @@ namespace gpuops::kernels {
 
 using Stream = void*;
 
-// Whether this build has the kernels in the folders named cuda, and in those named sm90.
+// Whether this build has the kernels in the folders named cuda and sm80, and in those named sm90.
 constexpr bool kHasCudaTwins = GPUOPS_CUDA, kHasSm90 = GPUOPS_SM90;
 
 void copy_runs(const CopyLaunch& launch, Stream stream);
@@ -74,7 +74,7 @@ void activate(const ActivationJob& job, Stream stream);
 void differentiate_activation(const ActivationGradientJob& job, Stream stream);
 
 void combine(const CombineJob& job, Stream stream);
-// Only where kHasSm90.
+// Only where kHasCudaTwins.
 void decode_experts(const DecodeJob& job, Stream stream);
 
 }  // namespace gpuops::kernels

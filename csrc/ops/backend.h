@@ -33,6 +33,8 @@ class Kernels {
   // Whether GPUOPS_MATMUL=auto hands this product to ATen.
   virtual bool prefers_aten(const Gemm& gemm, at::Device device) const = 0;
   virtual bool prefers_aten(const GroupedGemm& job, at::Device device) const = 0;
+  // Whether ATen then has one kernel for all the groups.
+  virtual bool has_grouped_mm(const GroupedGemm&, at::Device) const { return false; }
 };
 
 using Allocate = at::Tensor (*)(c10::SymIntArrayRef sizes, at::ScalarType dtype, at::Device device,

@@ -15,8 +15,8 @@ GPUOPS_EXPORT void note_kernel(const char* name);
 // The kernels that this thread has started since it last asked, each named once.
 std::vector<std::string> take_noted_kernels();
 
-// How far kernels may go beyond portable code. On a GPU, any cap below kBest means portable.
-enum class FeatureCap { kPortable, kAvx2, kBest };
+// How far kernels may go beyond portable code. On a GPU, any cap below kSm80 means portable.
+enum class FeatureCap { kPortable, kAvx2, kSm80, kBest };
 
 GPUOPS_EXPORT FeatureCap feature_cap();
 void set_feature_cap(FeatureCap cap);

@@ -40,10 +40,12 @@ void register_refusals(torch::Library& library) {
 }
 
 void cap_features(std::string_view name) {
-  TORCH_CHECK_VALUE(name == "portable" || name == "avx2" || name == "best",
-                    "gpuops::_cap_features: expected 'portable', 'avx2' or 'best', not ", name);
+  TORCH_CHECK_VALUE(name == "portable" || name == "avx2" || name == "sm80" || name == "best",
+                    "gpuops::_cap_features: expected 'portable', 'avx2', 'sm80' or 'best', not ",
+                    name);
   set_feature_cap(name == "portable" ? FeatureCap::kPortable
                   : name == "avx2"   ? FeatureCap::kAvx2
+                  : name == "sm80"   ? FeatureCap::kSm80
                                      : FeatureCap::kBest);
 }
 

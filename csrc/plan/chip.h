@@ -20,7 +20,7 @@ constexpr int most_cuda_table_bytes(int version) {
 }
 
 // The folder of kernels/gemm that has a chip's best products.
-enum class GemmFamily : uint8_t { kSimt, kSm90 };
+enum class GemmFamily : uint8_t { kSimt, kSm80, kSm90 };
 
 // By default, a chip that runs only the portable kernels.
 struct Chip {
@@ -32,13 +32,22 @@ struct Chip {
   const GemmTuning* tuning = &kH100Tuning;
   bool is_measured = false;
   int64_t l2_bytes = 0;  // 0 if unknown
+  int generation = 0;    // the major number of a CUDA chip's capability
 };
 
-// `version` is the lower of the toolkit's and the driver's. `capability` is 90 for 9.0.
-inline Chip describe_cuda_chip(int capability, int sm_count, int shared_bytes, int version,
-                               bool build_has_sm90) {
-  Chip chip{sm_count, most_cuda_table_bytes(version), shared_bytes};
-  if (capability == 90 && build_has_sm90) {
+// What the build has for a CUDA chip.
+struct CudaCode {
+  int version;    // the lower of the toolkit's and the driver's
+  int built_for;  // the capability that the kernels were compiled for, which may be an older one
+  bool has_sm90a;
+};
+
+// A capability is 90 for 9.0.
+inline Chip describe_cuda_chip(int capability, int sm_count, int shared_bytes, CudaCode code) {
+  Chip chip{sm_count, most_cuda_table_bytes(code.version), shared_bytes};
+  chip.generation = capability / 10;
+  if (code.built_for >= 80) chip.family = GemmFamily::kSm80;
+  if (capability == 90 && code.has_sm90a) {
     chip.family = GemmFamily::kSm90;
     // The smallest H100 has six sevenths of the SMs. An H20 has far fewer, and slow tensor cores.
     chip.is_measured = 7 * sm_count >= 6 * kH100Tuning.sm_count;

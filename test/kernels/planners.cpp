@@ -5,6 +5,7 @@
 #include "plan/copy/table.h"
 #include "plan/gemm/grouped_launch.h"
 #include "plan/gemm/simt.h"
+#include "plan/gemm/sm80.h"
 #include "plan/gemm/sm90_timing.h"
 #include "plan/index/gather_launch.h"
 #include "plan/reduce/scatter_launch.h"
@@ -13,8 +14,8 @@ using namespace gpuops;
 
 namespace {
 
-const Chip kH100 = describe_cuda_chip(90, 132, 227 << 10, 13000, true);
-const Chip kH20 = describe_cuda_chip(90, 78, 227 << 10, 13000, true);
+const Chip kH100 = describe_cuda_chip(90, 132, 227 << 10, {13000, 90, true});
+const Chip kH20 = describe_cuda_chip(90, 78, 227 << 10, {13000, 90, true});
 static_assert(most_cuda_table_bytes(12000) < 4096, "R525 drivers refuse more");
 char* const kAligned = reinterpret_cast<char*>(1 << 20);
 
@@ -102,14 +103,14 @@ GemmLaunch read_product() {
 
 void plan_matmul() {
   const GemmLaunch gemm = read_product();
-  show("gemv", suits_gemv(gemm)), show("tensor_cores", suits_sm90(gemm));
+  show("gemv", suits_gemv(gemm)), show("tensor_cores", suits_tensor_cores(gemm));
   const Routing routing = choose_route(gemm, false, kH100);
   show("simt", routing.route == Route::kSimt),
       show("beats_cublas", is_worth_keeping(routing, kH100));
   show("beats_cublas_on_h20", is_worth_keeping(choose_route(gemm, false, kH20), kH20));
   const SimtPlan simt = plan_simt(gemm, kH100);
   show("simt_splits", simt.splits), show("simt_k", simt.k_per_split);
-  if (!suits_sm90(gemm)) return;
+  if (!suits_tensor_cores(gemm)) return;
   const Sm90Plan plan = plan_sm90(gemm, true, kH100);
   show("rows", kTileShapes[plan.shape].rows), show("columns", kTileShapes[plan.shape].columns);
   show("cluster", plan.cluster), show("splits", plan.splits), show("blocks", plan.blocks);
@@ -123,6 +124,25 @@ void plan_outer() {
   show("part_rows", plan.part_rows), show("workspace", plan.partial_bytes);
 }
 
+// a card, the capability that it was built for, a product, and the number of its groups
+void plan_on_card() {
+  const int capability = next(), sm_count = next(), shared = next(), built_for = next();
+  const Chip chip =
+      describe_cuda_chip(capability, sm_count, shared << 10, {13000, built_for, built_for == 90});
+  GroupedGemm job{read_product()};
+  job.groups = {{kAligned, job.gemm.m}, 8, next()};
+  job.gemm.batch_stride[0][kB] = job.gemm.n * job.gemm.k;
+  show("family", int(chip.family)), show("measured", chip.is_measured);
+  show("grouped_mm", suits_grouped_mm(job, chip));
+  if (!suits_tensor_cores(job.gemm)) return;
+  const Sm80Plan plan = plan_sm80(job.gemm, chip);
+  const Sm80Tile dense = kSm80Tiles[plan.tile], grouped = kSm80Tiles[choose_sm80_tile(job, chip)];
+  show("splits", plan.splits), show("k_per_split", plan.k_per_split);
+  show("shared", std::max(dense.shared_bytes(), grouped.shared_bytes()));
+  show("grouped_rows", grouped.shape.rows), show("grouped_columns", grouped.shape.columns);
+  show("sm90_blocks", plan_sm90(job.gemm, true, chip).blocks);
+}
+
 }  // namespace
 
 int main() {
@@ -131,6 +151,7 @@ int main() {
      : kind == "gather"  ? plan_gather
      : kind == "scatter" ? plan_scatter
      : kind == "matmul"  ? plan_matmul
+     : kind == "card"    ? plan_on_card
                          : plan_outer)();
   }
 }

@@ -10,13 +10,14 @@ from support import reference
 from support.kernels import (
     PING_PONG_TILES,
     SIMT_TILES,
+    SM80_TILES,
     SM90_TILES,
     cap_features,
     forced_plan,
     traced,
 )
 from support.products import LAYOUTS, operands
-from support.random_calls import KINDS, SM90_KINDS, backward_of, reduce_backward_of
+from support.random_calls import KINDS, SM80_KINDS, SM90_KINDS, backward_of, reduce_backward_of
 from support.tensors import FLOATS, WORDS, moved, offset, small_integers
 
 t = small_integers
@@ -100,7 +101,8 @@ def layer(tokens, h, i, dtype, flag):
     up, down = (t((5, *sides[:: -1 if flag else 1]), dtype) / 16 for sides in ((h, 2 * i), (i, h)))
     routing = index(3 * tokens, 5).view(-1, 3), t((tokens, 3), FLOAT)
     biases = t((5, 2 * i), dtype), t((5, h), dtype)
-    return t((tokens, h), dtype), up, down, *routing, *biases, flag, "swiglu"
+    # Larger values would give pre-activations that bfloat16 rounds.
+    return t((tokens, h), dtype, 2), up, down, *routing, *biases, flag, "swiglu"
 
 
 def layers():
@@ -135,6 +137,22 @@ def segments():
         yield "segment_reduce", "_segment_softmax_backward", scores.flip(0), scores, ends, None
 
 
+def sm80_kernels():
+    for flag in (False, True):
+        yield "sm80_decode", "moe", *layer(7, 136, 200, HALF, flag)
+    for tile in SM80_TILES:
+        with forced_plan(tile):
+            for layout, n in zip(LAYOUTS, (296, 161, 296, 161), strict=True):
+                yield tile, "matmul", *operands(216, n, n - 32, HALF, layout, bias=(n,))
+            for call in grouped(700, 131, 72, HALF):
+                yield "sm80_grouped_" + ("rows" if call[0] == "grouped_matmul" else "outer"), *call
+            call = layer(300, 136, 200, HALF, True)
+            yield "sm80_activation", "moe", *call
+            yield "sm80_activation_gradient", "_moe_backward", *backward_of(call[0], *call)
+    with forced_plan(SM80_TILES[2], splits=3):
+        yield "split_k", "matmul", *operands(17, 57, 1288, HALF, LAYOUTS[1], bias=(57,))
+
+
 def sm90_layers():
     for tile in (SM90_TILES[0], SM90_TILES[4], *PING_PONG_TILES):
         with forced_plan(tile):
@@ -160,8 +178,6 @@ def sm90_kernels():
             a, *rest = operands(223, 161, 211, FLOAT, layout)
             a[5, 7] = float("inf")  # so that the repair runs
             yield "split_bf16x3", "matmul", a, *rest
-    for flag in (False, True):
-        yield "sm90_decode", "moe", *layer(7, 136, 200, HALF, flag)
     yield "sm90_gemv", "matmul", *operands(3, 33, 520, HALF, LAYOUTS[1], bias=())
     for sizes in ((700, 136, 72, HALF), (700, 131, 67, FLOAT), (2300, 72, 1016, HALF)):
         for call in grouped(*sizes):
@@ -183,6 +199,10 @@ def test_portable_kernels(calls, gpu):
     check(calls, gpu)
 
 
+def test_the_kernels_that_ampere_adds(sm80):
+    check(sm80_kernels, sm80)
+
+
 @pytest.mark.parametrize("calls", [sm90_kernels, sm90_layers], ids=lambda calls: calls.__name__)
 def test_the_kernels_that_an_h100_adds(calls, sm90):
     check(calls, sm90)
@@ -196,7 +216,8 @@ def names_in(*folders):
 
 
 def test_no_gpu_kernel_is_left_out():
-    listed = {call[0] for calls in (*PORTABLE, sm90_kernels, sm90_layers) for call in calls()}
+    lists = *PORTABLE, sm80_kernels, sm90_kernels, sm90_layers
+    listed = {call[0] for calls in lists for call in calls()}
     assert listed == names_in("gpu", "plan")
 
 
@@ -207,5 +228,5 @@ def test_the_random_calls_must_reach_every_kernel():
     # Which of these a processor has is not up to the tests.
     optional = {"matmul_avx2", "matmul_avx512", "matmul_avx512_bf16"}
     assert required(kind[1] for kind in KINDS.values()) == names_in("cpu") - optional
-    on_gpu = [*(kind[2] for kind in KINDS.values()), *SM90_KINDS.values()]
+    on_gpu = [*(kind[2] for kind in KINDS.values()), *SM80_KINDS.values(), *SM90_KINDS.values()]
     assert required(on_gpu) == names_in("gpu", "plan")

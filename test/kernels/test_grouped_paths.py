@@ -5,7 +5,7 @@ import itertools
 import pytest
 import torch
 from support.devices import only
-from support.kernels import assert_ran, instruction_sets
+from support.kernels import SM80_TILES, assert_ran, forced_plan, instruction_sets
 from support.products import check_exact
 from support.tensors import (
     FLOATS,
@@ -130,8 +130,49 @@ def test_the_same_bits_on_every_run(dtype, device):
 @pytest.mark.parametrize("stored", [None, 3000])
 @pytest.mark.parametrize("widths", [(128, 128), (520, 760), (1032, 392), (131, 259)], ids=str)
 @pytest.mark.parametrize("longest", [40, 1500])
-def test_tensor_cores_over_many_tiles(longest, widths, stored, transposed, dtype, sm90):
+def test_tensor_cores_over_many_tiles(longest, widths, stored, transposed, dtype, family):
     lengths = torch.randint(longest, (50,)).tolist()
-    kernels = check_both(sm90, *make(lengths, *widths, dtype, transposed, stored, spare=77))
-    assert "sm90_grouped_rows" in kernels
-    assert "sm90_grouped_outer" in kernels or (dtype == torch.float32 and longest < 128)
+    kernels = check_both("cuda", *make(lengths, *widths, dtype, transposed, stored, spare=77))
+    if (family, dtype) == ("sm80", torch.float32):
+        assert "grouped_simt" in kernels
+        return
+    assert f"{family}_grouped_rows" in kernels
+    assert f"{family}_grouped_outer" in kernels or (dtype == torch.float32 and longest < 128)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("stored", [None, 300])
+@pytest.mark.parametrize("tile", SM80_TILES)
+def test_every_sm80_tile(tile, stored, transposed, sm80):
+    with forced_plan(tile):
+        for widths in ((264, 520), (35, 301)):
+            arguments = make([0, 1, 3000, 129, 31, 0], *widths, FLOATS[1], transposed, stored, 9)
+            assert {tile, "group_partials"} <= check_both(sm80, *arguments)
+
+
+def test_other_cards_keep_grouped_products_and_hand_over_dense_ones(sm80, monkeypatch):
+    monkeypatch.setenv("GPUOPS_MATMUL", "auto")
+    x, weight, *rest = make([100, 300], 64, 64, torch.float16)
+    assert "aten" not in check_both(sm80, x, weight, *rest)
+    assert check_exact(sm80, x, weight[0]) == {"aten"}
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("stored", [None, 300])
+def test_atens_grouped_kernel(stored, transposed, cuda_twins, monkeypatch):
+    if torch.cuda.get_device_capability()[0] not in (9, 10):
+        pytest.skip("needs a card for which ATen has a grouped kernel")
+    monkeypatch.setenv("GPUOPS_MATMUL", "torch")
+    arguments = make([0, 1, 515, 0, 77], 136, 72, torch.bfloat16, transposed, stored, spare=40)
+    x, weight, offsets, index, _, *flags = arguments
+    y = small_integers((633, 72), x.dtype)
+    y[593:] = float("nan")
+    torch.full((1 << 18,), float("nan"), device=cuda_twins)  # what a new result then holds
+    for op, given in (
+        ("grouped_matmul", (x, weight, offsets, index, None, *flags)),
+        ("_grouped_outer", (x, y, offsets, index, *flags)),
+    ):
+        assert "grouped_mm" in check_exact(cuda_twins, *given, op=op)
+        given = moved(given, cuda_twins)
+        with torch.cuda.graph(torch.cuda.CUDAGraph()):  # which fails if anything waits
+            getattr(ops, op)(*given)

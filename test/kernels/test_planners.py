@@ -1,4 +1,4 @@
-"""How work is planned for an H100, checked without one."""
+"""How work is planned for each card, checked without one."""
 
 import os
 import random
@@ -9,6 +9,15 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PORTABLE_TABLE, LARGE_TABLE = 2816, 32640
+SIMT, SM80, SM90 = range(3)
+# Capability, SMs, and KiB of shared memory for a block.
+CARDS = {
+    "A100": (80, 108, 163),
+    "RTX 4090": (89, 128, 99),
+    "H20": (90, 78, 227),
+    "B200": (100, 148, 227),
+    "RTX 5090": (120, 170, 99),
+}
 
 
 @pytest.fixture(scope="module")
@@ -130,3 +139,51 @@ def test_long_groups_are_cut_only_when_tiles_are_few(plan):
     for _ in range(500):
         sizes = [spread(generator, most) for most in (10**4, 10**4, 10**8, 10**4)]
         assert plan("outer", 2, *sizes)["workspace"] <= 60e6
+
+
+@pytest.mark.parametrize("card", CARDS)
+def test_no_plan_asks_for_more_than_a_card_has(card, plan):
+    capability, sm_count, shared = CARDS[card]
+    generator = random.Random(0)
+    for _ in range(500):
+        m, n, k, groups = (spread(generator, most) + 3 for most in (10**6, 10**5, 10**5, 10**4))
+        found = plan("card", *CARDS[card], capability, 2, m, n, k, groups)
+        assert (found["family"], found["measured"]) == (SM90 if card == "H20" else SM80, 0)
+        splits, depth = found["splits"], found["k_per_split"]
+        assert (splits - 1) * depth < k <= splits * depth
+        assert splits == 1 or 4 * splits * m * n <= 32e6
+        assert found["shared"] < shared * 1024
+        assert found["sm90_blocks"] <= 2 * sm_count
+
+
+@pytest.mark.parametrize(
+    ("card", "built_for", "family"),
+    [((90, 132, 227), 80, SM80), ((80, 108, 163), 75, SIMT), ((75, 40, 64), 75, SIMT)],
+)
+def test_a_card_gets_the_best_family_that_the_build_has_for_it(card, built_for, family, plan):
+    found = plan("card", *card, built_for, 2, 64, 64, 64, 2)
+    assert (found["family"], found["measured"]) == (family, 0)
+
+
+def test_classes_of_grouped_product_on_an_a100(plan):
+    def tile(*sizes):
+        found = plan("card", *CARDS["A100"], 80, 2, *sizes)
+        return found["grouped_rows"], found["grouped_columns"]
+
+    assert tile(8192, 14336, 4096, 8) == (128, 256)
+    assert tile(2_000_000, 128, 128, 100) == (128, 128)
+    assert tile(2048, 1536, 2048, 128) == (64, 128)
+
+
+def test_where_aten_has_a_grouped_kernel(plan):
+    def has(card, *sizes):
+        return plan("card", *CARDS[card], 80, *sizes)["grouped_mm"]
+
+    assert [card for card in CARDS if has(card, 2, 900, 64, 64, 8)] == ["H20", "B200"]
+    for sizes in (
+        (4, 900, 64, 64, 8),
+        (2, 900, 63, 64, 8),
+        (2, 900, 64, 63, 8),
+        (2, 900, 64, 64, 1024),
+    ):
+        assert not has("B200", *sizes)

@@ -39,7 +39,7 @@ def outcome(model, call=lambda model, tokens: model(tokens)):
 
 def assert_runs_ours_and_matches(ours, plain, *call, **tolerance):
     found, kernels = traced(outcome, ours, *call)
-    assert any("matmul" in name for name in kernels)
+    assert any(name.startswith(("matmul", "sm80", "sm90")) for name in kernels)
     torch.testing.assert_close(found, outcome(plain, *call), **tolerance)
 
 

@@ -32,7 +32,7 @@ def twins(name, device):
 def test_logits_and_greedy_text(name, device):
     ours, plain, tokens = twins(name, device)
     (output, kernels), expected = traced(ours, tokens), plain(tokens).logits
-    assert any("matmul" in each or "sm90" in each for each in kernels)
+    assert any("matmul" in each or each.startswith(("sm80", "sm90")) for each in kernels)
     # Two float32 runs differ by about as much as either does from float64.
     exact = copy.deepcopy(plain).double()(tokens).logits
     assert (output.logits - exact).norm() <= 2 * (expected - exact).norm()

@@ -16,7 +16,9 @@ from .compiling import run
 from .installation import ROOT, STAND_INS
 
 KERNEL_FILES = sorted(
-    path for path in ROOT.glob("csrc/kernels/**/*.cu") if path.parent.name not in ("cuda", "sm90")
+    path
+    for path in ROOT.glob("csrc/kernels/**/*.cu")
+    if path.parent.name not in ("cuda", "sm80", "sm90")
 )
 
 
@@ -50,7 +52,7 @@ def test_each_portable_kernel_is_compiled_from_its_one_source(emulator):
 def test_nothing_of_cuda_is_compiled(emulator):
     names = [*musa_extension()[0].sources, *map(str, included_by(".cpp"))]
     assert any(name.endswith("vendor/musa/vendor.cpp") for name in names)
-    assert not [name for name in names if "/cuda/" in name or "/sm90/" in name]
+    assert not [name for name in names if {"cuda", "sm80", "sm90"} & set(name.split("/"))]
 
 
 def test_mcc_optimises_for_each_listed_architecture(emulator, monkeypatch):

@@ -6,7 +6,7 @@ import torch
 from hypothesis import HealthCheck, given, settings, strategies
 from support import random_calls, reference
 from support.kernels import cap_features, forced_plan, traced
-from support.random_calls import KINDS, SM90_KINDS
+from support.random_calls import KINDS, SM80_KINDS, SM90_KINDS
 from support.samples import COPYING_OPS
 from support.tensors import as_list, assert_same_bits, bytes_of, moved
 from torch.utils._pytree import tree_leaves
@@ -79,7 +79,7 @@ def search(maker, kind, device, count):
             cap_features(random.choice(["best", "avx2", "portable"]))
         op, *arguments = getattr(random_calls, maker)(random, kind)
         before, there = buffers_of(arguments), moved(arguments, device)
-        with forced_plan(*random_calls.plan(random)):
+        with forced_plan(*random_calls.plan(random, maker)):
             results, kernels = traced(getattr(torch.ops.gpuops, op), *there)
         seen.update(kernels)
         check_values(op, arguments, as_list(results), device)
@@ -96,6 +96,12 @@ def test_random_calls_are_right_and_reach_their_kernels(maker, kind, device, req
     share, on_cpu, on_gpu = KINDS[maker, kind]
     seen = search(maker, kind, device, share * CASES[device][request.config.getoption("--long")])
     assert seen >= set((on_cpu if device == "cpu" else on_gpu).split())
+
+
+@pytest.mark.parametrize(("maker", "kind"), SM80_KINDS)
+def test_random_calls_of_the_kernels_that_ampere_adds(maker, kind, sm80, request):
+    seen = search(maker, kind, sm80, 400 if request.config.getoption("--long") else 120)
+    assert seen >= set(SM80_KINDS[maker, kind].split())
 
 
 @pytest.mark.parametrize(("maker", "kind"), SM90_KINDS)

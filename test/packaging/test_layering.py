@@ -55,9 +55,9 @@ def test_only_one_file_of_the_cpu_kernels_sees_torch():
 
 def test_portable_kernels_assume_nothing_of_cuda():
     portable = files_in(
-        "kernels", without=["cuda", "sm90", "vendor.h", "pdl.h", "group.cuh", "math.cuh"]
+        "kernels", without=["cuda", "sm80", "sm90", "vendor.h", "pdl.h", "group.cuh", "math.cuh"]
     )
-    assert_includes_none(f"{VENDOR}|.*/(cuda|sm90)/", portable)
+    assert_includes_none(f"{VENDOR}|.*/(cuda|sm80|sm90)/", portable)
     assert_mentions_none(
         r"\basm\b|__shfl|__ballot|__syncwarp|warpSize|extern __shared__|<<<", portable
     )

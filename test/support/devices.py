@@ -4,6 +4,8 @@ import pytest
 import torch
 from musa.installation import why_unavailable
 
+from torch_gpuops._loader import build_info
+
 GPUS = ["cuda", "musa"]
 ALL = ["cpu", *GPUS]
 
@@ -16,6 +18,10 @@ def require(kind):
         if not torch.musa.is_available():
             pytest.skip("needs a MUSA card")
     return kind
+
+
+def has_sm90_kernels():
+    return build_info().get("sm90") and torch.cuda.get_device_capability() == (9, 0)
 
 
 def only(*kinds):

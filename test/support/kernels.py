@@ -10,6 +10,7 @@ SM90_TILES = [
 ]
 # These come next, and only products with an activation have them.
 PING_PONG_TILES = ["sm90_128x192_ping_pong", "sm90_128x128_ping_pong"]
+SM80_TILES = ["sm80_128x256", "sm80_128x128", "sm80_64x128"]
 SIMT_TILES = [16, 32, 64, 128]
 
 
@@ -20,8 +21,9 @@ def cap_features(name):
 @contextmanager
 def forced_plan(tile, cluster=1, splits=1):
     """A GPU multiplies on this tile where it can, whatever the tuning says. None is no tile."""
-    route, tiles = (3, SIMT_TILES) if tile in SIMT_TILES else (2, SM90_TILES + PING_PONG_TILES)
-    torch.ops.gpuops._force_gemm_plan([route, tiles.index(tile), cluster, splits] if tile else [])
+    families = (3, SIMT_TILES), (2, SM80_TILES), (2, SM90_TILES + PING_PONG_TILES)
+    places = [(route, tiles.index(tile)) for route, tiles in families if tile in tiles]
+    torch.ops.gpuops._force_gemm_plan([*places[0], cluster, splits] if tile else [])
     try:
         yield
     finally:

@@ -18,7 +18,7 @@ const SimdTable& simd() {
       __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq");
   const FeatureCap cap = feature_cap();
-  if (has_avx512 && cap == FeatureCap::kBest) return kAvx512Table;
+  if (has_avx512 && cap > FeatureCap::kAvx2) return kAvx512Table;
   if (has_avx2 && cap >= FeatureCap::kAvx2) return kAvx2Table;
 #endif
   return kPortableTable;

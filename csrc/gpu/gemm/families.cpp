@@ -8,6 +8,8 @@ const GemmKernels& kernels_of(const Chip& chip) {
   switch (chip.family) {
     case GemmFamily::kSm90:
       if constexpr (kernels::kHasSm90) return kSm90Kernels;
+    case GemmFamily::kSm80:
+      if constexpr (kernels::kHasCudaTwins) return kSm80Kernels;
     case GemmFamily::kSimt:
       break;
   }

@@ -14,7 +14,7 @@ struct GemmKernels {
   bool (*multiply_groups_fused)(const GroupedGemm& job, const Fusion& fusion, const Queue& queue);
 };
 
-extern const GemmKernels kSimtKernels, kSm90Kernels;
+extern const GemmKernels kSimtKernels, kSm80Kernels, kSm90Kernels;
 
 const GemmKernels& kernels_of(const Chip& chip);
 

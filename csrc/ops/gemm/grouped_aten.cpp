@@ -1,6 +1,7 @@
 #include "ops/gemm/grouped_aten.h"
 
 #include <ATen/OpMathType.h>
+#include <ATen/ops/_grouped_mm.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/baddbmm.h>
 #include <ATen/ops/bmm.h>
@@ -47,10 +48,33 @@ struct Bands {
   }
 };
 
+at::Tensor picked_rows(const GroupedRows& rows) {
+  if (!rows.index.defined()) return rows.x;
+  return dispatch<Gather>(rows.x, rows.index, 0, 0, rows.mode == "pad" ? "pad" : "zero");
+}
+
+at::Tensor grouped_mm(const at::Tensor& a, const at::Tensor& b, const at::Tensor& offsets) {
+  note_kernel("aten"), note_kernel("grouped_mm");
+  return at::_grouped_mm(a, b, offsets.to(at::kInt).contiguous());
+}
+
 }  // namespace
 
-at::Tensor multiply_groups_with_aten(const GroupedRows& rows, const at::Tensor& weight,
-                                     const at::Tensor& bias) {
+at::Tensor multiply_with_grouped_mm(const GroupedRows& rows, const at::Tensor& weight) {
+  return grouped_mm(picked_rows(rows), weight, rows.offsets);
+}
+
+at::Tensor sum_outer_products_with_grouped_mm(const GroupedRows& rows, const at::Tensor& y,
+                                              bool transpose) {
+  const at::Tensor x = picked_rows(rows), &ends = rows.offsets;
+  at::Tensor sums = transpose ? grouped_mm(y.mT(), x, ends) : grouped_mm(x.mT(), y, ends);
+  // On 10.x it leaves the sums of an empty group unwritten.
+  const at::Tensor is_empty = ends.diff(1, 0, ends.new_zeros({1})).eq(0);
+  return sums.masked_fill_(is_empty.view({-1, 1, 1}), 0);
+}
+
+at::Tensor multiply_groups_in_bands(const GroupedRows& rows, const at::Tensor& weight,
+                                    const at::Tensor& bias) {
   const Bands bands(rows);
   const at::Tensor left = bands.rows_of(rows), right = Bands::pick(weight, bands.group);
   const at::Tensor products =
@@ -59,8 +83,8 @@ at::Tensor multiply_groups_with_aten(const GroupedRows& rows, const at::Tensor& 
   return dispatch<ScatterSum>(products, bands.positions, rows.count(), 0, 0, "pad");
 }
 
-at::Tensor sum_outer_products_with_aten(const GroupedRows& rows, const at::Tensor& y,
-                                        bool transpose) {
+at::Tensor sum_outer_products_in_bands(const GroupedRows& rows, const at::Tensor& y,
+                                       bool transpose) {
   const Bands bands(rows);
   // In a half type, each band's share of a sum would be rounded. On CUDA we accept that, as PyTorch
   // does for cuBLAS's split K, because float32 would leave the tensor cores.

@@ -83,10 +83,24 @@ bool is_for_aten(const Call& call, const GroupedGemm& job, Multiplier multiplier
           (multiplier == Multiplier::kAuto && call.kernels().prefers_aten(job, device)));
 }
 
-// With no columns, the kernels only check the offsets and the index.
-void check_groups(const Call& call, GroupedGemm job, at::Device device) {
+// With no columns, the kernels only check the offsets and the index, and clear the rows of `result`
+// that lie past the last offset.
+void check_groups(const Call& call, GroupedGemm job, at::Device device, Input result = {}) {
   job.gemm.n = 0;
+  job.gemm.matrix[kC] = result.defined() ? last_matrix(result) : Matrix{};
   call.kernels().run(job, device);
+}
+
+at::Tensor multiply_groups_with_aten(const Call& call, const GroupedProduct& product,
+                                     const GroupedGemm& job) {
+  const auto& [rows, weight, bias, transposed] = product;
+  const at::Tensor matrices = transposed ? weight.mT() : weight;
+  check_groups(call, job, weight.device());
+  if (!call.kernels().has_grouped_mm(job, weight.device()))
+    return multiply_groups_in_bands(rows, matrices, bias);
+  at::Tensor sums = multiply_with_grouped_mm(rows, matrices);
+  check_groups(call, job, weight.device(), sums);
+  return sums;
 }
 
 }  // namespace
@@ -110,8 +124,7 @@ TensorPair multiply_groups(const Call& call, const GroupedProduct& product, Acti
   const bool is_plain =
       (activation.is_none() && !keeps_preactivation) || activated.target().numel() == 0;
   if (is_for_aten(call, job, multiplier, device)) {
-    check_groups(call, job, device);
-    at::Tensor sums = multiply_groups_with_aten(rows, transposed ? weight.mT() : weight, bias);
+    at::Tensor sums = multiply_groups_with_aten(call, product, job);
     if (is_plain) return {std::move(sums), at::Tensor()};
     activated.activate(sums, job.gemm.n);
   } else if (is_plain) {
@@ -193,7 +206,10 @@ at::Tensor GroupedOuter::run(const Call& call, Input x, Input y, Input offsets, 
   describe_groups(job, call, rows);
   if (is_for_aten(call, job, multiplier, x.device())) {
     check_groups(call, job, x.device());
-    return sum_outer_products_with_aten(rows, y, transpose);
+    const bool is_one_kernel = call.kernels().has_grouped_mm(job, x.device());
+    result.reset();
+    return (is_one_kernel ? sum_outer_products_with_grouped_mm : sum_outer_products_in_bands)(
+        rows, y, transpose);
   }
   call.kernels().run(job, x.device());
   return result;

@@ -18,7 +18,7 @@ SpareRows spare_rows_of(const GroupedGemm& job, const Fusion& fusion) {
   if (job.groups_along_k || fusion.is_backward()) return {};
   const GemmLaunch& gemm = job.gemm;
   const int64_t bytes = bytes_of(gemm.dtypes[kC]);
-  const int64_t pitch = gemm.n == 0 ? 0 : gemm.matrix[kC].row_stride;
+  const int64_t pitch = gemm.matrix[kC].data ? gemm.matrix[kC].row_stride : 0;
   return {{{gemm.matrix[kC].data, pitch * bytes},
            {fusion.preactivation, fusion.preactivation ? gemm.n * bytes : 0}}};
 }

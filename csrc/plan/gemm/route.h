@@ -11,7 +11,7 @@ enum class Route : uint8_t { kPlanned, kGemv, kTensorCores, kSimt };
 // ignored where that kernel cannot take the product.
 struct ForcedGemmPlan {
   Route route = Route::kPlanned;
-  int tile = 0;  // in kTileShapes or kSimtTiles
+  int tile = 0;  // in the family's table of tiles
   int cluster = 1, splits = 1;
 };
 

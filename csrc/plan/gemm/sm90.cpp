@@ -11,24 +11,6 @@ constexpr int64_t kFewestClusterSteps = 20;
 // Past this many tiles an SM, two blocks on each only get in one another's way.
 constexpr int64_t kMostPairedWaves = 12;
 
-// Below this K, plain float32 sums are more exact than tensor cores, which round towards zero.
-constexpr int64_t kShortestBf16x3K = 128;
-
-// Padding can make a narrow row several times as long.
-bool padding_fits_workspace(const GroupedGemm& job) {
-  const GemmLaunch& gemm = job.gemm;
-  const int bytes = bytes_of(gemm.dtypes[kA]),
-            copied_bytes = is_half(gemm.dtypes[kA]) ? 2 : 2 * kBf16x3Parts;
-  double spare = 8e6;
-  for (const GemmOperand which : {kA, kB}) {
-    if (which == kB && !job.groups_along_k) continue;
-    const int64_t width = job.width_of(which);
-    spare += double(job.stored_rows(which)) *
-             (2 * bytes * width - copied_bytes * round_up(width, kPaddedRowUnit));
-  }
-  return spare >= 0;
-}
-
 int64_t count_tiles(const GemmLaunch& gemm, TileShape tile, int cluster = 1) {
   return round_up(ceil_div(gemm.m, tile.rows), cluster) * ceil_div(gemm.n, tile.columns) *
          gemm.batch();
@@ -84,14 +66,6 @@ Sm90Plan plan_sm90(const GemmLaunch& gemm, bool b_is_k_major, const Chip& chip) 
   return best;
 }
 
-bool has_aligned_rows(const GemmLaunch& gemm, GemmOperand which, const Matrix& matrix) {
-  const uint64_t strides =
-      matrix.row_stride | gemm.batch_stride[0][which] | gemm.batch_stride[1][which];
-  return matrix.column_stride == 1 && matrix.row_stride > 0 &&
-         widest_word(address_of(matrix.data) | strides * bytes_of(gemm.dtypes[which])) ==
-             kWidestWord;
-}
-
 bool suits_gemv(const GemmLaunch& gemm) {
   // A lane should have at least one vector to load.
   constexpr int64_t kShortestGemvBytes = 32 * kWidestWord;
@@ -109,36 +83,6 @@ bool suits_gemv(const GemmLaunch& gemm) {
          has_aligned_rows(gemm, kB, lines_of(gemm, kB)) &&
          (!is_half(gemm.dtypes[kA]) || gemm.m == 1 ||
           gemm.m * gemm.n * gemm.k * gemm.batch() <= kMostHalfProducts);
-}
-
-bool suits_sm90(const GemmLaunch& gemm) {
-  // Coordinates and tile numbers are 32-bit.
-  constexpr int64_t kLongestSide = kInt32Bound - 1024;
-  const bool fits = std::max({gemm.m, gemm.n, gemm.k}) < kLongestSide &&
-                    ceil_div(gemm.m, 64) * ceil_div(gemm.n, 32) * gemm.batch() < kInt32Bound / 2;
-  // Padding an operand with both sides this short would more than double it.
-  const bool is_mostly_padding = gemm.k < 4 && std::min(gemm.m, gemm.n) < 4;
-  return fits && gemm.k > 0 && !is_mostly_padding &&
-         (is_half(gemm.dtypes[kA]) ||
-          (gemm.dtypes[kA] == DType::kFloat32 && gemm.k >= kShortestBf16x3K));
-}
-
-bool suits_sm90(const GroupedGemm& job) {
-  GemmLaunch one_group = job.gemm;
-  if (job.groups_along_k) {
-    one_group.k = ceil_div(one_group.k, job.groups.count);
-  } else {
-    one_group.m += 64 * job.groups.count;
-    one_group.batch_size[0] = 1;
-  }
-  // The threads that gather keep a row's number, and the length of a row in bytes, in 32 bits.
-  constexpr int64_t kLongestRow = kInt32Bound / 4;
-  const auto fits = [&](GemmOperand which) {
-    return std::max(job.rows_of(which).row_stride, job.width_of(which)) < kLongestRow;
-  };
-  const int64_t stored = job.stored_rows(job.picked);
-  return suits_sm90(one_group) && fits(kA) && fits(kB) && stored > 0 && stored < kInt32Bound &&
-         padding_fits_workspace(job);
 }
 
 bool gains_from_gathering_first(const GroupedGemm& job) {
@@ -164,17 +108,6 @@ int choose_grouped_shape(const GroupedGemm& job, const Chip& chip) {
     return low;
   // Wide tiles do a fifth more in the same time, unless they leave that many more columns empty.
   return 5 * round_up(gemm.n, 256) <= 6 * round_up(gemm.n, 128) ? wide : square;
-}
-
-bool suits_fusion(const GemmLaunch& gemm, const Fusion& fusion) {
-  // Results move as vectors, and the bias as pairs.
-  const Matrix& bias = gemm.matrix[kBias];
-  const uint64_t bias_bits = address_of(bias.data) | 2 * gemm.batch_stride[0][kBias];
-  const uint64_t addresses =
-      address_of(gemm.matrix[kC].data) | address_of(fusion.gradient.preactivation);
-  return is_half(gemm.dtypes[kA]) &&
-         widest_word(addresses | 2 * fusion.width(gemm.n)) == kWidestWord &&
-         (!bias.data || (bias.row_stride == 0 && bias.column_stride == 1 && bias_bits % 4 == 0));
 }
 
 bool has_fused_shape(int shape, const Fusion& fusion, bool is_grouped) {

@@ -2,22 +2,16 @@
 // time, so the same call always gives the same bits.
 #pragma once
 
-#include "plan/chip.h"
-#include "plan/gemm/grouped.h"
+#include "plan/gemm/tensor_cores.h"
 
 namespace gpuops {
 
 // One stage of the pipeline covers this much of K: 128 bytes, the span of the swizzle.
 constexpr int kBlockK = 64;
 
-// An operand that is copied gets rows of a multiple of this many values, which TMA
-// reads.
-constexpr int kPaddedRowUnit = 8;
-
-// float32 is multiplied as three bfloat16 parts that add up to it.
-constexpr int kBf16x3Parts = 3;
-// Values are scaled by this first. It maps float32's least subnormal to bfloat16's, so the parts of
-// even the tiniest value are exact. In exchange, sums from 2^94 on overflow, and are repaired.
+// float32 is scaled by this before it is split. It maps float32's least subnormal to bfloat16's, so
+// the parts of even the tiniest value are exact. In exchange, sums from 2^94 on overflow, and are
+// repaired.
 constexpr float kBf16x3Scale = 0x1p16f;
 
 constexpr TileShape kTileShapes[] = {{128, 256}, {128, 192},       {128, 128},
@@ -46,9 +40,6 @@ inline const char* shape_name(int shape) {
   return kNames[shape];
 }
 
-// The power of two that makes a wave of 128 x 256 tiles nearest to a square.
-constexpr int raster_swizzle(const Chip& chip) { return 1 << ceil_log2(2 * chip.sm_count) / 2; }
-
 struct Sm90Plan {
   int shape;    // in kTileShapes
   int cluster;  // blocks, stacked along M, that share their loads of b
@@ -68,14 +59,6 @@ std::vector<Sm90Plan> sm90_candidates(const GemmLaunch& gemm, bool b_is_k_major,
 // `b_is_k_major` is about b as the kernel will read it, which may be a copy.
 Sm90Plan plan_sm90(const GemmLaunch& gemm, bool b_is_k_major, const Chip& chip);
 
-// An operand as [lines, K]: the rows of a, or the columns of b.
-inline Matrix lines_of(const GemmLaunch& gemm, GemmOperand which) {
-  return which == kB ? gemm.matrix[kB].transposed() : gemm.matrix[which];
-}
-
-// Whether the rows of `matrix`, which is operand `which`, are contiguous and 16-byte aligned.
-bool has_aligned_rows(const GemmLaunch& gemm, GemmOperand which, const Matrix& matrix);
-
 constexpr int kMostGemvRows = 8;
 
 // A product with few columns is a product with few rows, seen from the other side.
@@ -86,17 +69,11 @@ inline GemmLaunch for_gemv(const GemmLaunch& gemm) {
 // Whether to run the GEMV kernel: a few rows, with both operands K-major and aligned.
 bool suits_gemv(const GemmLaunch& gemm);
 
-bool suits_sm90(const GemmLaunch& gemm);
-bool suits_sm90(const GroupedGemm& job);
-
 // Whether a weight gradient uses each picked row so often that storing the rows pays.
 bool gains_from_gathering_first(const GroupedGemm& job);
 
 // One of kGroupedShapes.
 int choose_grouped_shape(const GroupedGemm& job, const Chip& chip);
-
-// Whether the kernels can fuse this, for a product that suits them.
-bool suits_fusion(const GemmLaunch& gemm, const Fusion& fusion);
 
 bool has_fused_shape(int shape, const Fusion& fusion, bool is_grouped);
 Sm90Plan plan_fused(const GemmLaunch& gemm, const Fusion& fusion, const Chip& chip);

@@ -148,7 +148,7 @@ Routing choose_route(const GemmLaunch& gemm, bool allows_tf32, const Chip& chip)
   if ((is_float || of_factors < kWidestWord) && simt_beats_cublas(gemm, allows_tf32, simt, chip)) {
     return {Route::kSimt, true};
   }
-  if (!suits_sm90(gemm)) return {Route::kSimt, false};
+  if (!suits_tensor_cores(gemm)) return {Route::kSimt, false};
 
   const Sm90Plan plan = plan_sm90(gemm, gemm.matrix[kB].row_stride == 1, chip);
   const double ours = estimate_time(gemm, plan, chip);

@@ -1,8 +1,9 @@
 // The sm90 family: which of its kernels takes a product, and what each needs around it.
+#include "gpu/gemm/cuda/operands.h"
 #include "gpu/gemm/families.h"
 #include "gpu/gemm/groups.h"
 #include "gpu/gemm/sm90/memo.h"
-#include "gpu/gemm/sm90/operands.h"
+#include "kernels/gemm/sm90/launch.h"
 #include "ops/diagnostics.h"
 #include "plan/gemm/sm90_timing.h"
 #include "torch_compat/cuda.h"
@@ -12,7 +13,7 @@ namespace sm90 {
 
 Routing routing_of(const GemmLaunch& gemm, const Chip& chip) {
   const Route forced = forced_gemm_plan().route;
-  if (forced == Route::kSimt || (forced == Route::kTensorCores && suits_sm90(gemm)))
+  if (forced == Route::kSimt || (forced == Route::kTensorCores && suits_tensor_cores(gemm)))
     return {forced, true};
   const bool tf32 = gemm.dtypes[kA] == DType::kFloat32 && cuda_allows_tf32();
   return remembered(gemm, tf32, chip, [&] { return choose_route(gemm, tf32, chip); });
@@ -31,7 +32,8 @@ void multiply_tiles(const GemmLaunch& gemm, const Queue& queue) {
   Preparation preparation(gemm.dtypes[kA], queue);
   const auto a = preparation.operand(gemm, kA), b = preparation.operand(gemm, kB);
   const Sm90Plan plan = plan_of(gemm, b.is_k_major, queue.chip);
-  const auto scratch = preparation.scratch(gemm, plan.splits);
+  const kernels::sm90::Scratch scratch{preparation.partials(gemm, plan.splits),
+                                       preparation.needs_repair()};
   note_kernel(shape_name(plan.shape));
   if (plan.cluster > 1) note_kernel("clustered");
   kernels::sm90::multiply_on_tensor_cores(gemm, a, b, plan, scratch, queue.chip, queue.stream);
@@ -109,13 +111,13 @@ void launch_groups(const GroupedGemm& job, const Fusion& fusion, int shape, cons
 }
 
 void multiply_groups(const GroupedGemm& job, const Queue& queue) {
-  if (!suits_sm90(job)) return kSimtKernels.multiply_groups(job, queue);
+  if (!suits_tensor_cores(job)) return kSimtKernels.multiply_groups(job, queue);
   launch_groups(job, {}, choose_grouped_shape(job, queue.chip), queue);
 }
 
 bool multiply_groups_fused(const GroupedGemm& job, const Fusion& fusion, const Queue& queue) {
   const ForcedGemmPlan& forced = forced_gemm_plan();
-  if (forced.route == Route::kSimt || !suits_fusion(job.gemm, fusion) || !suits_sm90(job))
+  if (forced.route == Route::kSimt || !suits_fusion(job.gemm, fusion) || !suits_tensor_cores(job))
     return false;
   const bool is_forced =
       forced.route == Route::kTensorCores && has_fused_shape(forced.tile, fusion, true);

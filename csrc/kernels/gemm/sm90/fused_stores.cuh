@@ -3,6 +3,7 @@
 // vectors.
 #pragma once
 
+#include "kernels/gemm/sm80/patch.cuh"
 #include "kernels/gemm/sm90/main_loop.cuh"
 #include "kernels/gemm/sm90/tile_store.cuh"
 
@@ -122,35 +123,32 @@ class ActivationStore : public FusedStore<Tile> {
 template <class Tile>
 class GradientStore : public FusedStore<Tile> {
   using Base = FusedStore<Tile>;
-  using Base::buffer_, Base::first_row_, Base::fusion_, Base::kBoxes, Base::kPerBox, Base::kRounds;
+  using Base::buffer_, Base::first_row_, Base::fusion_, Base::kBoxes, Base::kPerBox;
   using typename Base::T;
 
  public:
   using Base::Base;
 
-  GPUOPS_DEVICE void prepare(const OutputTile& to) { load(to, 0); }
+  GPUOPS_DEVICE void prepare(const OutputTile& to) { gradient_.load(fusion_, place_of(to, 0)); }
 
   // Only the step that names accumulators is unrolled over patches.
   GPUOPS_DEVICE void finish(const Accumulators<Tile>& acc, const OutputTile& to) {
     prefetch(to);
+    const sm80::StagedPatch patch{buffer_};
 #pragma unroll 1
     for (int i = 0; i < kPatches; ++i) {
       __syncwarp();
 #pragma unroll
       for (int j = 0; j < kPatches; ++j) {
-        if (i == j) stage(acc[j / kBoxes].at + j % kBoxes * kPerBox);
+        if (i == j) patch.stage(acc[j / kBoxes].at + j % kBoxes * kPerBox);
       }
       __syncwarp();
-      with_function(fusion_.activation.function, [&](auto function) {
-#pragma unroll
-        for (int round = 0; round < kRounds; ++round) finish_round(function, to, i, round);
-      });
-      if (i + 1 < kPatches) load(to, i + 1);
+      gradient_.finish(patch, fusion_, place_of(to, i));
+      if (i + 1 < kPatches) gradient_.load(fusion_, place_of(to, i + 1));
     }
   }
 
  private:
-  static_assert(kDotSpan == kBoxColumns);
   // A patch is a warp's rows of one box.
   static constexpr int kPatches = Tile::kRowBlocks * kBoxes;
 
@@ -178,57 +176,11 @@ class GradientStore : public FusedStore<Tile> {
     }
   }
 
-  // Past the edge it loads the edge again, since a branch would make it wait.
-  GPUOPS_DEVICE void load(const OutputTile& to, int patch) {
-    const int column = smaller(column_of(to, patch) + Base::column_in_box(), to.end_column - 8);
-#pragma unroll
-    for (int round = 0; round < kRounds; ++round) {
-      const int row = smaller(row_of(to, patch) + Base::row_in_round(round), to.end_row - 1);
-      epilogues_[round].load(fusion_.gradient, fusion_.activation, to.end_column, row, column);
-    }
-    const int row = smaller(row_of(to, patch) + lane() % kWarpRows, to.end_row - 1);
-    scale_ = epilogues_[0].scale_of(fusion_.gradient, row);
+  GPUOPS_DEVICE sm80::PatchPlace place_of(const OutputTile& to, int patch) const {
+    return {row_of(to, patch), column_of(to, patch), to.end_row, to.end_column};
   }
 
-  template <class Function>
-  GPUOPS_DEVICE void finish_round(Function function, const OutputTile& to, int patch,
-                                  int round) const {
-    const ActivationGradient& tensors = fusion_.gradient;
-    const int r = Base::row_in_round(round), row = row_of(to, patch) + r, width = to.end_column;
-    const int column = column_of(to, patch) + Base::column_in_box();
-    const float4 low = *at<float4>(r, Base::column_in_box()),
-                 high = *at<float4>(r, Base::column_in_box() + 4);
-    const float gradient[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
-    const bool exists = row < to.end_row && column < width;
-    const float scale = __shfl_sync(~0u, scale_, r);
-    float dot = 0;
-    if (exists) {
-      dot = epilogues_[round].finish(function, gradient, scale, tensors, fusion_.activation, width,
-                                     row, column);
-    }
-#pragma unroll
-    for (int gap = 1; gap < 8; gap *= 2) dot += __shfl_xor_sync(~0u, dot, gap);
-    if (exists && lane() % 8 == 0 && tensors.dots) {
-      reinterpret_cast<float*>(
-          tensors.dots)[int64_t{row} * ceil_div(width, kDotSpan) + column / kDotSpan] = dot;
-    }
-  }
-
-  // The swizzle spreads four rows of a column over the banks.
-  template <class Vector>
-  GPUOPS_DEVICE Vector* at(int row, int column) const {
-    return reinterpret_cast<Vector*>(buffer_ +
-                                     (row * kBoxColumns + (column ^ row % 4 * 8)) * sizeof(float));
-  }
-
-  GPUOPS_DEVICE void stage(const float* acc) const {
-#pragma unroll
-    for (int i = 0; i < kPerBox; i += 2)
-      *at<float2>(lane() / 4 + i / 2 % 2 * 8, i / 4 * 8 + lane() % 4 * 2) = {acc[i], acc[i + 1]};
-  }
-
-  GradientEpilogue<T, 8> epilogues_[kRounds];
-  float scale_;  // of the row that has this lane's number
+  sm80::GradientPatch<T> gradient_;
 };
 
 }  // namespace gpuops::kernels::sm90

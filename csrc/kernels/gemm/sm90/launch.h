@@ -6,17 +6,6 @@
 
 namespace gpuops::kernels::sm90 {
 
-// Half-type values, as [lines, K], that TMA can read: the address and every stride
-// are multiples of 16 bytes. Strides are in elements, and 0 along a batch axis that shares them.
-struct Operand {
-  char* data;
-  int64_t lines, k;
-  bool is_k_major;  // contiguous along K, else along the lines
-  int64_t pitch;
-  int64_t part_stride;  // 0 with one part
-  int64_t batch_size[kBatchAxes], batch_stride[kBatchAxes];
-};
-
 template <class Visit>
 auto with_tensor_core_type(DType dtype, Visit&& visit) {
   return with_type<Float16, BFloat16, float>(dtype, visit);

@@ -12,24 +12,13 @@
 // On a ping-pong tile, every work has the same number of steps.
 #pragma once
 
+#include "kernels/gemm/sm80/raster.cuh"
 #include "kernels/gemm/sm90/main_loop.cuh"
 #include "kernels/gemm/sm90/tile_store.cuh"
 
 namespace gpuops::kernels::sm90 {
 
-struct TilePlace {
-  uint32_t m, n;
-};
-
-// The raster swizzle: tiles go along M for `swizzle` tiles, a power of two, before they go along N.
-// The tiles in flight then form a patch whose operands stay in L2.
-GPUOPS_DEVICE TilePlace swizzled_raster(uint32_t tile, uint32_t tiles_m, FastDivider tiles_n,
-                                        uint32_t swizzle) {
-  const uint32_t first = tiles_n.divide(tile) & -swizzle,
-                 height = smaller(swizzle, tiles_m - first);
-  const uint32_t within = tile - first * tiles_n.divisor;
-  return {first + within % height, within / height};
-}
+using sm80::swizzled_raster, sm80::TilePlace;
 
 template <class Tile, class Job>
 __global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocksAtOnce)

@@ -1,22 +1,16 @@
-// One named wrapper for each PTX instruction. Shared memory is given by 32-bit addresses.
+// One named wrapper for each PTX instruction that sm_90 adds.
 #pragma once
 
 #include <cuda.h>
 
-#include "kernels/common/pdl.h"
+#include "kernels/gemm/sm80/ptx.cuh"
 
 namespace gpuops::kernels::sm90 {
 
-constexpr int kWarp = 32, kWarpGroup = 128;
+using sm80::cp_async, sm80::cp_async_wait_all;
+using sm80::kWarp, sm80::lane, sm80::shared_address, sm80::warp_number;
 
-GPUOPS_DEVICE uint32_t shared_address(const void* pointer) {
-  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
-}
-
-GPUOPS_DEVICE int lane() { return threadIdx.x % kWarp; }
-
-// The shuffle shows the compiler that the value is the same in every lane.
-GPUOPS_DEVICE int warp_number() { return __shfl_sync(~0u, threadIdx.x / kWarp, 0); }
+constexpr int kWarpGroup = 128;
 
 // True in one lane, in a way that lets the compiler see that it is only one.
 GPUOPS_DEVICE bool elect_sync() {
@@ -150,18 +144,10 @@ GPUOPS_DEVICE void fence_proxy_async() {
 
 // Copies by threads.
 
-// Starts copying 16 bytes, of which the first `bytes` are read and the rest are zeros.
-GPUOPS_DEVICE void cp_async(uint32_t to, const void* from, uint32_t bytes) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes)
-               : "memory");
-}
-
 // Arrives once this thread's copies so far have landed.
 GPUOPS_DEVICE void cp_async_mbarrier_arrive(uint32_t barrier) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
 }
-
-GPUOPS_DEVICE void cp_async_wait_all() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 GPUOPS_DEVICE void prefetch_to_l2(const void* address, uint32_t bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));

@@ -1,12 +1,11 @@
-#include "gpu/gemm/sm90/operands.h"
+#include "gpu/gemm/cuda/operands.h"
 
+#include "kernels/gemm/sm90/launch.h"
 #include "ops/call.h"
 #include "ops/diagnostics.h"
 
-namespace gpuops::gpu::sm90 {
+namespace gpuops::gpu {
 namespace {
-
-using kernels::sm90::Operand;
 
 // Lays `operand` out densely, with padded rows. Returns the number of values in one part.
 int64_t lay_out_padded(Operand& operand) {
@@ -50,7 +49,7 @@ bool is_readable(const GroupedGemm& job, GemmOperand which) {
 Preparation::Preparation(DType dtype, const Queue& queue) : dtype_(dtype), queue_(queue) {
   if (dtype != DType::kFloat32) return;
   needs_repair_ = reinterpret_cast<uint32_t*>(allocate(sizeof(uint32_t)));
-  kernels::sm90::clear_flag(needs_repair_, queue.stream);
+  if constexpr (kernels::kHasSm90) kernels::sm90::clear_flag(needs_repair_, queue.stream);
 }
 
 Operand Preparation::operand(const GemmLaunch& gemm, GemmOperand which) {
@@ -94,7 +93,8 @@ void Preparation::gather_if_quicker(GroupedGemm& job) {
   const int64_t count = job.groups.rows();
   const bool saves_copying =
       !is_readable(job, job.picked) && job.stored_rows(job.picked) > 2 * count;
-  if (!saves_copying && !gains_from_gathering_first(job)) return;
+  const bool frees_tma = queue_.chip.family == GemmFamily::kSm90 && gains_from_gathering_first(job);
+  if (!saves_copying && !frees_tma) return;
   const int64_t bytes = bytes_of(dtype_), width = job.width_of(job.picked),
                 pitch = round_up(width, kPaddedRowUnit);
   const Matrix from = job.rows_of(job.picked), to{allocate(count * pitch * bytes), pitch, 1};
@@ -117,7 +117,7 @@ Operand Preparation::copy_of(Operand operand, const Matrix& lines) {
   if (is_half(dtype_)) {
     operand.data = allocate(2 * values);
     copy_padded(operand, lines, batch_stride, queue_);
-  } else {
+  } else if constexpr (kernels::kHasSm90) {
     note_kernel("split_bf16x3");
     operand.data = allocate(2 * values * kBf16x3Parts);
     operand.part_stride = values;
@@ -126,12 +126,12 @@ Operand Preparation::copy_of(Operand operand, const Matrix& lines) {
   return operand;
 }
 
-kernels::sm90::Scratch Preparation::scratch(const GemmLaunch& gemm, int splits) {
-  return {splits > 1 ? allocate(partial_bytes(gemm, splits)) : nullptr, needs_repair_};
+char* Preparation::partials(const GemmLaunch& gemm, int splits) {
+  return splits > 1 ? allocate(partial_bytes(gemm, splits)) : nullptr;
 }
 
 char* Preparation::allocate(int64_t bytes) {
   return writable(held_.emplace_back(queue_.workspace(bytes)));
 }
 
-}  // namespace gpuops::gpu::sm90
+}  // namespace gpuops::gpu

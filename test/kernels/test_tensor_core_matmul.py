@@ -5,7 +5,7 @@ import threading
 import pytest
 import torch
 from support import reference
-from support.kernels import SM90_TILES, forced_plan, traced
+from support.kernels import SM80_TILES, SM90_TILES, forced_plan, traced
 from support.products import LAYOUTS, check_exact, operands
 from support.tensors import FLOATS, assert_equal, assert_same_bits, moved, name_of, normal, offset
 
@@ -32,8 +32,8 @@ SIZES = [
 @each_type
 @each_layout
 @pytest.mark.parametrize("sizes", SIZES, ids=str)
-def test_exact_at_ragged_edges(sizes, layout, dtype, sm90):
-    check_exact(sm90, *operands(*sizes, dtype, layout, bias=sizes[1:2]))
+def test_exact_at_ragged_edges(sizes, layout, dtype, family):
+    check_exact("cuda", *operands(*sizes, dtype, layout, bias=sizes[1:2]))
 
 
 @pytest.mark.parametrize("dtype", FLOATS[:2], ids=name_of)
@@ -52,19 +52,30 @@ def test_every_plan(tile, layout, dtype, sm90):
             assert ["clustered" in kernels, "split_k" in kernels] == [each > 1 for each in plan]
 
 
+@pytest.mark.parametrize("dtype", FLOATS[:2], ids=name_of)
+@each_layout
+@pytest.mark.parametrize("tile", SM80_TILES)
+def test_every_sm80_plan(tile, layout, dtype, sm80):
+    for sizes, splits in (((2573, 1296, 72), 1), ((648, 2043, 1283), 1), ((17, 56, 1288), 5)):
+        with forced_plan(tile, splits=splits):
+            kernels = check_exact(sm80, *operands(*sizes, dtype, layout, bias=sizes[1:2]))
+        assert tile in kernels
+        assert ("split_k" in kernels) == (splits > 1)
+
+
 @each_type
 @pytest.mark.parametrize("bias", [None, (), (300, 1), (300, 520), (3, 1, 520)], ids=str)
 @pytest.mark.parametrize("depth", [136, 4096])
-def test_every_shape_of_bias_in_a_batch(bias, depth, dtype, sm90):
-    check_exact(sm90, *operands(300, 520, depth, dtype, LAYOUTS[1], bias, batch=(3,)))
+def test_every_shape_of_bias_in_a_batch(bias, depth, dtype, family):
+    check_exact("cuda", *operands(300, 520, depth, dtype, LAYOUTS[1], bias, batch=(3,)))
 
 
 @each_type
 @each_layout
-def test_batches_that_share_an_operand(layout, dtype, sm90):
+def test_batches_that_share_an_operand(layout, dtype, family):
     a, b, _, *flags = operands(328, 392, 520, dtype, layout, batch=(3, 4))
-    check_exact(sm90, a[:, :1], b[0], None, *flags)
-    check_exact(sm90, offset(a[0, 0], 1), b.transpose(0, 1), None, *flags)
+    check_exact("cuda", a[:, :1], b[0], None, *flags)
+    check_exact("cuda", offset(a[0, 0], 1), b.transpose(0, 1), None, *flags)
 
 
 @each_type
@@ -78,23 +89,23 @@ def test_gemv(rows, dtype, sm90):
 
 @each_type
 @pytest.mark.parametrize("sizes", [(2048, 2048, 512), (64, 64, 30_000), (2, 512, 4096)], ids=str)
-def test_the_same_bits_on_every_run(sizes, dtype, sm90):
-    arguments = moved(operands(*sizes, dtype, LAYOUTS[1], fill=normal), sm90)
+def test_the_same_bits_on_every_run(sizes, dtype, family):
+    arguments = moved(operands(*sizes, dtype, LAYOUTS[1], fill=normal), "cuda")
     first = matmul(*arguments)
     assert all(torch.equal(matmul(*arguments), first) for _ in range(30))
 
 
-def test_each_product_waits_for_the_one_before(sm90):
-    shift = torch.eye(512, device=sm90, dtype=torch.float16).roll(1, 1)
+def test_each_product_waits_for_the_one_before(family):
+    shift = torch.eye(512, device="cuda", dtype=torch.float16).roll(1, 1)
     for rows in (1, 64, 2048):
-        x = start = torch.randn(rows, 512, device=sm90, dtype=torch.float16)
+        x = start = torch.randn(rows, 512, device="cuda", dtype=torch.float16)
         for _ in range(100):
             x = matmul(x, shift, None, False, True)
         assert_equal(x, start.roll(-100, 1))
 
 
-def test_from_a_thread_that_has_not_used_the_gpu(sm90):
-    arguments = moved(operands(128, 128, 128, torch.bfloat16, LAYOUTS[0]), sm90)
+def test_from_a_thread_that_has_not_used_the_gpu(family):
+    arguments = moved(operands(128, 128, 128, torch.bfloat16, LAYOUTS[0]), "cuda")
     matmul(*arguments)  # leaves memory in the cache, so the thread calls nothing before our code
     results = []
     thread = threading.Thread(target=lambda: results.append(matmul(*arguments)))

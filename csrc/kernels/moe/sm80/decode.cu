@@ -2,13 +2,13 @@
 // they go from memory straight into the registers of mma.sync, as its 16-row side, and the tokens
 // are its 8-column side. A block takes a strip of one expert's columns, and its warps share out K.
 #include "kernels/gemm/epilogue.cuh"
-#include "kernels/gemm/sm90/ptx.cuh"
+#include "kernels/gemm/sm80/ptx.cuh"
 #include "kernels/launch.h"
 
 namespace gpuops::kernels {
 namespace {
 
-using sm90::kWarp, sm90::lane;
+using sm80::kWarp, sm80::lane, sm80::mma;
 
 // Each weight is read once, so it passes L1 by.
 GPUOPS_DEVICE Word16 load_streaming(const void* from, bool exists) {
@@ -21,32 +21,13 @@ GPUOPS_DEVICE Word16 load_streaming(const void* from, bool exists) {
   return word;
 }
 
-// With g = lane / 4: a0 and a2 are of weight column g, a1 and a3 of column g + 8, and b of token g.
-// Which k each holds is free, as long as a and b agree. acc[i] is then of column g + 8 (i / 2), and
-// of token 2 (lane % 4) + i % 2.
-#define GPUOPS_MMA(type)                                                     \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(acc[0]), "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3])               \
-      : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1))
-
-template <class T>
-GPUOPS_DEVICE void mma(float (&acc)[4], uint32_t a0, uint32_t a1, uint32_t a2, uint32_t a3,
-                       uint32_t b0, uint32_t b1) {
-  if constexpr (std::is_same_v<T, Float16>) {
-    GPUOPS_MMA("f16");
-  } else {
-    GPUOPS_MMA("bf16");
-  }
-}
-
 // A strip is two sides of kSide columns: gates and their values, or else neighbours.
 struct Strip {
   int32_t first[2], end[2];
 };
 
 // One warp's step, for each way that weights lie. Either is eight loads a lane, in whole cache
-// lines.
+// lines. Which k a lane holds is free, as long as weights and tokens agree.
 
 template <class T>
 struct KMajorStep {
@@ -73,7 +54,7 @@ struct KMajorStep {
       for (int i = 0; i < 4; ++i) {
         const uint32_t* lower = held[i % 2][0][second].at + i / 2 * 2;
         const uint32_t* upper = held[i % 2][1][second].at + i / 2 * 2;
-        mma<T>(acc[i % 2], lower[0], upper[0], lower[1], upper[1], x.at[i / 2 * 2],
+        mma<T>(acc[i % 2], {lower[0], upper[0], lower[1], upper[1]}, x.at[i / 2 * 2],
                x.at[i / 2 * 2 + 1]);
       }
     }
@@ -107,8 +88,9 @@ struct NMajorStep {
         const Word16* side = held[tile / 4];
         return __byte_perm(side[first_k].at[tile % 4], side[first_k + 1].at[tile % 4], halves);
       };
-      mma<T>(acc[tile], pair(0, kLowHalves), pair(0, kHighHalves), pair(2, kLowHalves),
-             pair(2, kHighHalves), x.x, x.y);
+      mma<T>(acc[tile],
+             {pair(0, kLowHalves), pair(0, kHighHalves), pair(2, kLowHalves), pair(2, kHighHalves)},
+             x.x, x.y);
     }
   }
 
@@ -183,6 +165,7 @@ GPUOPS_DEVICE void store_column(const Decoding& job, float (&sums)[2], const Str
 template <class T, class Step>
 __global__ void __launch_bounds__(Step::kWarps* kWarp)
     decode_kernel(const __grid_constant__ Decoding job) {
+#if __CUDA_ARCH__ >= 800
   constexpr int kSide = Step::kSide;
   __shared__ uint16_t list[kMostDecodedAssignments];
   __shared__ float partial[Step::kWarps][kDecodedAtOnce][2 * kSide + 4];
@@ -229,6 +212,7 @@ __global__ void __launch_bounds__(Step::kWarps* kWarp)
       store_column<T>(job, sums, strip, i % kSide, expert, list[first + i / kSide]);
     }
   }
+#endif
 }
 
 template <class T, class Step>

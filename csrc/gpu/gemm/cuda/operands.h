@@ -1,21 +1,21 @@
-// Brings operands into a form that TMA can read.
+// Brings operands into a form that the tensor-core kernels can read.
 #pragma once
 
 #include "gpu/queue.h"
-#include "kernels/gemm/sm90/launch.h"
+#include "plan/gemm/tensor_cores.h"
 
-namespace gpuops::gpu::sm90 {
+namespace gpuops::gpu {
 
-// Owns the workspace of one product.
+// Owns the workspace of one product. Only the sm90 family takes float32.
 class Preparation {
  public:
   Preparation(DType dtype, const Queue& queue);
 
   // Operand kA or kB: in place if it is aligned, else a padded copy, or parts for float32.
-  kernels::sm90::Operand operand(const GemmLaunch& gemm, GemmOperand which);
+  Operand operand(const GemmLaunch& gemm, GemmOperand which);
 
   // Likewise for an operand that is cut into groups, always with contiguous rows.
-  kernels::sm90::Operand rows(const GroupedGemm& job, GemmOperand which);
+  Operand rows(const GroupedGemm& job, GemmOperand which);
 
   // Gathers the picked rows into a copy, and changes the job to match, if that is quicker. It is
   // when the operand needs a copy anyway, and few of its rows are picked.
@@ -23,10 +23,11 @@ class Preparation {
 
   uint32_t* needs_repair() const { return needs_repair_; }
 
-  kernels::sm90::Scratch scratch(const GemmLaunch& gemm, int splits);
+  // Null without splits.
+  char* partials(const GemmLaunch& gemm, int splits);
 
  private:
-  kernels::sm90::Operand copy_of(kernels::sm90::Operand operand, const Matrix& lines);
+  Operand copy_of(Operand operand, const Matrix& lines);
   char* allocate(int64_t bytes);
 
   const DType dtype_;
@@ -35,4 +36,4 @@ class Preparation {
   uint32_t* needs_repair_ = nullptr;
 };
 
-}  // namespace gpuops::gpu::sm90
+}  // namespace gpuops::gpu

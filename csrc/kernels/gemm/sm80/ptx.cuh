@@ -1,0 +1,94 @@
+// One named wrapper for each PTX instruction. Shared memory is given by 32-bit addresses.
+//
+// A build for an older chip too compiles every file for it, so kernels that use these are empty
+// there.
+#pragma once
+
+#include "kernels/common/pdl.h"
+
+namespace gpuops::kernels::sm80 {
+
+constexpr int kWarp = 32;
+
+GPUOPS_DEVICE uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+GPUOPS_DEVICE int lane() { return threadIdx.x % kWarp; }
+
+// The shuffle shows the compiler that the value is the same in every lane.
+GPUOPS_DEVICE int warp_number() { return __shfl_sync(~0u, threadIdx.x / kWarp, 0); }
+
+// Starts copying 16 bytes, of which the first `bytes` are read and the rest are zeros.
+GPUOPS_DEVICE void cp_async(uint32_t to, const void* from, uint32_t bytes) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes)
+               : "memory");
+}
+
+// These two start nothing unless `condition` holds, and need no branch for that.
+#define GPUOPS_CP_ASYNC_IF(last)                                               \
+  "{ .reg .pred p, zeros; setp.ne.b32 p, %3, 0; setp.ne.b32 zeros, %2, 0; @p " \
+  "cp.async.cg.shared.global.L2::128B [%0], [%1], 16, " last "; }"
+
+GPUOPS_DEVICE void cp_async_if(bool condition, uint32_t to, const void* from, uint32_t bytes) {
+  asm volatile(GPUOPS_CP_ASYNC_IF("%2")::"r"(to), "l"(from), "r"(bytes), "r"(int{condition})
+               : "memory");
+}
+
+// All 16 bytes, or zeros, which takes fewer instructions than a count does.
+GPUOPS_DEVICE void cp_async_whole_if(bool condition, uint32_t to, const void* from, bool is_zeros) {
+  asm volatile(GPUOPS_CP_ASYNC_IF("zeros")::"r"(to), "l"(from), "r"(int{is_zeros}),
+               "r"(int{condition})
+               : "memory");
+}
+
+#undef GPUOPS_CP_ASYNC_IF
+
+GPUOPS_DEVICE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Waits until all but the latest Pending groups of this thread's copies have landed.
+template <int Pending>
+GPUOPS_DEVICE void cp_async_wait() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+GPUOPS_DEVICE void cp_async_wait_all() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+// Loads four 8 x 8 matrices of 16-bit values. Each lane gives the address of one row.
+#define GPUOPS_LDMATRIX(modifier)                                                             \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" modifier ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+               : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])               \
+               : "r"(row)                                                                     \
+               : "memory")
+
+template <bool Transposes>
+GPUOPS_DEVICE void ldmatrix(uint32_t (&pairs)[4], uint32_t row) {
+  if constexpr (Transposes) {
+    GPUOPS_LDMATRIX(".trans");
+  } else {
+    GPUOPS_LDMATRIX("");
+  }
+}
+
+#undef GPUOPS_LDMATRIX
+
+// [16, 16] times [16, 8]. With g = lane / 4: a[0] and a[2] are of row g, a[1] and a[3] of row g +
+// 8, and b of column g. acc[i] is of row g + 8 (i / 2), and of column 2 (lane % 4) + i % 2.
+#define GPUOPS_MMA(type)                                                     \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(acc[0]), "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3])               \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+
+template <class T>
+GPUOPS_DEVICE void mma(float* acc, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+  if constexpr (std::is_same_v<T, Float16>) {
+    GPUOPS_MMA("f16");
+  } else {
+    GPUOPS_MMA("bf16");
+  }
+}
+
+#undef GPUOPS_MMA
+
+}  // namespace gpuops::kernels::sm80

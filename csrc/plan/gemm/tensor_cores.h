@@ -1,0 +1,46 @@
+// What the families of tensor-core kernels ask of a product.
+#pragma once
+
+#include "plan/chip.h"
+#include "plan/gemm/grouped.h"
+
+namespace gpuops {
+
+// An operand that is copied gets rows of a multiple of this many values.
+constexpr int kPaddedRowUnit = 8;
+
+// float32 is multiplied as three bfloat16 parts that add up to it.
+constexpr int kBf16x3Parts = 3;
+
+// Half-type values, as [lines, K], that TMA or cp.async can read: the address and every stride
+// are multiples of 16 bytes. Strides are in elements, and 0 along a batch axis that shares them.
+struct Operand {
+  char* data;
+  int64_t lines, k;
+  bool is_k_major;  // contiguous along K, else along the lines
+  int64_t pitch;
+  int64_t part_stride;  // 0 with one part
+  int64_t batch_size[kBatchAxes], batch_stride[kBatchAxes];
+};
+
+// An operand as [lines, K]: the rows of a, or the columns of b.
+inline Matrix lines_of(const GemmLaunch& gemm, GemmOperand which) {
+  return which == kB ? gemm.matrix[kB].transposed() : gemm.matrix[which];
+}
+
+// Whether the rows of `matrix`, which is operand `which`, are contiguous and 16-byte aligned.
+bool has_aligned_rows(const GemmLaunch& gemm, GemmOperand which, const Matrix& matrix);
+
+bool suits_tensor_cores(const GemmLaunch& gemm);
+bool suits_tensor_cores(const GroupedGemm& job);
+
+// Whether the kernels can fuse this, for a product that suits them.
+bool suits_fusion(const GemmLaunch& gemm, const Fusion& fusion);
+
+// Whether ATen's _grouped_mm takes the product, without waiting for the device.
+bool suits_grouped_mm(const GroupedGemm& job, const Chip& chip);
+
+// The power of two that makes a wave of 128 x 256 tiles nearest to a square.
+constexpr int raster_swizzle(const Chip& chip) { return 1 << ceil_log2(2 * chip.sm_count) / 2; }
+
+}  // namespace gpuops
