@@ -6,8 +6,12 @@ from typing import Any, TextIO
 
 from .timing import OURS, Result
 
+_OURS_COMPILED = f"{OURS} compiled"
+
 
 def best_peer(times: dict[str, float], compiled: bool = True) -> tuple[str, float]:
+    """A model that we also run compiled has a row of its own for that."""
+    compiled = compiled and _OURS_COMPILED not in times
     peers = {
         key: time
         for key, time in times.items()
@@ -49,6 +53,9 @@ class Table:
             f"; {key} keeps {count / 1e6:.0f} MB" for key, count in result.kept_bytes.items()
         )
         self._print_row(result.name, times, f"{details}  {kernels}")
+        if _OURS_COMPILED in result.calls:
+            pair = {OURS: result.calls[_OURS_COMPILED], "compiled": result.calls["compiled"]}
+            self._print_row("  both compiled", _columns(pair), "")
         for key in megabytes if len(megabytes) > 1 and not self.brief else []:
             self._print_row(
                 f"  {key}", f"{result.calls[key]:9.1f}", f"peak {megabytes[key]:.0f} MB"
