@@ -111,7 +111,11 @@ def wins_grouped(device: torch.device, dtype: torch.dtype) -> bool:
         return True
     if device.type == "cpu":
         return _IS_X86 and (dtype not in HALVES or dtype in _EMULATED_ON_CPU)
-    return _is_hopper(device)
+    if device.type != "cuda":
+        return False
+    # PyTorch has a grouped kernel for 10.x, and elsewhere a loop that waits for the device.
+    major = torch.cuda.get_device_capability(device)[0]
+    return major == 9 or (major >= 8 and major != 10 and dtype in HALVES)
 
 
 def wins_lookup(values: int) -> bool:

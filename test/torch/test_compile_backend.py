@@ -1,5 +1,7 @@
 """torch.compile(backend="gpuops"): what it rewrites, what it leaves, and Inductor behind it."""
 
+import math
+
 import pytest
 import torch
 from support.compiling import fresh_compiler
@@ -44,7 +46,7 @@ def kernels_of(function, arguments, compiled=None, **tolerance):
     compiled = compiled or torch.compile(function, backend="gpuops", fullgraph=True)
     found, kernels = traced(outcome, compiled, arguments)
     torch.testing.assert_close(found, outcome(function, arguments), **tolerance)
-    return {"matmul" if name.startswith(("matmul", "sm90")) else name for name in kernels}
+    return {"matmul" if name.startswith(("matmul", "sm80", "sm90")) else name for name in kernels}
 
 
 def like_pyg(x, w, b, e, s, t):
@@ -78,6 +80,15 @@ def messages_used_twice(x, w, b, e, s, t):
     return x.index_add(0, t, messages) + messages.sum(0)
 
 
+def like_gpt2(h, cubic=0.044715):
+    return 0.5 * h * (1.0 + torch.tanh(math.sqrt(2.0 / math.pi) * (h + cubic * torch.pow(h, 3.0))))
+
+
+def with_a_second_reader(x, w, *_):
+    h = x @ w
+    return like_gpt2(h) + h
+
+
 def grouped(x, w, b, e, s, t):
     offsets = torch.tensor([5, EDGES], dtype=torch.int32, device=x.device)
     return torch._grouped_mm(x[s], torch.stack([w, -w]), offs=offsets)
@@ -93,6 +104,9 @@ CASES = {
     "batched": (lambda x, w, *_: x @ w.expand(2, -1, -1), set()),
     "gelu": (lambda x, w, b, *_: functional.gelu(functional.linear(x, w, b)), ACTIVATED),
     "tanh": (lambda x, w, *_: functional.gelu(x @ w, approximate="tanh"), ACTIVATED),
+    "spelled_out": (lambda x, w, b, *_: like_gpt2(torch.addmm(b, x, w).view(3, 3, -1)), ACTIVATED),
+    "another_formula": (lambda x, w, *_: like_gpt2(x @ w, 0.05), PRODUCT),
+    "second_reader": (with_a_second_reader, PRODUCT),
     "relu": (lambda x, w, *_: x.mm(w).relu(), ACTIVATED),
     "in_place": (lambda x, w, *_: functional.relu(x @ w, inplace=True), PRODUCT),
     "gate": (lambda x, w, *_: functional.silu(x @ w) * x, PRODUCT),

@@ -12,6 +12,7 @@ from .._choice import FLOATS, IDS, wins_grouped, wins_product, wins_with_activat
 from .._ops.gemm import MATMUL
 from .._ops.grouped import GROUPED_MATMUL
 from .._torch_compat import grouped_mm_functions, traced_size
+from .activations import activation_after
 from .nodes import (
     are_equal,
     arguments_of,
@@ -27,7 +28,6 @@ from .nodes import (
 # Storing gathered rows is cheaper once each is multiplied by so many columns.
 _WIDE_EXPERT = 4096
 _PRODUCTS = torch.matmul, torch.mm, operator.matmul, "matmul", "mm"
-_MULTIPLICATIONS = operator.mul, torch.mul, "mul"
 
 
 def _operands(node: Node) -> tuple[Any, Any, Any, bool] | None:
@@ -38,27 +38,6 @@ def _operands(node: Node) -> tuple[Any, Any, Any, bool] | None:
         return found[1], found[2], found[0], False
     found = arguments_of(node, _PRODUCTS, input=None, other=None)
     return (found[0], found[1], None, False) if found else None
-
-
-def _activation(node: Node) -> str | None:
-    if found := arguments_of(node, (functional.gelu,), input=None, approximate="none"):
-        return "gelu_tanh" if found[1] == "tanh" else "gelu"
-    for name, targets in (
-        ("relu", (functional.relu, torch.relu, "relu")),
-        ("silu", (functional.silu,)),
-    ):
-        found = arguments_of(node, targets, input=None, inplace=False)
-        if found and not found[1]:
-            return name
-    return None
-
-
-def _activation_after(product: Node) -> tuple[Node, str] | None:
-    """Not a gate, which Inductor applies in the pass that multiplies by it."""
-    user = next(iter(product.users)) if len(product.users) == 1 else None
-    if user is None or (name := _activation(user)) is None or not share_a_mode(product, user):
-        return None
-    return None if any(each.target in _MULTIPLICATIONS for each in user.users) else (user, name)
 
 
 def rewrite_product(node: Node) -> bool:
@@ -72,13 +51,14 @@ def rewrite_product(node: Node) -> bool:
     m = math.prod(map(traced_size, rows.shape[:-1]))
     sizes = m, traced_size(result.shape[-1]), traced_size(rows.shape[-1])
     setting, trains = (result.device, result.dtype, sizes), result.requires_grad
-    last, activation = node, "none"
-    if (after := _activation_after(node)) and wins_with_activation(*setting, trains):
-        last, activation = after
-    elif not wins_product(*setting, transposed=transposed, trains=trains, compiled=True):
+    after = activation_after(node) if wins_with_activation(*setting, trains) else None
+    if not (after or wins_product(*setting, transposed=transposed, trains=trains, compiled=True)):
         return False
-    call = x, weight, bias, False, transposed, activation
-    return replace(last, insert_before(node, MATMUL.overload, *call))
+    call = x, weight, bias, False, transposed, after.name if after else "none"
+    product = insert_before(node, MATMUL.overload, *call)
+    if after:
+        after.result.replace_all_uses_with(after.source)
+    return replace(node, product)
 
 
 def rewrite_grouped_product(node: Node) -> bool:
