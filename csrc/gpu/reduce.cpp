@@ -41,9 +41,10 @@ void scatter_by_sorting(const ScatterLayout& layout, const Queue& queue) {
 
 template <class Job, class Start>
 void run_in_tiles(const Job& job, const SegmentPlan& plan, const Queue& queue, Start start) {
-  if (plan.tiles.divisor == 1) return start(job, plan, nullptr, queue.stream);
+  if (plan.workspace_bytes == 0) return start(job, plan, nullptr, queue.stream);
   const at::Tensor workspace = queue.workspace(plan.workspace_bytes);
-  kernels::cut_merge_path(job.entries.groups, plan, writable(workspace), queue.stream);
+  if (plan.is_cut_first)
+    kernels::cut_merge_path(job.entries.groups, plan, writable(workspace), queue.stream);
   start(job, plan, writable(workspace), queue.stream);
 }
 

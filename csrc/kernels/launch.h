@@ -45,7 +45,7 @@ void make_scatter_keys(const ScatterLayout& layout, int32_t* keys, Stream stream
 void scatter_sorted(const ScatterLayout& layout, const SortedPlan& plan,
                     const SortedPositions& sorted, char* workspace, Stream stream);
 
-// With several tiles, this comes before either of the next two.
+// If the plan is cut first, this comes before either of the next two.
 void cut_merge_path(const Groups& groups, const SegmentPlan& plan, char* workspace, Stream stream);
 void reduce_segments(const SegmentJob& job, const SegmentPlan& plan, char* workspace,
                      Stream stream);

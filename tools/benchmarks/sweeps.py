@@ -1,5 +1,6 @@
 """Random shapes of every class, to find cliffs between the named rows."""
 
+import math
 import random
 from collections.abc import Callable
 from functools import partial
@@ -62,7 +63,10 @@ class Sweep(random.Random):
         data = Data(self.device, self.choice([torch.float32] * 2 + halves))
         width, degree = self.side(1, 1024), self.spread(1, 500)
         entries = self.spread(2e4, min(2e7, 8e8 / width) if on_gpu else min(2e6, 4e7 / width))
-        groups, skew = max(entries // degree, 1), self.choice([0, 0.67, 1.05])
+        degree = min(
+            degree, math.isqrt(entries)
+        )  # cuSPARSE takes no more edges than pairs of nodes
+        groups, skew = math.ceil(entries / degree), self.choice([0, 0.67, 1.05])
         name = f"{groups} x {degree} of [{width}] skew {skew} {_SHORT_NAMES[data.dtype]}"
         if self.random() < 0.35:
             rows = self.spread(entries / 20, entries)

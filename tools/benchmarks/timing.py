@@ -24,6 +24,8 @@ _TURNS = 7
 # Large products make a card throttle by fits and starts, and a model's turn is a single call. Both
 # take more turns to even out.
 _UNSTEADY_TURNS, _THROTTLING_PRODUCTS = 25, 1e10
+# On a GPU, a long step evens that out by itself.
+_MODEL_MICROSECONDS, _FEWEST_TURNS = 2e6, 3
 # A peer that starts this many times slower than the best eager one is left out.
 _HOPELESS = 4
 
@@ -72,6 +74,8 @@ class Timer:
         }
         repeats = {key: self._repeats(time, len(sets)) for key, time in first.items()}
         turns = _UNSTEADY_TURNS if case.is_model or case.products > _THROTTLING_PRODUCTS else _TURNS
+        if self.device == "cuda" and case.is_model:
+            turns = max(min(turns, int(_MODEL_MICROSECONDS / sum(first.values()))), _FEWEST_TURNS)
         graphs = {}
         if self.device == "cuda" and not case.is_model:
             pool = torch.cuda.graph_pool_handle()

@@ -6,7 +6,7 @@
 #include "kernels/common/indices.cuh"
 #include "kernels/common/math.cuh"
 #include "kernels/common/pdl.h"
-#include "kernels/launch.h"
+#include "kernels/reduce/merge_path.cuh"
 #include "plan/reduce/reducer.h"
 
 namespace gpuops::kernels {
@@ -23,6 +23,22 @@ struct SegmentLaunch {
     if (tile < plan.tiles.divisor) return reinterpret_cast<const TileStart*>(workspace)[tile];
     return {static_cast<uint32_t>(job.entries.groups.count),
             static_cast<uint32_t>(job.entries.count())};
+  }
+
+  // A tile's start and its end. Every thread of the block must call it.
+  GPUOPS_DEVICE Pack<TileStart, 2> bounds_of(uint32_t tile, uint32_t slice) const {
+    if (plan.is_cut_first || plan.tiles.divisor == 1) return {{start_of(tile), start_of(tile + 1)}};
+    __shared__ Pack<TileStart, 2> found;
+    if (const uint32_t own = tile + threadIdx.x; threadIdx.x < 2) {
+      const bool is_known = own == 0 || own == plan.tiles.divisor;
+      found.at[threadIdx.x] =
+          is_known ? start_of(own) : find_start(job.entries.groups, own * plan.steps);
+      // The kernel that joins reads it.
+      if (workspace && slice == 0 && threadIdx.x == 0)
+        reinterpret_cast<TileStart*>(workspace)[tile] = found.at[0];
+    }
+    __syncthreads();
+    return found;
   }
 };
 
@@ -87,13 +103,15 @@ struct EntryTile {
   uint32_t first_group, end_group;  // those that end in it
   uint32_t first_entry, length;
 
+  // Every thread of the block must call it.
   template <class Job>
   GPUOPS_DEVICE explicit EntryTile(const SegmentLaunch<Job>& launch) {
     const SegmentPlan& plan = launch.plan;
     slice = plan.tiles.divide(blockIdx.x), number = blockIdx.x - slice * plan.tiles.divisor;
     team = plan.lanes.divide(threadIdx.x), lane = threadIdx.x - team * plan.lanes.divisor;
     pdl_wait();
-    const TileStart from = launch.start_of(number), to = launch.start_of(number + 1);
+    const Pack<TileStart, 2> bounds = launch.bounds_of(number, slice);
+    const TileStart from = bounds.at[0], to = bounds.at[1];
     first_group = from.group, end_group = larger(from.group, to.group), first_entry = from.entry;
     length = smaller(larger(to.entry, from.entry) - from.entry, plan.steps);
   }

@@ -1,6 +1,6 @@
 // Finds where each tile starts. plan/reduce/segment_launch.h has the design.
 #include "kernels/common/pdl.h"
-#include "kernels/launch.h"
+#include "kernels/reduce/merge_path.cuh"
 
 namespace gpuops::kernels {
 namespace {
@@ -8,23 +8,12 @@ namespace {
 constexpr int kThreads = 64;
 
 __global__ void __launch_bounds__(kThreads)
-    cut_kernel(const Groups groups, uint32_t tiles, uint32_t steps, TileStart* starts) {
-  const uint32_t tile = blockIdx.x * kThreads + threadIdx.x, step = tile * steps;
+    cut_kernel(const __grid_constant__ Groups groups, uint32_t tiles, uint32_t steps,
+               TileStart* starts) {
+  const uint32_t tile = blockIdx.x * kThreads + threadIdx.x;
   pdl_wait();
   if (tile >= tiles) return;
-  // The offsets are not checked yet.
-  const auto search = [&](auto type) {
-    return last_at_most_wide(smaller(groups.count, step) + 1, step, [&](uint32_t g) {
-      const int64_t start =
-          *reinterpret_cast<const decltype(type)*>(groups.ends.data + (g - 1) * groups.stride);
-      return smaller(start, groups.rows()) + g;
-    });
-  };
-  uint32_t group = groups.ends.is_int64 ? search(int64_t{}) : search(int32_t{});
-  const uint32_t entry = smaller(step - group, groups.rows());
-  // A group ends in the tile that has its last entry.
-  group += group < groups.count && groups.end(group) == entry && groups.start(group) < entry;
-  starts[tile] = {group, entry};
+  starts[tile] = find_start(groups, tile * steps);
 }
 
 }  // namespace

@@ -53,6 +53,7 @@ SegmentPlan cut_path(const SegmentOperands& job, int vector, int64_t lanes, int6
   // The tile's number is a 31-bit quotient.
   if (tiles * slices >= kInt32Bound)
     throw std::length_error("gpuops: a kernel needs over 2^31 blocks");
+  const bool is_cut_first = tiles > 1 && tiles * slices > kBlocksPerSm * chip.sm_count;
   const int64_t starts_bytes = round_up(tiles * int64_t{sizeof(TileStart)}, kWidestWord);
   return {vector,
           FastDivider::of(lanes),
@@ -62,8 +63,9 @@ SegmentPlan cut_path(const SegmentOperands& job, int vector, int64_t lanes, int6
           static_cast<uint32_t>(slices),
           FastDivider::of(job.weights.head_width / vector),
           FastDivider::of(job.width / job.weights.head_width),
+          is_cut_first,
           starts_bytes,
-          tiles > 1 ? starts_bytes : 0};
+          is_cut_first ? starts_bytes : 0};
 }
 
 // Teams lie along equal slices of a row.
@@ -78,8 +80,8 @@ SegmentPlan plan_segments(const SegmentJob& job, const Chip& chip) {
   const int vector = choose_vector(job, has_every_vector(job.reduction));
   SegmentPlan plan = cut_rows(job, vector, most_lanes(job, vector, chip), chip);
   if (plan.tiles.divisor > 1)
-    plan.workspace_bytes +=
-        plan.tiles.divisor * job.width * 4 * bytes_of(accumulator_of(job.dtype));
+    plan.workspace_bytes =
+        plan.partials_at + plan.tiles.divisor * job.width * 4 * bytes_of(accumulator_of(job.dtype));
   return plan;
 }
 

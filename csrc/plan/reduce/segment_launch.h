@@ -30,6 +30,8 @@ struct SegmentPlan {
   uint32_t slices;
   FastDivider per_head;  // vectors
   FastDivider heads;
+  // Many tiles have their starts found by a kernel of its own. Few spare that launch.
+  bool is_cut_first;
   // The workspace has each tile's start, and then its two partials for each column: that of the
   // first group that ends in it, and that of the group that goes on. One tile needs none.
   int64_t partials_at, workspace_bytes;

@@ -7,7 +7,7 @@
 
 namespace gpuops::kernels::sm90 {
 
-using sm80::cp_async, sm80::cp_async_wait_all;
+using sm80::cp_async, sm80::cp_async_whole_if, sm80::cp_async_wait_all;
 using sm80::kWarp, sm80::lane, sm80::shared_address, sm80::warp_number;
 
 constexpr int kWarpGroup = 128;

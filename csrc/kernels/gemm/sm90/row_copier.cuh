@@ -96,18 +96,31 @@ struct RowCopier {
             static_cast<int32_t>(operand.is_k_major ? operand.k : operand.lines)};
   }
 
-  // Starts copying 64 values of each row, from `column` on. Past the width they are zeros.
-  template <int Rows>
+  // Starts copying Boxes times 64 values of each row, from `column` on. Past the width they are
+  // zeros. Four warps must keep up with the tensor cores, so whole boxes share their addresses.
+  template <int Boxes, int Rows>
   GPUOPS_DEVICE void copy(uint32_t to, const ThreadRows<Rows>& rows, int column, int part) const {
+    const bool are_whole = column + 64 * Boxes <= width;
     column += threadIdx.x % 8 * 8;
-    const uint32_t bytes = 2 * smaller(larger(width - column, 0), 8);
-    const char* const from = data + part * part_bytes + (bytes ? 2 * column : 0);
+    const char* const first = data + part * part_bytes + 2 * int64_t{column};
+    const auto from = [&](int i, int box) {
+      return first + uint64_t{uint32_t(rows.at[i])} * row_bytes + 128 * box;
+    };
     to += swizzled(threadIdx.x / 8, threadIdx.x % 8);
+    const auto place = [&](int i, int box) { return to + (box * Rows + i * kRowsPerCopy) * 128; };
+    if (are_whole) {
 #pragma unroll
-    for (int i = 0; i < rows.kCount; ++i) {
-      cp_async(to + i * kRowsPerCopy * 128,
-               from + uint64_t{uint32_t(larger(rows.at[i], 0))} * row_bytes,
-               rows.at[i] < 0 ? 0 : bytes);
+      for (int i = 0; i < rows.kCount * Boxes; ++i)
+        cp_async_whole_if(true, place(i / Boxes, i % Boxes), from(i / Boxes, i % Boxes),
+                          rows.at[i / Boxes] < 0);
+      return;
+    }
+#pragma unroll 1
+    for (int box = 0; box < Boxes; ++box) {
+      const uint32_t bytes = 2 * smaller(larger(width - column - 64 * box, 0), 8);
+#pragma unroll
+      for (int i = 0; i < rows.kCount; ++i)
+        cp_async(place(i, box), from(i, box), rows.at[i] < 0 ? 0 : bytes);
     }
   }
 };

@@ -47,7 +47,7 @@ struct RowsJob : GroupedJob {
           if (!threads_copy) a.load<Tile::kRows>(stage.a, {work.row, k, part, 0, 0}, stage.full);
         }
         if (!threads_copy) continue;
-        a_rows.copy(stage.a, rows, k, part);
+        a_rows.copy<1>(stage.a, rows, k, part);
         cp_async_mbarrier_arrive(stage.full);
       }
     }
