@@ -59,12 +59,14 @@ def _is_hopper(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.get_device_capability(device) == (9, 0)
 
 
-def is_small_product(x: Tensor, n: int) -> bool:
-    """For these, even asking wins_product would cost too much."""
+def is_plainly_no_win(x: Tensor, n: int) -> bool:
+    """The usual products that stay with PyTorch. Even asking wins_product would cost too much."""
+    products = x.numel() * n
     if x.is_cpu:
-        return x.numel() * n < _SMALLEST_CPU_WEIGHT
-    least = _LARGE_FLOAT32_PRODUCT if x.dtype is torch.float32 else _LARGE_HALF_PRODUCT
-    return x.numel() * n < least
+        return products < _SMALLEST_CPU_WEIGHT
+    if x.dtype is torch.float32:
+        return products < _LARGE_FLOAT32_PRODUCT
+    return products < _LARGE_HALF_PRODUCT or (n % 8 == x.shape[-1] % 8 == 0 and not is_native())
 
 
 def wins_product(

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from ._choice import FLOATS, dtype_in_product, is_plain, is_small_product, wins_product
+from ._choice import FLOATS, dtype_in_product, is_plain, is_plainly_no_win, wins_product
 from ._ops.gemm import MATMUL
 
 
@@ -12,7 +12,7 @@ def linear_if_faster(
     x: Tensor, weight: Tensor, bias: Tensor | None, transposed: bool
 ) -> Tensor | None:
     """None for a call that is PyTorch's. Most are, so the quick checks come first."""
-    if type(x) is not Tensor or is_small_product(x, weight.shape[0 if transposed else -1]):
+    if type(x) is not Tensor or is_plainly_no_win(x, weight.shape[0 if transposed else -1]):
         return None
     if weight.dim() != 2:
         return None

@@ -19,6 +19,9 @@ constexpr int64_t kShortList = 192;
 // ...and from this length on, combining is quicker than sorting.
 constexpr int64_t kLongList = 512;
 
+// Wider rows are read faster whole than a slice at a time.
+constexpr int64_t kWideRowBytes = 4096;
+
 // With more indices, the room for their sum would leave a term under 38 bits.
 constexpr int64_t kMostFixedIndices = 16 << 20;
 // Atomics are quick only while their slots stay in L2.
@@ -127,7 +130,7 @@ std::optional<SegmentJob> as_segments(const ScatterLayout& layout, const SortedP
   const int64_t pitch = layout.source_positions.stride[0], count = layout.positions();
   const bool are_rows = layout.source_positions.rank <= 1 && layout.outer_points == 1 &&
                         (width == 1 || (layout.inner.rank == 1 && layout.inner.stride[0] == bytes));
-  if (!are_rows || is_integer(layout.dtype) || width >= kRowWidthBound || pitch > UINT32_MAX)
+  if (!are_rows || is_integer(layout.dtype) || width * bytes >= kWideRowBytes || pitch > UINT32_MAX)
     return {};
   const auto list = [&](const uint32_t* values) {
     return Indices{reinterpret_cast<const char*>(values), count, false, IndexMode::kPad,

@@ -91,7 +91,8 @@ struct SortedPositions {
   uint32_t *order, *offsets;
 };
 
-// Empty where the source is not rows of floating-point values, or the workspace would be too large.
+// Empty where the source is not rows of floating-point values, where they are wide, or where the
+// workspace would be too large.
 std::optional<SegmentJob> as_segments(const ScatterLayout& layout, const SortedPositions& sorted,
                                       const Chip& chip);
 

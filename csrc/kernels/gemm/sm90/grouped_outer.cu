@@ -51,8 +51,8 @@ struct OuterJob : GroupedJob {
           if (loads_b)
             b.load<Tile::kColumns>(stage.b, {work.column, int32_t(k), part, 0, 0}, stage.full);
         }
-        if (!loads_a) a_rows.copy<Tile::kRows / 64>(stage.a, rows(picks_a), work.row, part);
-        if (!loads_b) b_rows.copy<Tile::kColumns / 64>(stage.b, rows(picks_b), work.column, part);
+        if (!loads_a) copy<Tile::kRows>(a_rows, stage.a, rows(picks_a), work.row, part);
+        if (!loads_b) copy<Tile::kColumns>(b_rows, stage.b, rows(picks_b), work.column, part);
         cp_async_mbarrier_arrive(stage.full);
       }
     }
@@ -79,6 +79,17 @@ struct OuterJob : GroupedJob {
             0,
             is_partial,
             needs_repair};
+  }
+
+ private:
+  // float32 has no registers for several boxes at once.
+  template <int Lines>
+  static GPUOPS_DEVICE void copy(const RowCopier& from, uint32_t to, ThreadRows<kBlockK> rows,
+                                 int first, int part) {
+    constexpr int kBoxes = Tile::kIsFloat ? 1 : Lines / 64;
+#pragma unroll 1
+    for (int line = 0; line < Lines; line += 64 * kBoxes)
+      from.copy<kBoxes>(to + line * 128, rows, first + line, part);
   }
 };
 
