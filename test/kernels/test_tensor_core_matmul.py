@@ -1,4 +1,4 @@
-"""The tensor-core kernels of matmul."""
+"""The tensor-core kernels of matmul, in both families."""
 
 import threading
 

@@ -1,4 +1,4 @@
-"""Made the files beside it, under the release that they are named after: make_program.py NAME."""
+"""Stores a program of this release, and its results, beside this file: make_program.py NAME."""
 
 import sys
 from pathlib import Path
@@ -30,17 +30,43 @@ class EveryOperatorAndTwin(torch.nn.Module):
             gpuops.scatter_sum(x, index, 7),
             gpuops.grouped_matmul(x, weight, offsets, index, weight[:, 0], True),
             torch.ops.gpuops._grouped_outer(x, x, offsets, index),
+            *self.layers(x, weight, index, offsets),
+        ]
+
+    def layers(self, x, weight, index, offsets):
+        """With the private operators that training and Graph put into a program."""
+        ops, graph = torch.ops.gpuops, gpuops.Graph(index, index.flip(0), 6)
+        experts = x, weight, weight, index.view(6, 1) % 2, x[:, :1], None, None, True, "relu"
+        result, *kept = ops._moe_forward(*experts)
+        bags = offsets, index, x[:, 0], "max", "raise"
+        shares = gpuops.segment_softmax(x, offsets)
+        return [
+            gpuops.moe(*experts),
+            *ops._moe_backward(result, *experts[:3], *experts[4:7], *kept, True, "relu", 15)[:4],
+            *ops._matmul_forward(x, weight[0], activation="relu"),
+            *ops._grouped_matmul_forward(x, weight, offsets, activation="relu"),
+            ops._activation_backward(x, x, "relu"),
+            *gpuops.sort_index(index, 6),
+            gpuops.gather_reduce(x, *bags),
+            *ops._gather_reduce_backward(x[:2], x, *bags, None, None, None, None, 6, 3),
+            shares,
+            ops._segment_softmax_backward(x, shares, offsets, None),
+            graph.aggregate(graph.at_source(x), graph.softmax(x[:, 0])),
         ]
 
 
 torch.manual_seed(0)
 x, weight = (torch.randint(-3, 4, shape).float() for shape in ((6, 4), (2, 4, 4)))
-inputs, stem = (
-    (x, weight, torch.randint(6, (6,)), torch.tensor([2, 5])),
-    Path(__file__).with_name(sys.argv[1]),
-)
+inputs = x, weight, torch.randint(6, (6,)), torch.tensor([2, 5])
+stem = Path(__file__).with_name(sys.argv[1])
 program = torch.export.export(EveryOperatorAndTwin(), inputs)
 for node in program.graph.nodes:
     node.meta.pop("stack_trace", None)
-torch.export.save(program, stem.with_suffix(".pt2"))
-torch.save((inputs, EveryOperatorAndTwin()(*inputs)), stem.with_suffix(".pt"))
+torch.export.save(program, f"{stem}.pt2")
+torch.save((inputs, EveryOperatorAndTwin()(*inputs)), f"{stem}.pt")
+
+model = gpuops.accelerate(torch.nn.Sequential(torch.nn.EmbeddingBag(6, 4), torch.nn.Linear(4, 2)))
+lookup, graph = gpuops.nn.Embedding(6, 4), gpuops.Graph(inputs[2], inputs[2].flip(0), 6)
+with torch.no_grad():
+    results = model(inputs[2].view(2, 3)), graph.aggregate(lookup(inputs[2]))
+torch.save((model, lookup, graph, inputs[2], results), f"{stem}-objects.pt")
