@@ -14,8 +14,9 @@ checks=("$@") runs=()
 mkdir -p build
 for check in "${checks[@]}"; do
   # initcheck must also see PyTorch's kernels, which write the inputs. It does not see the writes of
-  # TMA, so it would take a result that is read back for unwritten, as a layer reads its own.
-  [[ $check == initcheck ]] && tests="not musa and not sm90_layers" || tests="not musa"
+  # TMA, so it would take a result that is read back for unwritten, as a layer reads its own. It
+  # takes a shorter cp.async for one of 16 bytes, which would reach into a copy's padding.
+  [[ $check == initcheck ]] && tests="not musa and not sm90_layers and not sm80_padded" || tests="not musa"
   [[ $check == initcheck ]] && ours=(--check-api-memory-access no) || ours=(--kernel-name kns=gpuops)
   compute-sanitizer --tool "$check" "${ours[@]}" --error-exitcode 1 --print-limit 20 --show-backtrace device \
     "$python" -m pytest -q -p no:cacheprovider test/kernels/test_every_kernel.py -k "$tests" \

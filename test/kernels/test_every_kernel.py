@@ -145,15 +145,24 @@ def sm80_kernels():
         yield "sm80_decode", "moe", *layer(7, 136, 200, HALF, flag)
     for tile in SM80_TILES:
         with forced_plan(tile):
-            for layout, n in zip(LAYOUTS, (296, 161, 296, 161), strict=True):
-                yield tile, "matmul", *operands(216, n, n - 32, HALF, layout, bias=(n,))
-            for call in grouped(700, 131, 72, HALF):
+            for layout, bias in zip(LAYOUTS, [(296,), (216, 1)] * 2, strict=True):
+                yield tile, "matmul", *operands(216, 296, 264, HALF, layout, bias)
+            for call in grouped(700, 136, 72, HALF):
                 yield "sm80_grouped_" + ("rows" if call[0] == "grouped_matmul" else "outer"), *call
             call = layer(300, 136, 200, HALF, True)
             yield "sm80_activation", "moe", *call
             yield "sm80_activation_gradient", "_moe_backward", *backward_of(call[0], *call)
     with forced_plan(SM80_TILES[2], splits=3):
         yield "split_k", "matmul", *operands(17, 57, 1288, HALF, LAYOUTS[1], bias=(57,))
+
+
+def sm80_padded():
+    for tile in SM80_TILES:
+        with forced_plan(tile):
+            for layout in LAYOUTS:
+                yield tile, "matmul", *operands(213, 161, 129, HALF, layout, bias=(161,))
+            for call in grouped(700, 131, 67, HALF):
+                yield tile, *call
 
 
 def sm90_layers():
@@ -202,8 +211,9 @@ def test_portable_kernels(calls, gpu):
     check(calls, gpu)
 
 
-def test_the_kernels_that_ampere_adds(sm80):
-    check(sm80_kernels, sm80)
+@pytest.mark.parametrize("calls", [sm80_kernels, sm80_padded], ids=lambda calls: calls.__name__)
+def test_the_kernels_that_ampere_adds(calls, sm80):
+    check(calls, sm80)
 
 
 @pytest.mark.parametrize("calls", [sm90_kernels, sm90_layers], ids=lambda calls: calls.__name__)

@@ -65,6 +65,14 @@ def _stored_rows(
     return torch.zeros_like(x).scatter_reduce(0, places, rows, "amax", include_self=False)
 
 
+def _largest_rows(source: Tensor, target: Tensor, x: Tensor) -> Tensor:
+    """PyTorch's gradient counts the base among the ties, so here that is not zeros."""
+    rows = x.index_select(0, source)
+    places = target[:, None].expand_as(rows)
+    largest = torch.full_like(x, -math.inf).scatter_reduce(0, places, rows, "amax")
+    return largest.masked_fill(largest.isinf(), 0)
+
+
 def aggregate(
     data: Data, nodes: int, edges: int, width: int, reduce: Any = "sum", skew: float = 0.67
 ) -> Case:
@@ -77,7 +85,7 @@ def aggregate(
     plain = partial(_stored_rows, source, target, reduce, weights=factors)
     fits = edges * width * data.dtype.itemsize < _MOST_STORED_BYTES
     peers: dict[str, Function] = {"stored rows": plain} if fits else {}
-    reference: Function = plain  # a max is exact
+    reference: Function = partial(_largest_rows, source, target)
     if reduce != "max":
         values = source.new_ones(edges, dtype=data.dtype) if factors is None else factors
         wide = counts[target].double().reciprocal() if reduce == "mean" else values.double()
