@@ -151,6 +151,8 @@ def sm80_kernels():
                 yield "sm80_grouped_" + ("rows" if call[0] == "grouped_matmul" else "outer"), *call
             call = layer(300, 136, 200, HALF, True)
             yield "sm80_activation", "moe", *call
+            # A bias's gradient is a product with one column, which is padded.
+            call = *call[:5], None, None, *call[7:]
             yield "sm80_activation_gradient", "_moe_backward", *backward_of(call[0], *call)
     with forced_plan(SM80_TILES[2], splits=3):
         yield "split_k", "matmul", *operands(17, 57, 1288, HALF, LAYOUTS[1], bias=(57,))
@@ -163,6 +165,8 @@ def sm80_padded():
                 yield tile, "matmul", *operands(213, 161, 129, HALF, layout, bias=(161,))
             for call in grouped(700, 131, 67, HALF):
                 yield tile, *call
+            call = layer(300, 136, 200, HALF, True)
+            yield "sm80_grouped_outer", "_moe_backward", *backward_of(call[0], *call)
 
 
 def sm90_layers():
