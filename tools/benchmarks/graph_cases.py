@@ -96,7 +96,8 @@ def aggregate(
             source, x, starts, mode="sum", per_sample_weights=factors
         )
     return Case(
-        lambda: (data(nodes, width),),
+        # A hub adds one row so often that larger values would overflow float16.
+        lambda: (data(nodes, width) / 64,),
         lambda x: graph.aggregate(x, weights, "sum" if reduce == "weighted" else reduce),
         peers,
         2 * nodes * width * data.dtype.itemsize + 4 * (edges + nodes),

@@ -78,6 +78,7 @@ class Timer:
             turns = max(min(turns, int(_MODEL_MICROSECONDS / sum(first.values()))), _FEWEST_TURNS)
         graphs = {}
         if self.device == "cuda" and not case.is_model:
+            torch.cuda.empty_cache()  # a capture cannot free the pools of earlier graphs
             pool = torch.cuda.graph_pool_handle()
             captured = {
                 key: capture(run, sets, repeats[key], pool)
