@@ -63,13 +63,10 @@ GPUOPS_DEVICE TileSource<LineOf> source_of(const Operand& operand, const Work& w
 template <class Tile>
 GPUOPS_DEVICE Output output_of(const GemmLaunch& gemm, const Tiling& tiling, const Work& work) {
   using T = typename Tile::Half;
-  PatchPlace place{work.row + Tile::first_row(),
-                   work.column + (Tile::first_column() >> tiling.is_gated), work.end_row,
-                   tiling.width};
-  if (work.partial_sums) {
-    place.end_column = partial_pitch(gemm.n);  // since they are read in pairs
-    return {{work.partial_sums, place.end_column, 1}, {}, place, true};
-  }
+  const PatchPlace place{work.row + Tile::first_row(),
+                         work.column + (Tile::first_column() >> tiling.is_gated), work.end_row,
+                         tiling.width};
+  if (work.partial_sums) return {{work.partial_sums, partial_pitch(gemm.n), 1}, {}, place, true};
   return {gemm.operand<T>(kC, work.inner, work.outer),
           gemm.operand<T>(kBias, work.inner, work.outer), place, gemm.has_wide_result()};
 }

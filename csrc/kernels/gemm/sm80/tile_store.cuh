@@ -31,11 +31,14 @@ GPUOPS_DEVICE void for_each_patch(const Accumulators<Tile>& acc, PatchPlace plac
 // For any strides, any bias and either dtype. Lanes lie along a row.
 template <class T>
 GPUOPS_DEVICE void store_values(StagedPatch patch, const PatchPlace& place, const Output& to) {
+  // Wide rows are padded to pairs, and partial sums, which have no bias, are read that way.
+  const int end_column =
+      place.end_column + (to.is_wide && !to.bias.data ? place.end_column % 2 : 0);
 #pragma unroll 4
   for (int i = 0; i < kPatchPerLane; ++i) {
     const int own_row = i / 2, own_column = i % 2 * kWarp + lane();
     const int row = place.row + own_row, column = place.column + own_column;
-    if (row >= place.end_row || column >= place.end_column) continue;
+    if (row >= place.end_row || column >= end_column) continue;
     float sum[] = {*patch.at<float>(own_row, own_column)};
     apply_epilogue(sum, to.bias.data, [&](int) {
       return *to.bias.at<T>(row, column);
