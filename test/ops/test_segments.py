@@ -114,11 +114,34 @@ def test_every_width_and_alignment(reduce, dtype, device):
     ends, index = ints([2, 2, 6]), torch.randint(5, (6,))
     weights = torch.randint(-2, 3, (6,)).to(dtype)
     for _ in instruction_sets(device):
-        for width in [*range(1, 19), 31, 64, 100, 129, 136, 257]:
+        for width in [*range(1, 19), 31, 64, 100, 129, 136, 200, 256, 257]:
             x = torch.randint(-4, 5, (5, width + width % 3)).to(dtype)[:, width % 3 :]
             arguments = x, ends, index, weights, reduce
             result = gpuops.gather_reduce(*moved(arguments, device))
             assert_equal(result.cpu(), reference.gather_reduce(*arguments))
+
+
+@each_reduction
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_padding_in_short_and_long_groups(reduce, dtype, device):
+    lengths = torch.randint(6, (1500,))
+    lengths[[200, 700, 701, 1300]] = torch.tensor([1024, 1025, 3000, 2048])
+    ends = lengths.cumsum(0)
+    index = torch.randint(-20, 50, (int(ends[-1]),)).clamp(min=-1)
+    index[ends[700] : ends[700] + 2048] = -1
+    x, weights = torch.randint(-4, 5, (50, 3)).double(), torch.randint(-2, 3, index.shape).double()
+    arguments = x, ends.to(dtype), index.to(dtype), weights, reduce, "pad"
+    result = gpuops.gather_reduce(*moved(arguments, device))
+    assert_near(result.cpu(), reference.gather_reduce(*arguments))
+
+
+def test_edges_that_are_nearly_sorted_keep_their_weights(device):
+    target = torch.arange(4000) // 5
+    target[[2500, 2507]] = target[[2507, 2500]]
+    x, weights = torch.ones(800), torch.arange(4000.0)
+    graph = gpuops.Graph(target.flip(0), target, 800).to(device)
+    result = graph.aggregate(*moved([x, weights], device))
+    assert_equal(result.cpu(), torch.zeros(800).index_add(0, target, weights))
 
 
 def test_any_number_of_threads_gives_the_same_bits():
@@ -259,3 +282,13 @@ IndexError: gpuops::gather_reduce: index -1 is out of range for a dimension of l
 IndexError: gpuops::segment_softmax: offsets must rise from 0 to at most 4, the number of rows, but offset 1 is 1 after 2
 IndexError: gpuops::sort_index: index 3 is out of range for a dimension of length 3""",
     )
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+@pytest.mark.parametrize("place", [127, 128, 200, 255, 256, 399])
+@pytest.mark.parametrize("change", [-2, 1000, 2**30])
+def test_a_bad_offset_is_found_among_many(dtype, place, change):
+    ends = torch.arange(1, 401, dtype=dtype)
+    ends[place:] += change
+    with pytest.raises(IndexError, match=f"offset {place} is {ends[place]} after {place}$"):
+        gpuops.gather_reduce(torch.ones(400), ends)

@@ -9,14 +9,29 @@
 namespace gpuops::cpu {
 namespace {
 
+// True only if groups [first, end) are valid and short. Unlike their own checks, this vectorises.
+template <class Offset>
+bool are_short(const Groups& groups, int64_t first, int64_t end) {
+  if (first == 0 || groups.stride != sizeof(Offset)) return false;
+  const auto* const ends = reinterpret_cast<const std::make_unsigned_t<Offset>*>(groups.ends.data);
+  std::make_unsigned_t<Offset> lengths = 0;
+  for (int64_t g = first; g < end; ++g) lengths |= ends[g] - ends[g - 1];
+  return lengths < kPieceEntries && groups.allows(groups.start(first), groups.start(end));
+}
+
 // Also checks the offsets.
 std::vector<int64_t> long_groups(const Groups groups) {
+  constexpr int64_t kGroupsAtOnce = 128;
+  const auto has_none = groups.ends.is_int64 ? are_short<int64_t> : are_short<int32_t>;
   std::vector<int64_t> found;
-  for (int64_t g = 0, start = 0; g < groups.count; ++g) {
-    const int64_t end = groups.end(g);
-    if (!groups.allows(start, end)) raise_bad_offset(groups, g);
-    if (end - start > kPieceEntries) found.push_back(g);
-    start = end;
+  for (int64_t first = 0; first < groups.count; first += kGroupsAtOnce) {
+    const int64_t last = smaller(first + kGroupsAtOnce, groups.count);
+    if (has_none(groups, first, last)) continue;
+    for (int64_t g = first, start = groups.start(g), end; g < last; ++g, start = end) {
+      end = groups.end(g);
+      if (!groups.allows(start, end)) raise_bad_offset(groups, g);
+      if (end - start > kPieceEntries) found.push_back(g);
+    }
   }
   return found;
 }
