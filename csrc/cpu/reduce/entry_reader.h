@@ -39,9 +39,13 @@ bool find_rows(int32_t* rows, const RowPicker picker, int64_t first, int64_t cou
 GPUOPS_INLINE void prefetch_row(const DenseRows& rows, int64_t row, int64_t bytes,
                                 int64_t last_byte) {
   const uint64_t first = address_of(rows.data) + uint64_t(row) * rows.pitch;
+  const auto line = [first](int64_t at) { return reinterpret_cast<const char*>(first + at); };
+  if (bytes <= kCacheLine) return __builtin_prefetch(line(0)), __builtin_prefetch(line(last_byte));
+  // The second-level cache keeps more misses in flight than the first.
+  constexpr int kRead = 0, kToSecondLevel = 2;
   for (int64_t at = 0; at < bytes; at += kCacheLine)
-    __builtin_prefetch(reinterpret_cast<const char*>(first + at));
-  __builtin_prefetch(reinterpret_cast<const char*>(first + last_byte));
+    __builtin_prefetch(line(at), kRead, kToSecondLevel);
+  __builtin_prefetch(line(last_byte), kRead, kToSecondLevel);
 }
 
 template <class T>

@@ -12,7 +12,7 @@ namespace gpuops::cpu {
 namespace {
 
 // Enough bytes in flight to hide memory's latency.
-constexpr int64_t kGatheredBytesAhead = 4096;
+constexpr int64_t kGatheredBytesAhead = 8192;
 
 template <Reduction R, class T>
 class PieceReducer {
