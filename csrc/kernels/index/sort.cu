@@ -246,8 +246,27 @@ __global__ void __launch_bounds__(kSortThreads, 2) move_kernel(const __grid_cons
 }
 
 // After several passes, each group finds its end among the sorted keys. Two threads first find the
-// stretch of keys that all the block's groups lie in.
-constexpr int kOffsetThreads = 256, kMostOffsetsPerThread = 8;
+// stretch of keys that all the block's groups lie in. A short one is counted, and a long one
+// searched.
+constexpr int kOffsetThreads = 256, kMostOffsetsPerThread = 8, kMostCountedPerGroup = 4;
+
+GPUOPS_DEVICE void count_offsets(const Pass& pass, const uint32_t* keys, uint32_t before,
+                                 uint32_t between, uint32_t first, uint32_t end) {
+  __shared__ uint32_t counts[kOffsetThreads * kMostOffsetsPerThread];
+  for (int i = 0; i < kMostOffsetsPerThread; ++i) counts[i * kOffsetThreads + threadIdx.x] = 0;
+  __syncthreads();
+  for (uint32_t i = threadIdx.x; i < between; i += kOffsetThreads)
+    atomicAdd(&counts[keys[before + i] - first], 1u);
+  __syncthreads();
+  uint32_t* const own = counts + threadIdx.x * kMostOffsetsPerThread;
+  uint32_t ends[kMostOffsetsPerThread], total = 0;
+  for (int i = 0; i < kMostOffsetsPerThread; ++i) ends[i] = total += own[i];
+  before += exclusive_prefix_sum<kOffsetThreads>(total);
+  for (int i = 0; i < kMostOffsetsPerThread; ++i) own[i] = before + ends[i];
+  __syncthreads();
+  for (uint32_t group = first + threadIdx.x; group < end; group += kOffsetThreads)
+    pass.write(pass.job.offsets, group, counts[group - first]);
+}
 
 __global__ void __launch_bounds__(kOffsetThreads)
     offsets_kernel(const __grid_constant__ Pass pass, uint32_t per_block) {
@@ -262,6 +281,8 @@ __global__ void __launch_bounds__(kOffsetThreads)
   }
   __syncthreads();
   const uint32_t before = bounds[0], between = bounds[1] - before;
+  if (between <= kMostCountedPerGroup * per_block)
+    return count_offsets(pass, keys, before, between, first, end);
   for (uint32_t group = first + threadIdx.x; group < end; group += kOffsetThreads) {
     const auto key_before = [=](uint32_t count) { return keys[before + count - 1]; };
     pass.write(pass.job.offsets, group, before + last_at_most(between + 1, group, key_before));
