@@ -24,7 +24,7 @@ PFN_cuTensorMapEncodeTiled_v12000 find_encoder() {
 }
 
 // Boxes are 64 values by `box_rows`. What lies outside the tensor reads as zero and is not written.
-CUtensorMap encode(const Operand& operand, int box_rows) {
+CUtensorMap encode(const Operand& operand, int box_rows, bool is_streamed = false) {
   static const auto encoder = find_encoder();
   cuuint64_t sizes[5] = {cuuint64_t(operand.is_k_major ? operand.k : operand.lines),
                          cuuint64_t(operand.is_k_major ? operand.lines : operand.k), kBf16x3Parts,
@@ -39,9 +39,11 @@ CUtensorMap encode(const Operand& operand, int box_rows) {
 
   CUtensorMap map;
   const auto attempt = [&] {
-    return encoder(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 5, operand.data, sizes, strides, box,
-                   steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                   CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    return encoder(
+        &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 5, operand.data, sizes, strides, box, steps,
+        CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+        is_streamed ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B : CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   };
   CUresult status = attempt();
   if (status == CUDA_ERROR_INVALID_CONTEXT) {
@@ -61,8 +63,10 @@ CUtensorMap encode(const Operand& operand, int box_rows) {
 
 }  // namespace
 
-MappedOperand MappedOperand::of(const Operand& operand, int box_lines, int sharers) {
-  return {encode(operand, (operand.is_k_major ? box_lines : kBlockK) / sharers),
+MappedOperand MappedOperand::of(const Operand& operand, int box_lines, int sharers,
+                                bool is_streamed) {
+  return {encode(operand, (operand.is_k_major ? box_lines : kBlockK) / sharers,
+                 is_streamed && operand.is_k_major),
           operand.is_k_major,
           {operand.batch_stride[0] != 0, operand.batch_stride[1] != 0}};
 }

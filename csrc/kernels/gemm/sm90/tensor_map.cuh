@@ -13,7 +13,10 @@ struct MappedOperand {
 
   // A K-major operand comes in one box of `box_lines` lines. Any other comes in boxes of 64.
   // Blocks that share an operand each load a part of every box.
-  static MappedOperand of(const Operand& operand, int box_lines, int sharers = 1);
+  // A streamed operand is read once. L2 then fetches two steps of K at a time, which memory
+  // prefers.
+  static MappedOperand of(const Operand& operand, int box_lines, int sharers = 1,
+                          bool is_streamed = false);
 
   struct Corner {
     int32_t line, k, part, batch_inner, batch_outer;
