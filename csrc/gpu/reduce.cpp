@@ -40,11 +40,11 @@ void scatter_by_sorting(const ScatterLayout& layout, const Queue& queue) {
 }
 
 template <class Job, class Start>
-void run_in_tiles(const Job& job, const SegmentPlan& plan, const Queue& queue, Start start) {
+void run_in_tiles(const Job& job, const Groups& groups, const SegmentPlan& plan, const Queue& queue,
+                  Start start) {
   if (plan.workspace_bytes == 0) return start(job, plan, nullptr, queue.stream);
   const at::Tensor workspace = queue.workspace(plan.workspace_bytes);
-  if (plan.is_cut_first)
-    kernels::cut_merge_path(job.entries.groups, plan, writable(workspace), queue.stream);
+  if (plan.is_cut_first) kernels::cut_merge_path(groups, plan, writable(workspace), queue.stream);
   start(job, plan, writable(workspace), queue.stream);
 }
 
@@ -54,14 +54,20 @@ void run(const SegmentJob& job, const Queue& queue) {
   const SegmentPlan plan = plan_segments(job, queue.chip);
   note_kernel("segment_reduce");
   if (plan.tiles.divisor > 1) note_kernel("segment_join");
-  run_in_tiles(job, plan, queue, kernels::reduce_segments);
+  run_in_tiles(job, job.entries.groups, plan, queue, kernels::reduce_segments);
 }
 
 void run(const EntryJob& job, const Queue& queue) {
-  note_kernel(job.is_dot()                      ? "entry_dots"
-              : job.value == EntryValue::kGroup ? "entry_groups"
-                                                : "entry_rows");
-  run_in_tiles(job, plan_entries(job, queue.chip), queue, kernels::compute_entries);
+  note_kernel(job.is_dot() ? "entry_dots" : "entry_groups");
+  run_in_tiles(job, job.entries.groups, plan_entries(job, queue.chip), queue,
+               kernels::compute_entries);
+}
+
+void run(const SoftmaxJob& job, const Queue& queue) {
+  const SegmentPlan plan = plan_softmax(job, queue.chip);
+  note_kernel("segment_softmax");
+  if (plan.tiles.divisor > 1) note_kernel("segment_join");
+  run_in_tiles(job, job.summary.entries.groups, plan, queue, kernels::normalise_segments);
 }
 
 void run(const ScatterJob& job, const Queue& queue) {

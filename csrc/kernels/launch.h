@@ -45,11 +45,13 @@ void make_scatter_keys(const ScatterLayout& layout, int32_t* keys, Stream stream
 void scatter_sorted(const ScatterLayout& layout, const SortedPlan& plan,
                     const SortedPositions& sorted, char* workspace, Stream stream);
 
-// If the plan is cut first, this comes before either of the next two.
+// If the plan is cut first, this comes before any of the next three.
 void cut_merge_path(const Groups& groups, const SegmentPlan& plan, char* workspace, Stream stream);
 void reduce_segments(const SegmentJob& job, const SegmentPlan& plan, char* workspace,
                      Stream stream);
 void compute_entries(const EntryJob& job, const SegmentPlan& plan, char* workspace, Stream stream);
+void normalise_segments(const SoftmaxJob& job, const SegmentPlan& plan, char* workspace,
+                        Stream stream);
 
 // `partials` is null without splits.
 void multiply_simt(const GemmLaunch& gemm, const SimtPlan& plan, char* partials, const Chip& chip,

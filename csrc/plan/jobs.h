@@ -9,6 +9,7 @@
   DO(ScatterJob)                \
   DO(SegmentJob)                \
   DO(EntryJob)                  \
+  DO(SoftmaxJob)                \
   DO(Gemm)                      \
   DO(GroupedGemm)               \
   DO(ActivationJob)             \

@@ -107,7 +107,7 @@ def layer(tokens, h, i, dtype, flag):
 
 def layers():
     cap_features("portable")
-    for count, size in ((70, 5), (9000, 300), (5000, 70_000), (270_000, 3)):
+    for count, size in ((70, 5), (9000, 300), (9000, 600), (5000, 70_000), (270_000, 3)):
         yield (
             "sort_radix" if size > 511 else "sort_counting",
             "sort_index",
@@ -133,8 +133,8 @@ def segments():
             kernel = "entry_dots" if reduce == "sum" else "entry_groups"
             yield kernel, "_gather_reduce_backward", *reduce_backward_of(gradient, *call)
         scores = t((3000, *row), dtype)
-        yield "entry_rows", "segment_softmax", scores, ends
-        yield "segment_reduce", "_segment_softmax_backward", scores.flip(0), scores, ends, None
+        yield "segment_softmax", "segment_softmax", scores, ends
+        yield "segment_softmax", "_segment_softmax_backward", scores.flip(0), scores, ends, None
     # So many tiles are cut by a kernel of their own.
     ends, picks = torch.randint(2_300_000, (40,)).sort().values, index(2_300_000, 50)
     yield "segment_join", "gather_reduce", t((50,), FLOAT), ends, picks, None, "sum", "pad"

@@ -95,6 +95,31 @@ def test_a_softmax_of_infinities(dtype, device):
     assert_equal(gpuops.segment_softmax(scores.to(device), [2, 4, 6]).cpu(), expected)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "width"),
+    [(torch.float32, 1), (torch.float32, 12), (torch.float64, 3), (torch.float16, 72)],
+)
+def test_a_softmax_of_groups_that_span_teams_and_tiles(dtype, width, device):
+    lengths = torch.randint(20, (300,))
+    lengths[[0, 40, 41, 42, 200]] = torch.tensor([0, 2500, 64, 700, 256])
+    lengths[100:170] = 0
+    ends = lengths.cumsum(0)
+    # The last 300 rows are in no group.
+    scores, gradient = torch.randn(2, int(ends[-1]) + 300, width).mul(3).to(dtype)
+    scores[torch.rand(scores.shape) < 0.3] = -INF
+    scores[ends[41] : ends[42], 0] = -INF
+    result = gpuops.segment_softmax(*moved([scores, ends], device))
+    assert_near(result.cpu(), reference.segment_softmax(scores, ends))
+    arguments = gradient, result.cpu(), ends, None
+    found = torch.ops.gpuops._segment_softmax_backward(*moved(arguments, device))
+    assert_near(found.cpu(), reference._segment_softmax_backward(*arguments))
+
+    shuffle = torch.randperm(int(ends[-1]))
+    targets = torch.repeat_interleave(lengths)[shuffle].to(device)
+    result = gpuops.Graph(targets, targets, len(ends)).softmax(scores[shuffle].to(device))
+    assert_near(result.cpu(), reference.segment_softmax(scores, ends)[shuffle])
+
+
 @each_reduction
 def test_a_hub_among_many_empty_groups(reduce, device):
     lengths = torch.zeros(30_000, dtype=torch.int64)

@@ -31,7 +31,7 @@ KINDS = {
     ("grouped", "long"): (2, "grouped_outer", "group_partials"),
     ("activated", "small"): (3, "activation activation_gradient", "activation activation_gradient"),
     ("sort_index", "any"): (2, "sort_counting", "sort_counting sort_radix"),
-    ("segments", "small"): (6, "entry_dots entry_groups entry_rows", "entry_dots entry_rows"),
+    ("segments", "small"): (6, "entry_dots entry_groups entry_rows", "entry_dots segment_softmax"),
     ("segments", "long"): (
         2,
         "segment_reduce segment_join",

@@ -87,4 +87,9 @@ void run(const EntryJob& job) {
   });
 }
 
+void run(const SoftmaxJob& job) {
+  if (job.summary.entries.groups.count > 0) run(job.summary);
+  run(job.shares);
+}
+
 }  // namespace gpuops::cpu

@@ -60,23 +60,41 @@ GPUOPS_DEVICE uint32_t prefix_sum_in_group(uint32_t value) {
   return value;
 }
 
-// Leaves the sums over a team, `lanes` neighbours, in its first thread. `lanes` is a power of two
-// up to kGroup. Every thread of the block must call it.
-template <int Threads, class Acc, int Count>
-GPUOPS_DEVICE void sum_in_teams(Acc (&sums)[Count], uint32_t lanes) {
+// Sums each of Count values over a team, `lanes` neighbours, and calls take(i, sum) in one of its
+// threads. Count and `lanes` are powers of two, up to kGroup. Every thread of the block must call
+// it.
+template <int Threads, class Acc, int Count, class Take>
+GPUOPS_DEVICE void sum_in_teams(const Acc (&values)[Count], uint32_t lanes, Take take,
+                                int first = 0) {
 #if defined(__MUSACC__)
   __shared__ Acc terms[Threads];
-  for (Acc& sum : sums) {
-    terms[threadIdx.x] = sum;
+  for (int i = 0; i < Count; ++i) {
+    Acc sum = terms[threadIdx.x] = values[i];
     __syncthreads();
     for (uint32_t lane = 1; threadIdx.x % lanes == 0 && lane < lanes; ++lane)
       sum += terms[threadIdx.x + lane];
+    if (threadIdx.x % lanes == 0) take(first + i, sum);
     __syncthreads();
   }
 #else
-  for (uint32_t gap = lanes / 2; gap > 0; gap /= 2) {
+  if constexpr (Count == 1) {
+    Acc sum = values[0];
+    for (uint32_t gap = lanes / 2; gap > 0; gap /= 2) sum += __shfl_down_sync(~0u, sum, gap);
+    if ((threadIdx.x & (lanes - 1)) == 0) take(first, sum);
+  } else if (lanes == 1) {
 #pragma unroll
-    for (int i = 0; i < Count; ++i) sums[i] += __shfl_down_sync(~0u, sums[i], gap);
+    for (int i = 0; i < Count; ++i) take(first + i, values[i]);
+  } else {
+    // Each half of the team goes on with half of the values, so one exchange serves two.
+    const bool is_upper = threadIdx.x & lanes / 2;
+    Acc kept[Count / 2];
+#pragma unroll
+    for (int i = 0; i < Count / 2; ++i) {
+      const Acc lower = values[i], upper = values[i + Count / 2];
+      kept[i] =
+          (is_upper ? upper : lower) + __shfl_xor_sync(~0u, is_upper ? lower : upper, lanes / 2);
+    }
+    sum_in_teams<Threads>(kept, lanes / 2, take, first + is_upper * Count / 2);
   }
 #endif
 }

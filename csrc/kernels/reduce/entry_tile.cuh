@@ -52,9 +52,8 @@ struct alignas(kWidestWord) StagedEntries {
   uint32_t groups[kMostTileSteps + 1];
 };
 
-// What a kernel wants in StagedEntries::slots. Where they are the rows, they are staged once, as
-// rows, and an entry past the last group then has one too.
-enum class Slots { kNone, kAsRows, kNumbers, kWeights };
+// What a kernel wants in StagedEntries::slots.
+enum class Slots { kNone, kNumbers, kWeights };
 
 // The rows from `column` on. A loop that is given this finds an address with one multiplication.
 template <class T>
@@ -126,8 +125,8 @@ struct EntryTile {
     using Counts = Pack<uint32_t, kStagedPerThread / 2>;
     Counts* const own = reinterpret_cast<Counts*>(staged.groups) + 2 * threadIdx.x;
     own[0] = own[1] = {};
-    const int64_t in_groups = wanted == Slots::kAsRows ? entries.count() : entries.in_groups();
-    const bool has_slots = wanted == Slots::kNumbers || wanted == Slots::kWeights;
+    const int64_t in_groups = entries.in_groups();
+    const bool has_slots = wanted != Slots::kNone;
     int64_t rows[kStagedPerThread], slots[kStagedPerThread];
     load_picks(rows, entries.rows);
     if (has_slots) load_picks(slots, entries.slots);

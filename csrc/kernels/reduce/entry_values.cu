@@ -1,33 +1,10 @@
-// A value or a row for each entry. plan/reduce/segment_launch.h has the design.
+// A value for each entry, or for each of its heads. plan/reduce/segment_launch.h has the design.
 #include "kernels/reduce/entry_tile.cuh"
 
 namespace gpuops::kernels {
 namespace {
 
 using EntryLaunch = SegmentLaunch<EntryJob>;
-
-// Entries that a thread has in flight.
-constexpr int kBatch = 4;
-
-// Count columns of an entry's operands. Where it has none they are zeros, and so is its value.
-template <EntryValue E, class T, int Count>
-struct EntryOperands {
-  using Term = EntryTerm<E, T, DeviceMath<AccOf<T>>, AccOf<T>>;
-  Held<T, Count> gathered[2];
-  Held<typename Term::Own, Count> own[2];
-
-  GPUOPS_DEVICE void load(const EntryJob& job, int32_t row, uint32_t group, int64_t column) {
-    const bool exists = row >= 0 && group < job.entries.groups.count;
-    gathered[0].load(job.gathered[0], row, exists, column);
-    gathered[1].load(job.gathered[1], row, exists && Term::kGathersTwo, column);
-    own[0].load(job.own[0], group, exists, column);
-    own[1].load(job.own[1], group, exists && Term::kOwnsTwo, column);
-  }
-
-  GPUOPS_DEVICE AccOf<T> value(int i, AccOf<T> weight) const {
-    return Term::of(gathered[0].at(i), gathered[1].at(i), own[0].at(i), own[1].at(i), weight);
-  }
-};
 
 __global__ void __launch_bounds__(kSegmentThreads)
     groups_kernel(const __grid_constant__ EntryLaunch launch) {
@@ -38,108 +15,80 @@ __global__ void __launch_bounds__(kSegmentThreads)
     reinterpret_cast<uint32_t*>(launch.job.result)[tile.first_entry + e] = staged.groups[e];
 }
 
-template <EntryValue E, class T, int Count>
-__global__ void __launch_bounds__(kSegmentThreads)
-    rows_kernel(const __grid_constant__ EntryLaunch launch) {
-  __shared__ StagedEntries staged;
-  const EntryJob& job = launch.job;
-  const EntryTile tile(launch);
-  tile.stage(staged, job, Slots::kAsRows);
-  const uint32_t teams = launch.plan.teams;
-  const int64_t column = int64_t{tile.slice * launch.plan.lanes.divisor + tile.lane} * Count;
-  if (tile.team >= teams || column >= job.width) return;
-#pragma unroll 1
-  for (uint32_t first = tile.team; first < tile.length; first += kBatch * teams) {
-    EntryOperands<E, T, Count> operands[kBatch];
-#pragma unroll
-    for (int b = 0; b < kBatch; ++b) {
-      const uint32_t e = smaller(first + b * teams, tile.length - 1);
-      operands[b].load(job, staged.rows[e], staged.groups[e], column);
-    }
-#pragma unroll
-    for (int b = 0; b < kBatch; ++b) {
-      const uint32_t e = first + b * teams;
-      if (e >= tile.length || staged.rows[e] < 0) continue;
-      Pack<T, Count> values;
-#pragma unroll
-      for (int i = 0; i < Count; ++i) values.at[i] = narrow<T>(operands[b].value(i, 1));
-      *reinterpret_cast<Pack<T, Count>*>(reinterpret_cast<T*>(job.result) +
-                                         staged.rows[e] * job.width + column) = values;
-    }
-  }
-}
-
-// A team takes one head of one entry.
+// A team takes one head of a batch of neighbouring entries.
 template <EntryValue E, class T, int Count>
 __global__ void __launch_bounds__(kSegmentThreads, 3)
     dots_kernel(const __grid_constant__ EntryLaunch launch) {
   using Acc = AccOf<T>;
-  constexpr int kHeld = sizeof(Acc) == 8 || E == EntryValue::kWinnersDot ? kBatch / 2 : kBatch;
+  using Term = EntryTerm<E, T, DeviceMath<Acc>, Acc>;
+  constexpr int kBatch = Term::kOwnsTwo ? 2 : sizeof(Acc) == 8 ? 4 : 8;
   __shared__ StagedEntries staged;
   const EntryJob& job = launch.job;
   const SegmentPlan& plan = launch.plan;
   const EntryTile tile(launch);
   tile.stage(staged, job);
-  const uint32_t dots = tile.length * plan.heads.divisor, per_head = plan.per_head.divisor;
+  const uint32_t heads = plan.heads.divisor, per_head = plan.per_head.divisor;
+  const uint32_t batches = ceil_div(tile.length, kBatch), group_count = job.entries.groups.count;
 #pragma unroll 1
-  for (uint32_t first = 0; first < dots; first += kHeld * plan.teams) {
-    int32_t rows[kHeld], slots[kHeld];
-    uint32_t groups[kHeld], heads[kHeld];
-#pragma unroll
-    for (int b = 0; b < kHeld; ++b) {
-      const uint32_t dot = first + b * plan.teams + tile.team;
-      const uint32_t e = plan.heads.divide(smaller(dot, dots - 1));
-      heads[b] = dot - e * plan.heads.divisor, groups[b] = staged.groups[e];
-      rows[b] = dot < dots && groups[b] < job.entries.groups.count ? staged.rows[e] : -1;
-      slots[b] = dot < dots ? staged.slots[e] : -1;
-    }
-    Acc weights[kHeld] = {}, sums[kHeld] = {};
+  for (uint32_t first = 0; first < batches * heads; first += plan.teams) {
+    const uint32_t batch = plan.heads.divide(first + tile.team);
+    const uint32_t head = first + tile.team - batch * heads;
+    const uint32_t start = smaller(batch, batches - 1) * kBatch;
+    const int32_t* const rows = staged.rows + start;
+    const uint32_t* const groups = staged.groups + start;
+    Acc weights[kBatch] = {}, sums[kBatch] = {};
     if constexpr (E == EntryValue::kWinnersDot) {
       load_weights<T>(
-          weights, job.weights, job.weights.rows, [&](int b) { return slots[b]; },
-          [&](int b) { return heads[b]; });
+          weights, job.weights, job.weights.rows, [&](int b) { return staged.slots[start + b]; },
+          [&](int) { return head; });
     }
 #pragma unroll 1
-    for (uint32_t vector = tile.lane; vector < per_head; vector += plan.lanes.divisor) {
-      EntryOperands<E, T, Count> operands[kHeld];
+    for (uint32_t vector = tile.lane; vector < per_head && batch < batches;
+         vector += plan.lanes.divisor) {
+      const int64_t column = int64_t{head * per_head + vector} * Count;
+      const DenseRows table = from_column<T>(job.gathered[0], column);
+      const DenseRows own_rows[] = {from_column<typename Term::Own>(job.own[0], column),
+                                    from_column<typename Term::Own>(job.own[1], column)};
+      const auto load_own = [&](int b) {
+        Pack<Held<typename Term::Own, Count>, 2> own;
+        own.at[0].load(own_rows[0], groups[b], groups[b] < group_count);
+        own.at[1].load(own_rows[1], groups[b], groups[b] < group_count && Term::kOwnsTwo);
+        return own;
+      };
+      Held<T, Count> gathered[kBatch];
 #pragma unroll
-      for (int b = 0; b < kHeld; ++b)
-        operands[b].load(job, rows[b], groups[b], int64_t{heads[b] * per_head + vector} * Count);
+      for (int b = 0; b < kBatch; ++b) gathered[b].load(table, rows[b], rows[b] >= 0);
+      // Few batches have a third group, so only two of the groups' rows are in flight.
+      auto own = load_own(0);
+      const auto last = load_own(kBatch - 1);
 #pragma unroll
-      for (int i = 0; i < kHeld * Count; ++i)
-        sums[i / Count] += operands[i / Count].value(i % Count, weights[i / Count] * job.sign);
+      for (int b = 0; b < kBatch; ++b) {
+        if (b > 0 && groups[b] == groups[kBatch - 1]) own = last;
+        if (b > 0 && groups[b] != groups[kBatch - 1] && groups[b] != groups[b - 1])
+          own = load_own(b);
+#pragma unroll
+        for (int i = 0; i < Count; ++i)
+          sums[b] += Term::of(gathered[b].at(i), 0, own.at[0].at(i), own.at[1].at(i),
+                              weights[b] * job.sign);
+      }
     }
-    sum_in_teams<kSegmentThreads>(sums, plan.lanes.divisor);
-#pragma unroll
-    for (int b = 0; b < kHeld; ++b) {
-      if (tile.lane > 0 || slots[b] < 0) continue;
-      const bool is_scaled = E == EntryValue::kDot && job.own[1].data && rows[b] >= 0;
-      const Acc dot = sums[b] * (is_scaled ? *job.own[1].at<Acc>(groups[b], 0) : job.sign);
-      const int64_t at = int64_t{slots[b]} * plan.heads.divisor + heads[b];
+    sum_in_teams<kSegmentThreads>(sums, plan.lanes.divisor, [&](int b, Acc dot) {
+      const int32_t slot = staged.slots[start + b];
+      if (batch >= batches || slot < 0) return;
+      if (rows[b] < 0 || groups[b] >= group_count) {
+        dot = 0;
+      } else {
+        dot *=
+            E == EntryValue::kDot && job.own[1].data ? *job.own[1].at<Acc>(groups[b], 0) : job.sign;
+      }
+      const int64_t at = int64_t{slot} * heads + head;
       if (job.weights.are_float32) {
         reinterpret_cast<float*>(job.result)[at] = static_cast<float>(dot);
       } else {
         reinterpret_cast<T*>(job.result)[at] = narrow<T>(dot);
       }
-    }
+    });
   }
-}
-
-template <class T, int Count>
-auto kernel_of(EntryValue value) {
-  switch (value) {
-    case EntryValue::kDot:
-      return dots_kernel<EntryValue::kDot, T, Count>;
-    case EntryValue::kWinnersDot:
-      return dots_kernel<EntryValue::kWinnersDot, T, Count>;
-    case EntryValue::kSoftmax:
-      return rows_kernel<EntryValue::kSoftmax, T, Count>;
-    case EntryValue::kSoftmaxGradient:
-      return rows_kernel<EntryValue::kSoftmaxGradient, T, Count>;
-    case EntryValue::kGroup:
-      break;
-  }
-  return groups_kernel;
 }
 
 }  // namespace
@@ -148,8 +97,11 @@ void compute_entries(const EntryJob& job, const SegmentPlan& plan, char* workspa
   with_float_type(job.dtype, [&](auto value) {
     using T = decltype(value);
     with_vector<T, false>(plan.vector, [&](auto count) {
-      launch_pdl(kernel_of<T, decltype(count)::value>(job.value), plan.blocks(), kSegmentThreads,
-                 stream, EntryLaunch{job, plan, workspace});
+      constexpr int kCount = decltype(count)::value;
+      launch_pdl(job.value == EntryValue::kGroup ? groups_kernel
+                 : job.value == EntryValue::kDot ? dots_kernel<EntryValue::kDot, T, kCount>
+                                                 : dots_kernel<EntryValue::kWinnersDot, T, kCount>,
+                 plan.blocks(), kSegmentThreads, stream, EntryLaunch{job, plan, workspace});
     });
   });
 }

@@ -1,4 +1,4 @@
-// segment_softmax and its gradient. Each reduces the groups, and then passes over the entries.
+// segment_softmax and its gradient.
 #include "ops/operators.h"
 #include "ops/reduce/segments.h"
 
@@ -25,15 +25,7 @@ at::Tensor softmax_or_gradient(const Backend& backend, Input x, Input gradient, 
     return result;
   }
   const at::Tensor first = with_dense_rows(x), second = with_dense_rows(gradient);
-  SegmentWork work(call, segments, x);
-  work.gathering(first, second);
-  if (gradient.defined()) {
-    const Tensors products = work.summarise(Reduction::kProducts);
-    work.owning(products[0]).compute(EntryValue::kSoftmaxGradient, result);
-  } else {
-    const Tensors summary = work.summarise(Reduction::kSoftmax);
-    work.owning(summary[0], summary[1]).compute(EntryValue::kSoftmax, result);
-  }
+  SegmentWork(call, segments, x).gathering(first, second).normalise(result);
   return result;
 }
 

@@ -139,6 +139,20 @@ void SegmentWork::compute(EntryValue value, Input result) const {
   if (job.entries.count() > 0) call_.kernels().run(job, device_);
 }
 
+void SegmentWork::normalise(Input result) const {
+  const bool is_gradient = operands_.gathered[1].data;
+  SoftmaxJob job{{operands_, is_gradient ? Reduction::kProducts : Reduction::kSoftmax, false},
+                 {operands_, is_gradient ? EntryValue::kSoftmaxGradient : EntryValue::kSoftmax}};
+  const int64_t groups = operands_.entries.groups.count, planes = is_gradient ? 1 : 2;
+  const at::Tensor summary = temporary(call_, {groups, planes, operands_.width}, wide_, device_);
+  job.summary.result = writable(summary), job.shares.result = writable(result);
+  const auto plane_bytes = static_cast<uint32_t>(operands_.width * summary.element_size());
+  for (uint32_t plane = 0; plane < planes; ++plane)
+    job.shares.own[plane] = {job.summary.result + plane * plane_bytes,
+                             uint32_t(planes * plane_bytes)};
+  if (groups + operands_.entries.count() > 0) call_.kernels().run(job, device_);
+}
+
 at::Tensor count_entries(const Call& call, const Segments& segments, at::ScalarType dtype) {
   const at::Device device = segments.offsets.device();
   const at::Tensor ones = temporary(call, {1}, dtype, device).fill_(1);

@@ -46,6 +46,8 @@ class SegmentWork {
   // For the reductions whose result is wide. It has one tensor for each row of a group's.
   Tensors summarise(Reduction reduction) const;
   void compute(EntryValue value, Input result) const;
+  // The softmax of what is gathered, or with two operands its gradient.
+  void normalise(Input result) const;
 
  private:
   const Call& call_;

@@ -39,16 +39,18 @@ int64_t most_lanes(const SegmentJob& job, int vector, const Chip& chip) {
   return lanes;
 }
 
-// A team does `per_step` things for each step.
+// A team does `per_step` things for each step, and at most `most_per_team` in all.
 SegmentPlan cut_path(const SegmentOperands& job, int vector, int64_t lanes, int64_t slices,
-                     int64_t per_step, const Chip& chip) {
+                     int64_t per_step, const Chip& chip,
+                     int64_t most_per_team = kMostStepsPerTeam) {
   const int64_t teams = kSegmentThreads / lanes,
                 path = job.entries.groups.count + job.entries.count();
   const int64_t per_team =
       std::clamp(path * slices * per_step / (kBlocksPerSm * chip.sm_count * teams),
-                 kFewestStepsPerTeam, kMostStepsPerTeam);
-  const int64_t steps = std::clamp<int64_t>(
-      per_team / kStagedPerThread * kStagedPerThread * teams / per_step, 1, kMostTileSteps);
+                 kFewestStepsPerTeam, most_per_team);
+  const int64_t steps =
+      std::clamp<int64_t>(per_team / kStagedPerThread * kStagedPerThread * teams / per_step,
+                          kStagedPerThread, kMostTileSteps);
   const int64_t tiles = ceil_div(path, steps);
   // The tile's number is a 31-bit quotient.
   if (tiles * slices >= kInt32Bound)
@@ -69,27 +71,38 @@ SegmentPlan cut_path(const SegmentOperands& job, int vector, int64_t lanes, int6
 }
 
 // Teams lie along equal slices of a row.
-SegmentPlan cut_rows(const SegmentOperands& job, int vector, int64_t most_lanes, const Chip& chip) {
+SegmentPlan cut_rows(const SegmentOperands& job, int vector, int64_t most_lanes, const Chip& chip,
+                     int64_t most_per_team = kMostStepsPerTeam) {
   const int64_t vectors = job.width / vector, slices = ceil_div(vectors, most_lanes);
-  return cut_path(job, vector, ceil_div(vectors, slices), slices, 1, chip);
+  return cut_path(job, vector, ceil_div(vectors, slices), slices, 1, chip, most_per_team);
 }
 
-}  // namespace
-
-SegmentPlan plan_segments(const SegmentJob& job, const Chip& chip) {
-  const int vector = choose_vector(job, has_every_vector(job.reduction));
-  SegmentPlan plan = cut_rows(job, vector, most_lanes(job, vector, chip), chip);
+SegmentPlan with_partials(SegmentPlan plan, const SegmentJob& job) {
   if (plan.tiles.divisor > 1)
     plan.workspace_bytes =
         plan.partials_at + plan.tiles.divisor * job.width * 4 * bytes_of(accumulator_of(job.dtype));
   return plan;
 }
 
+}  // namespace
+
+SegmentPlan plan_segments(const SegmentJob& job, const Chip& chip) {
+  const int vector = choose_vector(job, has_every_vector(job.reduction));
+  return with_partials(cut_rows(job, vector, most_lanes(job, vector, chip), chip), job);
+}
+
+SegmentPlan plan_softmax(const SoftmaxJob& job, const Chip& chip) {
+  const int vector = choose_vector(job.shares, false);
+  // Slices of one cache line leave many teams, and so long tiles, which few groups span.
+  const int64_t lanes =
+      smaller(kCacheLineBytes / (vector * bytes_of(job.shares.dtype)), kMostLanes);
+  return with_partials(cut_rows(job.summary, vector, lanes, chip, kStagedPerThread), job.summary);
+}
+
 SegmentPlan plan_entries(const EntryJob& job, const Chip& chip) {
   if (job.value == EntryValue::kGroup) return cut_path(job, 1, 1, 1, 1, chip);
   const int vector = choose_vector(job, false);
-  if (!job.is_dot()) return cut_rows(job, vector, kMostLanes, chip);
-  // A team takes one head of one entry, and halves its sums.
+  // A team takes one head, and halves its sums.
   const int64_t lanes =
       smaller(int64_t{1} << ceil_log2(job.weights.head_width / vector), kMostLanes);
   return cut_path(job, vector, lanes, 1, job.width / job.weights.head_width, chip);

@@ -46,5 +46,7 @@ constexpr bool has_every_vector(Reduction r) {
 
 SegmentPlan plan_segments(const SegmentJob& job, const Chip& chip);
 SegmentPlan plan_entries(const EntryJob& job, const Chip& chip);
+// A team takes kStagedPerThread entries, which it holds in registers.
+SegmentPlan plan_softmax(const SoftmaxJob& job, const Chip& chip);
 
 }  // namespace gpuops

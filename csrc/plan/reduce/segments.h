@@ -113,4 +113,11 @@ struct EntryJob : SegmentOperands {
   bool is_dot() const { return value == EntryValue::kDot || value == EntryValue::kWinnersDot; }
 };
 
+// A softmax, or its gradient. The entries own the summary's result. A CPU runs one after the other,
+// and a GPU does both in one pass.
+struct SoftmaxJob {
+  SegmentJob summary;
+  EntryJob shares;
+};
+
 }  // namespace gpuops

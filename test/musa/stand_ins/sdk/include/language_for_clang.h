@@ -35,6 +35,7 @@ __device__ double erfc(double x);
 __device__ void __trap();
 __device__ int atomicExch(int* address, int value);
 __device__ unsigned atomicAdd(unsigned* address, unsigned value);
+__device__ unsigned atomicOr(unsigned* address, unsigned value);
 __device__ unsigned atomicMin(unsigned* address, unsigned value);
 __device__ unsigned atomicMax(unsigned* address, unsigned value);
 __device__ unsigned atomicCAS(unsigned* address, unsigned expected, unsigned value);

@@ -31,6 +31,10 @@ inline unsigned atomicAdd(unsigned* address, unsigned value) {
   return std::exchange(*address, *address + value);
 }
 
+inline unsigned atomicOr(unsigned* address, unsigned value) {
+  return std::exchange(*address, *address | value);
+}
+
 inline unsigned atomicMin(unsigned* address, unsigned value) {
   return std::exchange(*address, value < *address ? value : *address);
 }
