@@ -6,6 +6,7 @@ free for other people's passes, and its caches are keyed on the rewritten graph.
 
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib.metadata import entry_points
 from typing import Any
 
@@ -14,17 +15,19 @@ from torch.fx import GraphModule
 
 from .. import __version__
 from .._torch_compat import inductor, register_backend
-from .lookups import rewrite_embedding, rewrite_gathered_sum
+from .embeddings import rewrite_embedding
 from .products import rewrite_grouped_product, rewrite_product
-
-_REWRITES = rewrite_product, rewrite_grouped_product, rewrite_embedding, rewrite_gathered_sum
+from .scatters import rewrite_scatter
+from .sorts import SharedSorts
 
 
 def _rewrite(module: GraphModule) -> None:
     """The graph is valid after each step, so one that fails does no harm."""
+    scatters = partial(rewrite_scatter, sorts=SharedSorts(module.graph))
+    rewrites = rewrite_product, rewrite_grouped_product, rewrite_embedding, scatters
     try:
         for node in list(module.graph.nodes):
-            any(rewrite(node) for rewrite in _REWRITES)
+            any(rewrite(node) for rewrite in rewrites)
     finally:
         module.recompile()
 

@@ -1,5 +1,6 @@
 """Reading and replacing the nodes of Dynamo's graph, where one call has several spellings."""
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +11,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.fx.proxy import GraphAppendingTracer
 
 from .._choice import dtype_in_product, has_kernels
-from .._torch_compat import is_fake_of_plain_tensor, traced_value
+from .._torch_compat import is_fake_of_plain_tensor, traced_size, traced_value
 
 
 def arguments_of(node: Any, targets: tuple[Any, ...], /, **defaults: Any) -> list[Any] | None:
@@ -27,6 +28,10 @@ def tensor_at(node: Any, dtypes: tuple[torch.dtype, ...], rank: int | None = Non
     value = traced_value(node)
     fits = is_fake_of_plain_tensor(value) and value.dtype in dtypes and has_kernels(value.device)
     return value if fits and rank in (None, value.dim()) else None
+
+
+def count_values(tensor: Any) -> int:
+    return math.prod(map(traced_size, tensor.shape))
 
 
 def are_equal(first: Any, second: Any) -> bool:
