@@ -60,17 +60,17 @@ def _qwen3_block(device: str, dtype: torch.dtype, tokens: int) -> Case:
     from transformers.models.qwen3_moe.modeling_qwen3_moe import Qwen3MoeSparseMoeBlock
 
     import_module("torch_gpuops.transformers")
-    config = Qwen3MoeConfig(hidden_size=2048, moe_intermediate_size=768, num_experts=128)
+    sizes: dict[str, Any] = {"hidden_size": 2048, "moe_intermediate_size": 768, "num_experts": 128}
     with torch.device(device):
-        block = Qwen3MoeSparseMoeBlock(config).to(dtype)
+        block, plain = (
+            Qwen3MoeSparseMoeBlock(Qwen3MoeConfig(**sizes, experts_implementation=name)).to(dtype)
+            for name in ("gpuops", "grouped_mm" if tokens > 1 else "batched_mm")
+        )
     for parameter in block.parameters():
         torch.nn.init.normal_(parameter, std=0.02)
+    plain.load_state_dict(dict(block.named_parameters()), assign=True)
     x = torch.randn(1, tokens, 2048, device=device, dtype=dtype, requires_grad=True)
     gradient = torch.randn_like(x)
-
-    def under(implementation: str, x: Tensor) -> Tensor:
-        config._experts_implementation = implementation
-        return block(x)
 
     def step(forward: Function) -> Any:
         if tokens > 1:
@@ -78,8 +78,7 @@ def _qwen3_block(device: str, dtype: torch.dtype, tokens: int) -> Case:
         with torch.no_grad():
             return forward(x)
 
-    default = "grouped_mm" if tokens > 1 else "batched_mm"
-    return _case(partial(under, "gpuops"), partial(under, default), step, dtype)
+    return _case(block, plain, step, dtype)
 
 
 def _graph_network(device: str, dtype: torch.dtype, nodes: int, edges: int) -> Case:
