@@ -3,11 +3,14 @@
 docs/performance.md has the figures behind these rules.
 """
 
+import functools
 import os
+from collections.abc import Callable
+from typing import TypeVar
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 
 from ._loader import devices_with_kernels
 from ._torch_compat import cpu_has_instructions_for, is_any_autocast_enabled
@@ -26,10 +29,27 @@ _LARGE_FLOAT32_PRODUCT, _LARGE_HALF_PRODUCT = 2**27, 2**30
 _MOST_CPU_ROWS, _SMALLEST_CPU_WEIGHT = 16, 2**16
 # In gathered values.
 _LARGE_LOOKUP = 2**17
+_MOST_DECODED_ROWS = 8
+
+_Fact = TypeVar("_Fact")
 
 
+def _once_per_device(ask: Callable[[torch.device], _Fact]) -> Callable[[torch.device], _Fact]:
+    """Asking torch takes microseconds. Dynamo would warn of the cache."""
+    cached = functools.cache(ask)
+    return lambda device: ask(device) if is_dynamo_compiling() else cached(device)
+
+
+@_once_per_device
 def has_kernels(device: torch.device) -> bool:
     return device.type in _DEVICES
+
+
+@_once_per_device
+def _generation(device: torch.device) -> int:
+    """The major number of a card's capability, or 0 if our CUDA kernels do not run there."""
+    is_ours = device.type == "cuda" and "cuda" in _DEVICES
+    return torch.cuda.get_device_capability(device)[0] if is_ours else 0
 
 
 def is_plain(tensor: object, dtypes: tuple[torch.dtype, ...], beside: Tensor | None = None) -> bool:
@@ -56,7 +76,19 @@ def is_native() -> bool:
 
 
 def _is_hopper(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.cuda.get_device_capability(device) == (9, 0)
+    return _generation(device) == 9
+
+
+def wins_decoding(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
+    """A few rows against an [N, K] weight. The host's time decides, and the checks count in it."""
+    return (
+        (x.is_cuda and not torch.is_grad_enabled() and not is_compiling())
+        and (x.dtype is weight.dtype and x.dtype in HALVES and weight.dim() == 2)
+        and x.numel() <= _MOST_DECODED_ROWS * weight.shape[1]
+        and (_is_hopper(x.device) and not is_any_autocast_enabled())
+        and (type(weight) is torch.nn.Parameter and weight.layout == x.layout == torch.strided)
+        and (not x.is_nested and (bias is None or is_plain(bias, (x.dtype,), x)))
+    )
 
 
 def is_plainly_no_win(x: Tensor, n: int) -> bool:
@@ -94,8 +126,10 @@ def wins_product(
             # Dynamo cannot trace the setting. The operator obeys it too.
             and (is_dynamo_compiling() or torch.backends.cuda.matmul.fp32_precision != "tf32")
         )
-    # cuBLAS is slow on rows that are not aligned, but Inductor pads them.
-    is_odd = not compiled and (n % 8 != 0 or k % 8 != 0)
+    # cuBLAS is slow on sides that are not aligned. Inductor pads all but the rows of a result,
+    # which for a weight's gradient are the weight's.
+    sides = (n, k) if not compiled else (n if transposed else k,) if trains else ()
+    is_odd = any(side % 8 != 0 for side in sides)
     return is_odd and dtype in HALVES and m * n * k >= _LARGE_HALF_PRODUCT and _is_hopper(device)
 
 
@@ -109,15 +143,11 @@ def wins_with_activation(
 
 
 def wins_grouped(device: torch.device, dtype: torch.dtype) -> bool:
-    if is_native():
-        return True
-    if device.type == "cpu":
-        return _IS_X86 and (dtype not in HALVES or dtype in _EMULATED_ON_CPU)
-    if device.type != "cuda":
-        return False
     # PyTorch has a grouped kernel for 10.x, and elsewhere a loop that waits for the device.
-    major = torch.cuda.get_device_capability(device)[0]
-    return major == 9 or (major >= 8 and major != 10 and dtype in HALVES)
+    major = _generation(device)
+    if major == 9 or (major >= 8 and major != 10 and dtype in HALVES) or is_native():
+        return True
+    return device.type == "cpu" and _IS_X86 and (dtype not in HALVES or dtype in _EMULATED_ON_CPU)
 
 
 def wins_lookup(values: int) -> bool:

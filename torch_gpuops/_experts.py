@@ -46,9 +46,8 @@ def run_experts(
     x, ids = hidden_states, top_k_index
     weights = top_k_weights if top_k_weights.dtype == up.dtype == x.dtype else top_k_weights.float()
     if activation := _fused_activation(experts):
-        return moe(x, up, down, ids, weights, up_bias, down_bias, transposed, activation).to(
-            x.dtype
-        )
+        result = moe(x, up, down, ids, weights, up_bias, down_bias, transposed, activation)
+        return result if result.dtype == x.dtype else result.to(x.dtype)
 
     order, offsets = sort_index(ids, up.shape[0], "pad")
     hidden = grouped_matmul(x, up, offsets, order // ids.shape[1], up_bias, transposed)

@@ -4,7 +4,14 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from ._choice import FLOATS, dtype_in_product, is_plain, is_plainly_no_win, wins_product
+from ._choice import (
+    FLOATS,
+    dtype_in_product,
+    is_plain,
+    is_plainly_no_win,
+    wins_decoding,
+    wins_product,
+)
 from ._ops.gemm import MATMUL
 
 
@@ -12,9 +19,11 @@ def linear_if_faster(
     x: Tensor, weight: Tensor, bias: Tensor | None, transposed: bool
 ) -> Tensor | None:
     """None for a call that is PyTorch's. Most are, so the quick checks come first."""
-    if type(x) is not Tensor or is_plainly_no_win(x, weight.shape[0 if transposed else -1]):
+    if type(x) is not Tensor:
         return None
-    if weight.dim() != 2:
+    if transposed and wins_decoding(x, weight, bias):
+        return MATMUL(x, weight, bias, False, True, "none")
+    if is_plainly_no_win(x, weight.shape[0 if transposed else -1]) or weight.dim() != 2:
         return None
     n, k = weight.shape if transposed else weight.shape[::-1]
     dtype = dtype_in_product(x)

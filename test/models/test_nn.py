@@ -162,6 +162,28 @@ def test_linear_leaves_most_float32_calls_on_a_cpu_to_pytorch(rows, trains, is_o
         assert bool(traced(gpuops.nn.Linear(256, 256), torch.randn(rows, 256))[1]) == is_ours
 
 
+@pytest.mark.parametrize("has_bias", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "trains", "casts", "is_ours"),
+    [
+        ((256,), False, False, True),
+        ((2, 4, 256), False, False, True),
+        ((9, 256), False, False, False),
+        ((1, 256), True, False, False),
+        ((1, 256), False, True, False),
+    ],
+)
+def test_linear_decodes_on_hopper(has_bias, shape, trains, casts, is_ours, sm90):
+    ours = gpuops.nn.Linear(256, 24, has_bias, sm90, torch.float16)
+    for parameter in ours.parameters():
+        parameter.data = small_integers(parameter.shape, torch.float16, 1).to(sm90)
+    x = small_integers(shape, torch.float16, 1).to(sm90)
+    with torch.set_grad_enabled(trains), torch.autocast("cuda", torch.bfloat16, casts):
+        result, kernels = traced(ours, x)
+        assert_equal(result, torch.nn.Linear.forward(ours, x))
+    assert bool(kernels) == is_ours
+
+
 @pytest.mark.parametrize("name", ["Embedding", "EmbeddingBag"])
 def test_pickles_and_copies(name):
     ours, _ = pair(name)

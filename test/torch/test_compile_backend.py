@@ -1,6 +1,8 @@
 """torch.compile(backend="gpuops"): what it rewrites, what it leaves, and Inductor behind it."""
 
 import math
+from collections import Counter
+from functools import partial
 
 import pytest
 import torch
@@ -8,8 +10,11 @@ from support.compiling import fresh_compiler
 from support.devices import only
 from support.kernels import traced
 from support.processes import run_python
+from support.tensors import small_integers
 from torch._dynamo import lookup_backend
+from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.utils import counters
+from torch._functorch.aot_autograd import make_boxed_func
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
@@ -80,6 +85,14 @@ def messages_used_twice(x, w, b, e, s, t):
     return x.index_add(0, t, messages) + messages.sum(0)
 
 
+def largest(values, t, reduce="amax", base=None):
+    places = t.view(-1, 1).expand_as(values)
+    if base is not None:
+        return base.scatter_reduce(0, places, values, reduce)
+    twos = values.new_full((NODES, values.size(1)), 2)
+    return twos.scatter_reduce_(0, places, values, reduce=reduce, include_self=False)
+
+
 def like_gpt2(h, cubic=0.044715):
     return 0.5 * h * (1.0 + torch.tanh(math.sqrt(2.0 / math.pi) * (h + cubic * torch.pow(h, 3.0))))
 
@@ -123,6 +136,18 @@ CASES = {
         lambda x, w, b, e, s, t: x.scatter_add(0, (t[:, None] + b.argsort()) % NODES, x[s]),
         set(),
     ),
+    "max": (lambda x, w, b, e, s, t: x * largest(x.detach()[s], t // 2), SUM),
+    "min": (lambda x, w, b, e, s, t: x * largest(x.detach()[s] + 1, t // 2, "amin"), SUM),
+    "max_with_base": (
+        lambda x, w, b, e, s, t: x * largest(x[s].detach(), t // 2, base=x.detach()),
+        SUM,
+    ),
+    "min_with_base": (
+        lambda x, w, b, e, s, t: x * largest(x[s].detach(), t // 2, "amin", x.detach()),
+        SUM,
+    ),
+    "max_with_gradient": (lambda x, w, b, e, s, t: largest(x[s], t), set()),
+    "product": (lambda x, w, b, e, s, t: x * largest(x.detach()[s], t, "prod"), set()),
     "gather": (lambda x, w, b, e, s, t: x[s] + 1, set()),
 }
 
@@ -131,6 +156,49 @@ CASES = {
 def test_rewrites(name, without_inductor):
     function, expected = CASES[name]
     assert kernels_of(function, inputs()) & WATCHED == expected
+
+
+def attention(x, w, b, e, s, t, between=lambda edges: None, spare=0):
+    """As PyG spells it."""
+    edges, h = torch.stack([s, t]), x.view(-1, 4, 4)
+    scores = h[:, 0].index_select(0, edges[0])
+    powers = (scores - largest(scores.detach(), edges[1])[edges[1]]).exp()
+    between(edges)
+    places = edges[1].view(-1, 1).expand_as(powers)
+    sums = powers.new_zeros(NODES + spare, 4).scatter_add_(0, places, powers)
+    messages = (powers / sums[edges[1]]).unsqueeze(-1) * h[edges[0]]
+    return h.index_add(0, edges[1], messages)
+
+
+def reverse_targets(edges):
+    edges[1] = edges[1].flip(0)
+
+
+@pytest.mark.parametrize(
+    ("options", "sorts", "reductions"),
+    [
+        ({}, 1, 3),
+        ({"spare": 1}, 1, 2),
+        ({"between": reverse_targets}, 2, 2),
+        ({"between": lambda edges: edges.data.floor_divide_(2)}, 2, 2),
+    ],
+)
+def test_scatters_share_the_sort_of_an_unchanged_index(options, sorts, reductions, monkeypatch):
+    calls = Counter()
+
+    def count_calls(module, _):
+        calls.update(str(node.target) for node in module.graph.nodes)
+        return make_boxed_func(module)
+
+    function, arguments = partial(attention, **options), inputs()
+    monkeypatch.setattr(backend, "inductor", lambda *_: aot_autograd(fw_compiler=count_calls))
+    compiled = torch.compile(function, backend="gpuops", fullgraph=True)
+    with torch.no_grad():
+        torch.testing.assert_close(compiled(*arguments), function(*arguments))
+    assert calls["gpuops.sort_index.default"] == sorts
+    assert calls["gpuops._graph_reduce.default"] == reductions
+    if "between" not in options:
+        kernels_of(function, arguments, compiled)
 
 
 def test_a_grouped_product_takes_in_its_gather(without_inductor):
@@ -171,6 +239,20 @@ def test_autocast(without_inductor):
 def test_products_that_we_would_not_speed_up_stay(without_inductor, monkeypatch):
     monkeypatch.delenv("GPUOPS_MATMUL")
     assert kernels_of(network, inputs()) & WATCHED == SUM
+
+
+@pytest.mark.parametrize(
+    ("weight", "trains", "is_ours"),
+    [((51, 64), True, True), ((51, 64), False, False), ((64, 51), True, False)],
+)
+def test_hopper_takes_the_odd_products_that_inductor_leaves_unpadded(
+    weight, trains, is_ours, sm90, without_inductor, monkeypatch
+):
+    monkeypatch.delenv("GPUOPS_MATMUL")
+    x, w = (small_integers(shape, torch.float16, 1).to(sm90) for shape in ((40, weight[1]), weight))
+    compiled = torch.compile(lambda x, w: functional.linear(x, w), backend="gpuops")
+    result, kernels = traced(compiled, x, w.requires_grad_(trains))
+    assert torch.equal(result, functional.linear(x, w)) and bool(kernels) == is_ours
 
 
 @only("cpu", "cuda")

@@ -23,12 +23,13 @@ def _is_ours(experts: Any, arguments: tuple[Any, ...]) -> bool:
         return False
     (x, ids, weights), down = arguments, experts.down_proj
     up = experts.gate_up_proj if experts.has_gate else experts.up_proj
-    return (
-        all(is_plain(each, FLOATS) for each in (x, weights, up, down))
-        and (is_plain(ids, IDS, x) and x.dim() == ids.dim() == 2)
-        and dtype_in_product(x) == dtype_in_product(up)
-        and wins_grouped(x.device, dtype_in_product(x))
-    )
+    if not (
+        (is_plain(x, FLOATS) and is_plain(ids, IDS, x) and is_plain(weights, FLOATS, x))
+        and (is_plain(up, FLOATS, x) and is_plain(down, FLOATS, x) and x.dim() == ids.dim() == 2)
+    ):
+        return False
+    dtype = dtype_in_product(x)
+    return dtype == dtype_in_product(up) and wins_grouped(x.device, dtype)
 
 
 @functools.cache
