@@ -60,12 +60,14 @@ def _qwen3_block(device: str, dtype: torch.dtype, tokens: int) -> Case:
     from transformers.models.qwen3_moe.modeling_qwen3_moe import Qwen3MoeSparseMoeBlock
 
     import_module("torch_gpuops.transformers")
-    sizes: dict[str, Any] = {"hidden_size": 2048, "moe_intermediate_size": 768, "num_experts": 128}
-    with torch.device(device):
-        block, plain = (
-            Qwen3MoeSparseMoeBlock(Qwen3MoeConfig(**sizes, experts_implementation=name)).to(dtype)
-            for name in ("gpuops", "grouped_mm" if tokens > 1 else "batched_mm")
-        )
+
+    def under(implementation: str) -> torch.nn.Module:
+        config = Qwen3MoeConfig(hidden_size=2048, moe_intermediate_size=768, num_experts=128)
+        config._experts_implementation = implementation
+        with torch.device(device):
+            return Qwen3MoeSparseMoeBlock(config).to(dtype)
+
+    block, plain = under("gpuops"), under("grouped_mm" if tokens > 1 else "batched_mm")
     for parameter in block.parameters():
         torch.nn.init.normal_(parameter, std=0.02)
     plain.load_state_dict(dict(block.named_parameters()), assign=True)

@@ -33,7 +33,7 @@ _DESCRIBING = "size", "dim", "new_zeros", "new_ones", torch.zeros_like
 
 class _Scatter(NamedTuple):
     base: Node
-    index: Node
+    places: Node
     messages: Node
     reduce: str
     includes_base: bool
