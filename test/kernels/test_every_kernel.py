@@ -137,7 +137,7 @@ def segments():
         yield "segment_softmax", "_segment_softmax_backward", scores.flip(0), scores, ends, None
     # So many tiles are cut by a kernel of their own.
     ends, picks = torch.randint(2_300_000, (40,)).sort().values, index(2_300_000, 50)
-    yield "segment_join", "gather_reduce", t((50,), FLOAT), ends, picks, None, "sum", "pad"
+    yield "segment_reduce", "gather_reduce", t((50,), FLOAT), ends, picks, None, "sum", "pad"
 
 
 def sm80_kernels():

@@ -27,7 +27,9 @@ print(json.dumps([seconds, sorted(added), torch.ops.gpuops.matmul in flop_regist
 
 
 def test_importing_is_quick_and_leaves_heavy_parts_for_later():
-    seconds, modules, counts_flops = json.loads(run_python("-c", IMPORT_US_FIRST))
+    # A busy neighbour slows a run, even by the thread's own clock.
+    runs = (json.loads(run_python("-c", IMPORT_US_FIRST)) for _ in range(3))
+    seconds, modules, counts_flops = min(runs)
     assert seconds < 0.1
     packages = {name.partition(".")[0] for name in modules}
     assert packages - sys.stdlib_module_names <= {"torch_gpuops", "torch_musa"}
