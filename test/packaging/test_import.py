@@ -18,6 +18,7 @@ from torch_gpuops._ops.copy import VSTACK
 IMPORT_US_FIRST = """
 import json, sys, time
 import torch
+sys.dont_write_bytecode, sys.pycache_prefix = False, sys.argv[1]
 before, start = set(sys.modules), time.thread_time()
 import torch_gpuops
 seconds, added = time.thread_time() - start, set(sys.modules) - before
@@ -26,10 +27,9 @@ print(json.dumps([seconds, sorted(added), torch.ops.gpuops.matmul in flop_regist
 """
 
 
-def test_importing_is_quick_and_leaves_heavy_parts_for_later():
-    # A busy neighbour slows a run, even by the thread's own clock.
-    runs = (json.loads(run_python("-c", IMPORT_US_FIRST)) for _ in range(3))
-    seconds, modules, counts_flops = min(runs)
+def test_importing_is_quick_and_leaves_heavy_parts_for_later(tmp_path):
+    run_python("-c", IMPORT_US_FIRST, str(tmp_path))  # writes the bytecode, as installing does
+    seconds, modules, counts_flops = json.loads(run_python("-c", IMPORT_US_FIRST, str(tmp_path)))
     assert seconds < 0.1
     packages = {name.partition(".")[0] for name in modules}
     assert packages - sys.stdlib_module_names <= {"torch_gpuops", "torch_musa"}
