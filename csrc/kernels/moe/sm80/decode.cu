@@ -5,6 +5,11 @@
 #include "kernels/gemm/sm80/ptx.cuh"
 #include "kernels/launch.h"
 
+// Before 8.0 the kernel is empty, which leaves its parts unused.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+#pragma nv_diag_suppress declared_but_not_referenced
+#endif
+
 namespace gpuops::kernels {
 namespace {
 
