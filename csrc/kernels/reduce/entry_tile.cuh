@@ -75,13 +75,13 @@ struct Held {
 };
 
 // The branches stay outside the loops, so that the loads overlap.
-template <class T, int Count, class Slot, class Head>
+template <class T, int Count>
 GPUOPS_DEVICE void load_weights(AccOf<T> (&loaded)[Count], const EntryWeights& weights,
-                                const DenseRows& rows, Slot slot, Head head) {
+                                const DenseRows& rows, const int32_t* slots, uint32_t head = 0) {
   const auto load = [&](auto type) {
     Held<decltype(type), 1> held[Count];
 #pragma unroll
-    for (int b = 0; b < Count; ++b) held[b].load(rows, slot(b), slot(b) >= 0, head(b));
+    for (int b = 0; b < Count; ++b) held[b].load(rows, slots[b], slots[b] >= 0, head);
 #pragma unroll
     for (int b = 0; b < Count; ++b) loaded[b] = held[b].at(0);
   };
@@ -93,6 +93,29 @@ GPUOPS_DEVICE void load_weights(AccOf<T> (&loaded)[Count], const EntryWeights& w
   } else {
     load(T{});
   }
+}
+
+// Picking the rows of the entries that `entry(i)` names takes two steps, so that other loads can
+// start in between. Where `has(i)` is false, the row is -1.
+template <int Count, class Has, class Entry>
+GPUOPS_DEVICE void load_picks(int64_t (&index)[Count], const RowPicker& picker, Has has,
+                              Entry entry) {
+  if (picker.has_index())
+    load_indices(index, picker.indices, has, [&](int i) { return entry(i) * picker.stride; });
+}
+
+template <int Count, class Has, class Entry>
+GPUOPS_DEVICE void find_picks(int32_t (&rows)[Count], const int64_t (&index)[Count],
+                              const RowPicker& picker, Has has, Entry entry) {
+  if (!picker.has_index()) {
+#pragma unroll
+    for (int i = 0; i < Count; ++i) rows[i] = has(i) ? static_cast<int32_t>(entry(i)) : -1;
+    return;
+  }
+  RowFinder finder(picker.indices);
+#pragma unroll
+  for (int i = 0; i < Count; ++i) rows[i] = has(i) ? finder.row_of(index[i]) : -1;
+  finder.finish();
 }
 
 // What a block and each of its threads take. Whatever the offsets are, it stays within the entries
@@ -128,21 +151,22 @@ struct EntryTile {
     const int64_t in_groups = entries.in_groups();
     const bool has_slots = wanted != Slots::kNone;
     int64_t rows[kStagedPerThread], slots[kStagedPerThread];
-    load_picks(rows, entries.rows);
-    if (has_slots) load_picks(slots, entries.slots);
+    const auto entry = [this](int i) { return int64_t{first_entry} + place(i); };
+    const auto is_before = [&](int64_t end) { return [=](int i) { return entry(i) < end; }; };
+    const auto is_in_tile = [this](int i) { return place(i) < length; };
+    load_picks(rows, entries.rows, is_in_tile, entry);
+    if (has_slots) load_picks(slots, entries.slots, is_in_tile, entry);
     __syncthreads();
     stage_ends(staged, entries.groups, is_empty);
     int32_t found[kStagedPerThread];
-    find_picks(found, rows, entries.rows, smaller(in_groups, first_entry + length));
+    find_picks(found, rows, entries.rows, is_before(smaller(in_groups, first_entry + length)),
+               entry);
 #pragma unroll
     for (int i = 0; i < kStagedPerThread; ++i) staged.rows[place(i)] = found[i];
     if (has_slots) {
-      find_picks(found, slots, entries.slots, first_entry + length);
+      find_picks(found, slots, entries.slots, is_before(first_entry + length), entry);
       AccOf<T> weights[kStagedPerThread];
-      if (wanted == Slots::kWeights)
-        load_weights<T>(
-            weights, job.weights, job.weights.rows, [&](int i) { return found[i]; },
-            [](int) { return 0; });
+      if (wanted == Slots::kWeights) load_weights<T>(weights, job.weights, job.weights.rows, found);
 #pragma unroll
       for (int i = 0; i < kStagedPerThread; ++i) {
         if (wanted == Slots::kWeights) {
@@ -197,26 +221,6 @@ struct EntryTile {
       }
       if (bad >= 0) report_bad_offset(groups, bad);
     }
-  }
-
-  GPUOPS_DEVICE void load_picks(int64_t (&index)[kStagedPerThread], const RowPicker& picker) const {
-    if (!picker.has_index()) return;
-    const int64_t first = first_entry, stride = picker.stride;
-    load_indices(
-        index, picker.indices, [this](int i) { return place(i) < length; },
-        [=](int i) { return (first + place(i)) * stride; });
-  }
-
-  GPUOPS_DEVICE void find_picks(int32_t (&picks)[kStagedPerThread],
-                                const int64_t (&index)[kStagedPerThread], const RowPicker& picker,
-                                int64_t end) const {
-    RowFinder finder(picker.indices);
-#pragma unroll
-    for (int i = 0; i < kStagedPerThread; ++i) {
-      const int64_t entry = int64_t{first_entry} + place(i);
-      picks[i] = entry >= end ? -1 : picker.has_index() ? finder.row_of(index[i]) : entry;
-    }
-    finder.finish();
   }
 };
 

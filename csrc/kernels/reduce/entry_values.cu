@@ -37,11 +37,8 @@ __global__ void __launch_bounds__(kSegmentThreads, 3)
     const int32_t* const rows = staged.rows + start;
     const uint32_t* const groups = staged.groups + start;
     Acc weights[kBatch] = {}, sums[kBatch] = {};
-    if constexpr (E == EntryValue::kWinnersDot) {
-      load_weights<T>(
-          weights, job.weights, job.weights.rows, [&](int b) { return staged.slots[start + b]; },
-          [&](int) { return head; });
-    }
+    if constexpr (E == EntryValue::kWinnersDot)
+      load_weights<T>(weights, job.weights, job.weights.rows, staged.slots + start, head);
 #pragma unroll 1
     for (uint32_t vector = tile.lane; vector < per_head && batch < batches;
          vector += plan.lanes.divisor) {

@@ -49,9 +49,7 @@ struct TeamWalk {
 #pragma unroll
       for (int b = 0; b < kBatch; ++b) weights[b] = staged.weights[start + b];
     } else {
-      load_weights<T>(
-          weights, job.weights, weight_rows, [&](int b) { return staged.slots[start + b]; },
-          [](int) { return 0; });
+      load_weights<T>(weights, job.weights, weight_rows, staged.slots + start);
     }
 #pragma unroll
     for (int b = 0; b < kBatch; ++b) {
@@ -141,25 +139,32 @@ __global__ void __launch_bounds__(
   }
 }
 
+template <Reduction R, class T>
+void launch_reduction(const ReduceLaunch& launch, Stream stream) {
+  using Rule = RuleOf<R, T>;
+  const SegmentPlan& plan = launch.plan;
+  with_vector<T, has_every_vector(R)>(plan.vector, [&](auto count) {
+    constexpr int kCount = decltype(count)::value;
+    auto kernel = reduce_kernel<Rule, kCount>;
+    // Wide teams are few, and gain more from a longer batch than from a fourth block. Other sums
+    // would spill.
+    if constexpr (std::is_same_v<Rule, RuleOf<Reduction::kSum, float>> && kCount == 4) {
+      if (plan.lanes.divisor > 8) kernel = reduce_kernel<Rule, kCount, 8>;
+    }
+    launch_pdl(kernel, plan.blocks(), kSegmentThreads, stream, launch);
+  });
+  if (plan.tiles.divisor > 1) launch_join<Rule>(launch, stream);
+}
+
 }  // namespace
 
 void reduce_segments(const SegmentJob& job, const SegmentPlan& plan, char* workspace,
                      Stream stream) {
-  const ReduceLaunch launch{job, plan, workspace};
   with_reduction(job, [&](auto reduction, auto value) {
     constexpr Reduction kReduction = decltype(reduction)::value;
-    using Rule = RuleOf<kReduction, decltype(value)>;
-    with_vector<decltype(value), has_every_vector(kReduction)>(plan.vector, [&](auto count) {
-      constexpr int kCount = decltype(count)::value;
-      auto kernel = reduce_kernel<Rule, kCount>;
-      // Wide teams are few, and gain more from a longer batch than from a fourth block. Other sums
-      // would spill.
-      if constexpr (std::is_same_v<Rule, RuleOf<Reduction::kSum, float>> && kCount == 4) {
-        if (plan.lanes.divisor > 8) kernel = reduce_kernel<Rule, kCount, 8>;
-      }
-      launch_pdl(kernel, plan.blocks(), kSegmentThreads, stream, launch);
-    });
-    if (plan.tiles.divisor > 1) launch_join<Rule>(launch, stream);
+    // These two come only in a SoftmaxJob, which has kernels of its own.
+    if constexpr (kReduction != Reduction::kSoftmax && kReduction != Reduction::kProducts)
+      launch_reduction<kReduction, decltype(value)>({job, plan, workspace}, stream);
   });
 }
 

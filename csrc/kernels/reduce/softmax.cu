@@ -140,21 +140,12 @@ class TileEnds {
   uint32_t entries_[kMostTileSteps / 32], teams_[kTeamWords];
 };
 
-// The rows of the entries that `entry(i)` names, or -1 where `has(i)` is false.
 template <int Count, class Has, class Entry>
 GPUOPS_DEVICE void find_rows(int32_t (&rows)[Count], const RowPicker& picker, Has has,
                              Entry entry) {
-  if (!picker.has_index()) {
-#pragma unroll
-    for (int i = 0; i < Count; ++i) rows[i] = has(i) ? static_cast<int32_t>(entry(i)) : -1;
-    return;
-  }
-  int64_t index[Count];
-  load_indices(index, picker.indices, has, [&](int i) { return entry(i) * picker.stride; });
-  RowFinder finder(picker.indices);
-#pragma unroll
-  for (int i = 0; i < Count; ++i) rows[i] = has(i) ? finder.row_of(index[i]) : -1;
-  finder.finish();
+  int64_t index[Count] = {};
+  load_picks(index, picker, has, entry);
+  find_picks(rows, index, picker, has, entry);
 }
 
 // As many as the registers hold.

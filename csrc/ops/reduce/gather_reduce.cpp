@@ -100,7 +100,7 @@ class ReduceGradients {
         x_(with_dense_rows(x)),
         weights_(with_dense_rows(weights)) {
     if (reduce.is_mean) scales_ = reciprocal_counts(call, segments, wide_dtype(gradient));
-    if (reduce.is_extreme) ties_ = over_entries().owning(gradient_).summarise(Reduction::kTies);
+    if (reduce.is_extreme) ties_ = over_entries().owning(gradient_).share_among_ties();
   }
 
   at::Tensor of_weights() const {

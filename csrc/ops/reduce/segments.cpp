@@ -125,11 +125,14 @@ void SegmentWork::reduce(Reduction reduction, Input result, bool divides) const 
   if (job.entries.groups.count > 0) call_.kernels().run(job, device_);
 }
 
-Tensors SegmentWork::summarise(Reduction reduction) const {
-  const int64_t planes = reduction == Reduction::kProducts ? 1 : 2;
-  const at::Tensor result =
-      temporary(call_, {operands_.entries.groups.count, planes, operands_.width}, wide_, device_);
-  reduce(reduction, result);
+at::Tensor SegmentWork::wide_result(int64_t planes) const {
+  return temporary(call_, {operands_.entries.groups.count, planes, operands_.width}, wide_,
+                   device_);
+}
+
+Tensors SegmentWork::share_among_ties() const {
+  const at::Tensor result = wide_result(2);
+  reduce(Reduction::kTies, result);
   return result.unbind(1);
 }
 
@@ -144,7 +147,7 @@ void SegmentWork::normalise(Input result) const {
   SoftmaxJob job{{operands_, is_gradient ? Reduction::kProducts : Reduction::kSoftmax, false},
                  {operands_, is_gradient ? EntryValue::kSoftmaxGradient : EntryValue::kSoftmax}};
   const int64_t groups = operands_.entries.groups.count, planes = is_gradient ? 1 : 2;
-  const at::Tensor summary = temporary(call_, {groups, planes, operands_.width}, wide_, device_);
+  const at::Tensor summary = wide_result(planes);
   job.summary.result = writable(summary), job.shares.result = writable(result);
   const auto plane_bytes = static_cast<uint32_t>(operands_.width * summary.element_size());
   for (uint32_t plane = 0; plane < planes; ++plane)

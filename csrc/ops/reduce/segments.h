@@ -43,13 +43,15 @@ class SegmentWork {
   SegmentWork& weighted(Input weights, float sign = 1);
 
   void reduce(Reduction reduction, Input result, bool divides = false) const;
-  // For the reductions whose result is wide. It has one tensor for each row of a group's.
-  Tensors summarise(Reduction reduction) const;
+  // The two rows of Reduction::kTies.
+  Tensors share_among_ties() const;
   void compute(EntryValue value, Input result) const;
   // The softmax of what is gathered, or with two operands its gradient.
   void normalise(Input result) const;
 
  private:
+  at::Tensor wide_result(int64_t planes) const;
+
   const Call& call_;
   const at::Device device_;
   const at::ScalarType wide_;
