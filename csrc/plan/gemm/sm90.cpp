@@ -95,6 +95,10 @@ bool gains_from_gathering_first(const GroupedGemm& job) {
          has_aligned_rows(job.gemm, kA, job.rows_of(other));
 }
 
+bool streams_weights(const GroupedGemm& job) {
+  return !job.groups_along_k && job.gemm.m <= kTileShapes[kLowShape].rows * job.groups.count;
+}
+
 int choose_grouped_shape(const GroupedGemm& job, const Chip& chip) {
   const auto [wide, square, low] = kGroupedShapes;
   const GemmLaunch& gemm = job.gemm;

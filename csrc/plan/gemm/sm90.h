@@ -72,6 +72,9 @@ bool suits_gemv(const GemmLaunch& gemm);
 // Whether a weight gradient uses each picked row so often that storing the rows pays.
 bool gains_from_gathering_first(const GroupedGemm& job);
 
+// Whether the usual group fits one low tile, so that each weight is read once.
+bool streams_weights(const GroupedGemm& job);
+
 // One of kGroupedShapes.
 int choose_grouped_shape(const GroupedGemm& job, const Chip& chip);
 

@@ -41,9 +41,8 @@ struct GroupedJob {
     if (!job.groups_along_k) results.batch_size[0] = 1;
     const auto columns = ColumnTiling::of<Tile>(job.gemm.n, launch.fusion);
     const int64_t tiles_m = job.groups_along_k ? ceil_div(job.gemm.m, Tile::kRows) : 1;
-    const bool are_groups_short = !job.groups_along_k && job.gemm.m <= 64 * job.groups.count;
     return {MappedOperand::of(launch.a, Tile::kRows),
-            MappedOperand::of(launch.b, columns.per_tile, 1, are_groups_short),
+            MappedOperand::of(launch.b, columns.per_tile, 1, streams_weights(job)),
             launch.fusion.activation.is_none() ? MappedResult::of(results) : MappedResult{},
             RowCopier::of(launch.a),
             RowCopier::of(launch.b),
