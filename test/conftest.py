@@ -1,3 +1,4 @@
+import gc
 from collections import Counter
 
 import pytest
@@ -6,6 +7,7 @@ from musa import plugin as musa_plugin
 from support import devices
 from support.errors import Transcript
 from support.kernels import cap_features
+from support.tensors import manual_seed
 
 import torch_gpuops  # noqa: F401
 
@@ -113,7 +115,7 @@ def _our_own_kernels(request, monkeypatch):
     """Left on auto, many products would test ATen."""
     monkeypatch.setenv("GPUOPS_MATMUL", "native")
     cap_features(_cap_of(request.config))
-    torch.manual_seed(0)
+    manual_seed(0)
 
 
 @pytest.fixture
@@ -141,3 +143,7 @@ def pytest_collection_modifyitems(items):
         return given.get("any_multiplier") == "auto" and not changes
 
     items[:] = [item for item in items if not is_repeat(item)]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks torch and every test again

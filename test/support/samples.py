@@ -9,7 +9,7 @@ import torch
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from . import reference
-from .tensors import COPIED, FLOATS, SUMMED, moved, normal
+from .tensors import COPIED, FLOATS, SUMMED, manual_seed, moved, normal
 
 
 def ints(values, dtype=torch.int64):
@@ -269,7 +269,7 @@ class Sample:
 
     def arguments(self, dtype=torch.float32, device="cpu", fill=normal):
         """The same values on every call and device."""
-        torch.manual_seed(0)
+        manual_seed(0)
         return moved(self.build(lambda *shape: fill(shape, dtype)), device)
 
 

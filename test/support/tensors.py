@@ -29,6 +29,11 @@ def random_bits(shape, dtype):
     return words.random_(-(2**63), 2**63 - 1).view(dtype)[: math.prod(shape)].view(shape)
 
 
+def manual_seed(seed):
+    """torch's takes milliseconds, to format a traceback for each kind of device that is absent."""
+    (torch if torch.accelerator.is_available() else torch.default_generator).manual_seed(seed)
+
+
 def small_integers(shape, dtype, most=3):
     """Values whose sums and products are exact in float32, in any order."""
     values = torch.randint(-most, most + 1, shape, dtype=torch.int8).to(dtype)
