@@ -91,11 +91,16 @@ def resident_bytes():
 def test_memory_does_not_grow_over_100_000_calls(device):
     arguments = inputs(device, rows=4, width=2)
     device_bytes = torch.cuda.memory_allocated if device == "cuda" else lambda: 0
-    for _ in range(500):
-        step(*arguments)
+
+    def repeat(steps):
+        # Autograd's own thread may still hold the last gradients when they are counted.
+        with torch.autograd.set_multithreading_enabled(False):
+            for _ in range(steps):
+                step(*arguments)
+
+    repeat(500)
     resident, on_device = resident_bytes(), device_bytes()
-    for _ in range(100_000 // 8):
-        step(*arguments)
+    repeat(100_000 // 8)
     # The smallest leak, of one allocation in one operator, would be 400 KB.
     assert resident_bytes() - resident < 300e3
     assert device_bytes() == on_device
