@@ -3,7 +3,7 @@
 import torch
 
 from .kernels import PING_PONG_TILES, SIMT_TILES, SM90_TILES
-from .reference import ACTIVATIONS, GATED
+from .reference import ACTIVATIONS, GATED, gradient_divisors
 from .tensors import COPIED, FLOATS, SUMMED, WORDS, random_bits, small_integers
 
 GUARD_BYTES = 64
@@ -332,14 +332,15 @@ def segments(random, kind):
     heads = row[: random.randint(0, len(row))]
     weights = random.choice([None, t(entries, *heads, dtype=random.choice([dtype, torch.float32]))])
     reduce = random.choice(["sum", "mean", "max", "min"])
-    # Where a row gets hundreds of quotients, the float64 reference errs more than we do.
-    is_hub = stored and entries and (index.long() % stored).bincount().max() > 100
-    if op != "gather_reduce" and dtype == torch.float64 and is_hub:
-        reduce = "sum"
     call = x, offsets, index, weights, reduce, mode
     if op == "gather_reduce":
         return op, *call
-    return op, *reduce_backward_of(t(groups, *row), *call)
+    gradient = t(groups, *row)
+    # A sum of thousands of equal fractions drifts, in the reference too, so a hub's are whole.
+    is_hub = stored and entries and (index.long() % stored).bincount().max() > 100
+    if is_hub and reduce != "sum" and dtype.itemsize > 2:
+        gradient = gradient * gradient_divisors(*call)
+    return op, *reduce_backward_of(gradient, *call)
 
 
 def reduce_backward_of(gradient, x, *rest):

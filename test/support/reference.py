@@ -119,15 +119,33 @@ def sort_index(index, size, mode="raise"):
     return groups.argsort(stable=True).to(index.dtype), ends.to(index.dtype)
 
 
-def gather_reduce(x, offsets, index=None, weights=None, reduce="sum", mode="raise"):
+def _terms_by_group(x, offsets, index, weights, mode):
     terms = _wide(x) if index is None else gather(_wide(x), index, mode=mode)
     if weights is not None:
         terms = terms * _wide(weights).reshape(*weights.shape, *[1] * (x.dim() - weights.dim()))
     exists = None if index is None else _rows(index, len(x), 0, mode)[0] < len(x)
-    how = {"sum": torch.sum, "mean": torch.mean, "max": torch.amax, "min": torch.amin}[reduce]
-    pieces = [terms[g] if index is None else terms[g][exists[g]] for g in _groups(offsets)]
+    return terms, [terms[g] if index is None else terms[g][exists[g]] for g in _groups(offsets)]
+
+
+_REDUCTIONS = {"sum": torch.sum, "mean": torch.mean, "max": torch.amax, "min": torch.amin}
+
+
+def gather_reduce(x, offsets, index=None, weights=None, reduce="sum", mode="raise"):
+    terms, pieces = _terms_by_group(x, offsets, index, weights, mode)
+    how = _REDUCTIONS[reduce]
     rows = [(how if len(piece) else torch.sum)(piece, 0, keepdim=True) for piece in pieces]
     return torch.cat([terms[:0], *rows]).to(x.dtype)
+
+
+def gradient_divisors(x, offsets, index, weights, reduce, mode):
+    """Among how many entries a mean, max or min shares each value of its gradient."""
+    terms, pieces = _terms_by_group(x, offsets, index, weights, mode)
+    divisors = terms.new_ones(len(pieces), *terms.shape[1:])
+    for divisor, piece in zip(divisors, pieces, strict=True):
+        if len(piece):
+            ties = (piece == _REDUCTIONS[reduce](piece, 0)).sum(0)
+            divisor.copy_(len(piece) if reduce == "mean" else ties)
+    return divisors.to(x.dtype)
 
 
 def _gather_reduce_backward(gradient, x, offsets, index, weights, reduce, mode, *_):
