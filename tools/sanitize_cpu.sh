@@ -30,6 +30,6 @@ export LD_PRELOAD
 # Python never frees everything, and some tests ask for more memory than exists.
 export ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1
 # A report ends the process, so pytest must not hold it back. The emulator's own tests make faults
-# on purpose, and Inductor would compile with these flags.
-python test/musa -m pytest --capture=sys -k 'not cuda and not inductor' \
+# on purpose, Inductor would compile with these flags, and ASan keeps freed memory for a while.
+python test/musa -m pytest --capture=sys -k 'not cuda and not inductor and not does_not_grow' \
   --ignore test/musa/test_emulator.py "${@:-test}"
