@@ -79,12 +79,19 @@ class Table:
         print(line, file=self.stream, flush=True)
 
 
+def _against_pytorch(result: Result) -> dict[str, float]:
+    """Times in a graph, unless the best eager peer cannot be captured."""
+    is_captured = best_peer(result.calls, compiled=False)[0] in result.graphs
+    times = result.graphs if is_captured else result.calls
+    return {key: time for key, time in times.items() if key != "composed"}
+
+
 def draw_chart(results: list[Result], setting: dict[str, Any], path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(8, 1.2 + 0.22 * len(results)), layout="constrained")
     axes = figure.subplots()
-    times = [each.graphs or each.calls for each in results]
+    times = [_against_pytorch(each) for each in results]
     eager = [ratio(each, compiled=False) for each in times]
     names = [each.name + " (ATen)" * ("aten" in each.kernels) for each in results]
     colours = ["#3b7dd8" if each >= 1 else "#d8643b" for each in eager]
