@@ -91,18 +91,18 @@ def wins_decoding(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
     )
 
 
-def is_plainly_no_win(x: Tensor, n: int) -> bool:
+def is_plainly_no_win(x: Tensor, n: int, k: int) -> bool:
     """The usual products that stay with PyTorch. Even asking wins_product would cost too much."""
     values = x.numel()
     products = values * n
     if x.is_cpu:
         return products < _SMALLEST_CPU_WEIGHT or (
-            (x.dtype is torch.float32 and values > _MOST_CPU_ROWS * x.shape[-1])
+            (x.dtype is torch.float32 and values > _MOST_CPU_ROWS * k)
             and not (is_any_autocast_enabled() or is_native())
         )
     if x.dtype is torch.float32:
         return products < _LARGE_FLOAT32_PRODUCT
-    return products < _LARGE_HALF_PRODUCT or (n % 8 == x.shape[-1] % 8 == 0 and not is_native())
+    return products < _LARGE_HALF_PRODUCT or (n % 8 == k % 8 == 0 and not is_native())
 
 
 def wins_product(

@@ -23,9 +23,11 @@ def linear_if_faster(
         return None
     if transposed and wins_decoding(x, weight, bias):
         return MATMUL(x, weight, bias, False, True, "none")
-    if is_plainly_no_win(x, weight.shape[0 if transposed else -1]) or weight.dim() != 2:
+    if weight.dim() != 2:
         return None
     n, k = weight.shape if transposed else weight.shape[::-1]
+    if is_plainly_no_win(x, n, k):
+        return None
     dtype = dtype_in_product(x)
     if k == 0 or not wins_product(
         x.device,

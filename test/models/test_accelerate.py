@@ -112,6 +112,15 @@ def test_a_parametrisation_that_is_added_later():
     assert_runs_ours_and_matches(*models)
 
 
+def test_inputs_without_a_last_size():
+    plain = nn.Linear(4, 3)
+    ours = gpuops.accelerate(copy.deepcopy(plain))
+    nested = torch.nested.nested_tensor([torch.ones(20, 4), torch.ones(3, 4)])
+    torch.testing.assert_close(ours(nested).unbind(), plain(nested).unbind(), rtol=0, atol=0)
+    with pytest.raises(RuntimeError, match="at least one dimension"):
+        ours(torch.tensor(1.0))
+
+
 def test_calls_that_we_do_not_take_are_pytorchs():
     ours = gpuops.accelerate(nn.Linear(4, 3))
     nested = torch.nested.nested_tensor([torch.ones(2, 4)], layout=torch.jagged)
