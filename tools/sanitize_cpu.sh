@@ -31,6 +31,7 @@ export LD_PRELOAD
 export ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1
 # A report ends the process, so pytest must not hold it back. The emulator's own tests make faults
 # on purpose, Inductor would compile with these flags, and ASan keeps freed memory for a while.
-# The import's tests time it, and need a copy of the package that the emulated card would hide.
-python test/musa -m pytest --capture=sys -k 'not cuda and not inductor and not does_not_grow' \
-  --ignore test/musa/test_emulator.py --ignore test/packaging/test_import.py "${@:-test}"
+# It also slows the import, and the emulated card's package would hide the build for another torch.
+left_out='cuda or inductor or does_not_grow or importing_is_quick or another_torch'
+python test/musa -m pytest --capture=sys -k "not ($left_out)" \
+  --ignore test/musa/test_emulator.py "${@:-test}"
