@@ -25,6 +25,8 @@ _EMULATED_ON_CPU = tuple(each for each in HALVES if _IS_X86 and not cpu_has_inst
 
 # In multiplications. Below these, the host's time decides, or there are too few tiles to gain.
 _LARGE_FLOAT32_PRODUCT, _LARGE_HALF_PRODUCT = 2**27, 2**30
+# Shorter sides do not repay splitting float32 values, and may be attention, which Inductor fuses.
+_SHORTEST_BATCHED_SIDE = 512
 # With more rows, MKL's float32 kernels are up to a fifth faster than ours on Intel's processors.
 _MOST_CPU_ROWS, _SMALLEST_CPU_WEIGHT = 16, 2**16
 # In gathered values.
@@ -135,6 +137,14 @@ def wins_product(
     sides = (n, k) if not compiled else (n if transposed else k,) if trains else ()
     is_odd = any(side % 8 != 0 for side in sides)
     return is_odd and dtype in HALVES and m * n * k >= _LARGE_HALF_PRODUCT and _is_hopper(device)
+
+
+def wins_batched(device: torch.device, dtype: torch.dtype, sizes: tuple[int, int, int]) -> bool:
+    """Over Inductor. `sizes` is M, N and K of each product in the batch."""
+    return is_native() or (
+        (dtype == torch.float32 and min(sizes) >= _SHORTEST_BATCHED_SIDE)
+        and wins_product(device, dtype, sizes, transposed=False, trains=False, compiled=True)
+    )
 
 
 def wins_with_activation(

@@ -114,7 +114,10 @@ CASES = {
     "linear": (lambda x, w, b, *_: functional.linear(x.view(3, 3, -1), w, bias=b), PRODUCT),
     "addmm": (lambda x, w, b, *_: torch.addmm(b, x, w.T), PRODUCT),
     "scaled_addmm": (lambda x, w, b, *_: torch.addmm(b, x, w, alpha=2), set()),
-    "batched": (lambda x, w, *_: x @ w.expand(2, -1, -1), set()),
+    "broadcast": (lambda x, w, *_: x @ w.expand(2, -1, -1), PRODUCT),
+    "bmm": (lambda x, w, *_: torch.bmm(x.view(3, 3, -1), mat2=x.view(3, 3, -1).mT), PRODUCT),
+    "two_batches": (lambda x, w, *_: x.view(3, 1, 3, -1).matmul(w.view(2, WIDTH, -1)), PRODUCT),
+    "vector_by_batch": (lambda x, w, b, *_: b @ w.view(2, WIDTH, -1), set()),
     "gelu": (lambda x, w, b, *_: functional.gelu(functional.linear(x, w, b)), ACTIVATED),
     "tanh": (lambda x, w, *_: functional.gelu(x @ w, approximate="tanh"), ACTIVATED),
     "spelled_out": (lambda x, w, b, *_: like_gpt2(torch.addmm(b, x, w).view(3, 3, -1)), ACTIVATED),
@@ -253,6 +256,25 @@ def test_hopper_takes_the_odd_products_that_inductor_leaves_unpadded(
     compiled = torch.compile(lambda x, w: functional.linear(x, w), backend="gpuops")
     result, kernels = traced(compiled, x, w.requires_grad_(trains))
     assert torch.equal(result, functional.linear(x, w)) and bool(kernels) == is_ours
+
+
+@pytest.mark.parametrize(
+    ("k", "dtype", "tf32", "is_ours"),
+    [
+        (512, torch.float32, False, True),
+        (512, torch.float32, True, False),
+        (512, torch.float16, False, False),
+        (256, torch.float32, False, False),
+    ],
+)
+def test_hopper_takes_batches_of_large_float32_products(
+    k, dtype, tf32, is_ours, sm90, without_inductor, monkeypatch
+):
+    monkeypatch.delenv("GPUOPS_MATMUL")
+    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", tf32)
+    a, b = (small_integers(shape, dtype, 1).to(sm90) for shape in ((8, 1024, k), (8, k, 1024)))
+    result, kernels = traced(torch.compile(lambda a, b: a @ b, backend="gpuops"), a, b)
+    assert torch.equal(result, a @ b) and bool(kernels) == is_ours
 
 
 @only("cpu", "cuda")

@@ -80,6 +80,7 @@ def gpu_rows(device: str) -> Rows:
         "matmul batched": lambda: matmul(bf16, 512, 512, 64, "nt", batch=(384,)),
         "matmul f32 4096": lambda: matmul(f32, 4096, 4096, 4096),
         "matmul f32 bias": lambda: matmul(f32, 8192, 3072, 768, "nt", bias=True),
+        "matmul f32 batched": lambda: matmul(f32, 512, 512, 512, batch=(64,)),
         "sort experts": lambda: sort_index(f32, 131072, 128),
         "sort edges": lambda: sort_index(f32, 2_300_000, 170_000),
         "moe 256 tokens": lambda: experts(bf16, 256, 2048, 768, 128, 8),

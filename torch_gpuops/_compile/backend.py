@@ -16,15 +16,16 @@ from torch.fx import GraphModule
 from .. import __version__
 from .._torch_compat import inductor, register_backend
 from .embeddings import rewrite_embedding
-from .products import rewrite_grouped_product, rewrite_product
+from .products import rewrite_batched_product, rewrite_grouped_product, rewrite_product
 from .scatters import rewrite_scatter
 from .sorts import SharedSorts
 
 
 def _rewrite(module: GraphModule) -> None:
     """The graph is valid after each step, so one that fails does no harm."""
+    products = rewrite_product, rewrite_batched_product, rewrite_grouped_product
     scatters = partial(rewrite_scatter, sorts=SharedSorts(module.graph))
-    rewrites = rewrite_product, rewrite_grouped_product, rewrite_embedding, scatters
+    rewrites = *products, rewrite_embedding, scatters
     try:
         for node in list(module.graph.nodes):
             any(rewrite(node) for rewrite in rewrites)

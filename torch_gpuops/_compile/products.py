@@ -8,7 +8,7 @@ import torch
 from torch.fx import Node
 from torch.nn import functional
 
-from .._choice import FLOATS, IDS, wins_grouped, wins_product, wins_with_activation
+from .._choice import FLOATS, IDS, wins_batched, wins_grouped, wins_product, wins_with_activation
 from .._ops.gemm import MATMUL
 from .._ops.grouped import GROUPED_MATMUL
 from .._torch_compat import grouped_mm_functions, traced_size
@@ -59,6 +59,20 @@ def rewrite_product(node: Node) -> bool:
     if after:
         after.result.replace_all_uses_with(after.source)
     return replace(node, product)
+
+
+def rewrite_batched_product(node: Node) -> bool:
+    found = arguments_of(node, _PRODUCTS, input=None, other=None)
+    found = found or arguments_of(node, (torch.bmm, "bmm"), input=None, mat2=None)
+    if found is None or (result := tensor_at(node, FLOATS)) is None:
+        return False
+    a, b = (tensor_at(each, FLOATS) for each in found)
+    if a is None or b is None or a.dim() < 2 or b.dim() < 3:
+        return False
+    sizes = traced_size(a.shape[-2]), traced_size(b.shape[-1]), traced_size(a.shape[-1])
+    if not wins_batched(result.device, result.dtype, sizes):
+        return False
+    return replace(node, insert_before(node, MATMUL.overload, *found))
 
 
 def rewrite_grouped_product(node: Node) -> bool:
