@@ -11,12 +11,12 @@ constexpr int64_t kFewestClusterSteps = 20;
 // Past this many tiles an SM, two blocks on each only get in one another's way.
 constexpr int64_t kMostPairedWaves = 12;
 
-int64_t count_tiles(const GemmLaunch& gemm, TileShape tile, int cluster = 1) {
+}  // namespace
+
+int64_t count_tiles(const GemmLaunch& gemm, TileShape tile, int cluster) {
   return round_up(ceil_div(gemm.m, tile.rows), cluster) * ceil_div(gemm.n, tile.columns) *
          gemm.batch();
 }
-
-}  // namespace
 
 Sm90Plan make_sm90_plan(const GemmLaunch& gemm, int shape, int cluster, int64_t splits,
                         const Chip& chip) {

@@ -48,6 +48,9 @@ struct Sm90Plan {
   int blocks;
 };
 
+// Over the batch. A cluster's tiles lie along M, and all of them run.
+int64_t count_tiles(const GemmLaunch& gemm, TileShape tile, int cluster = 1);
+
 // With that shape and cluster, and up to that many splits.
 Sm90Plan make_sm90_plan(const GemmLaunch& gemm, int shape, int cluster, int64_t splits,
                         const Chip& chip);

@@ -71,14 +71,23 @@ bool beats_cublas_when_misaligned(const GemmLaunch& gemm, uint64_t alignment, do
          std::max(ours, host) < kCublasLaunch + products_in(gemm) / products_per_microsecond;
 }
 
+// The share of all the waves' tiles that holds results.
+double filled_share(const GemmLaunch& gemm, const Sm90Plan& plan, const Chip& chip) {
+  const TileShape tile = kTileShapes[plan.shape];
+  const double room = round_up(count_tiles(gemm, tile, plan.cluster) * plan.splits, chip.sm_count);
+  return values_in(gemm, kC) * plan.splits / (room * tile.rows * tile.columns);
+}
+
 // cuBLAS has many more tile shapes and clusters, which win where tiles fit the chip badly.
-bool beats_cublas_when_aligned(const GemmLaunch& gemm, uint64_t alignment, double ours) {
+bool beats_cublas_when_aligned(const GemmLaunch& gemm, uint64_t alignment, double ours,
+                               double filled) {
   // Up to here we are ahead on the device, and then, for a while, level and ahead on the host.
   constexpr double kShortCall = 6, kHostBoundCall = 12;
-  constexpr double kWellFittedProductsPerMicrosecond = 310e6;
+  constexpr double kWellFittedProductsPerMicrosecond = 310e6, kWellFilled = 0.85;
   if (ours < kShortCall) return true;
-  return alignment >= 128 && (ours < kHostBoundCall || gemm.m <= 64 ||
-                              products_in(gemm) > kWellFittedProductsPerMicrosecond * ours);
+  const bool fits_well =
+      filled > kWellFilled && products_in(gemm) > kWellFittedProductsPerMicrosecond * ours;
+  return alignment >= 128 && (ours < kHostBoundCall || gemm.m <= 64 || fits_well);
 }
 
 // On small products, cuBLAS is quick while K is short, but spreads a longer K over too few blocks.
@@ -159,8 +168,9 @@ Routing choose_route(const GemmLaunch& gemm, bool allows_tf32, const Chip& chip)
   }
   const uint64_t of_all = std::min(of_factors, alignment_of(gemm, kC));
   return {Route::kTensorCores,
-          of_all < kWidestWord ? beats_cublas_when_misaligned(gemm, of_all, ours, chip.tuning->sm90)
-                               : beats_cublas_when_aligned(gemm, of_factors, ours)};
+          of_all < kWidestWord
+              ? beats_cublas_when_misaligned(gemm, of_all, ours, chip.tuning->sm90)
+              : beats_cublas_when_aligned(gemm, of_factors, ours, filled_share(gemm, plan, chip))};
 }
 
 }  // namespace gpuops
