@@ -5,6 +5,7 @@ import pickle
 
 import pytest
 import torch
+from support.compiling import fresh_compiler
 from support.devices import only
 from support.kernels import traced
 
@@ -116,6 +117,27 @@ def test_accelerate_switches_the_experts_and_leaves_the_config(kind, device):
         assert "sort_counting" in kernels
         torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
     assert not traced(gpuops.restore(ours), tokens)[1]
+
+
+@only("cpu", "cuda")
+@fresh_compiler()
+def test_the_backend_takes_the_default_experts_gather(device):
+    if not hasattr(torch.nn.functional, "grouped_mm"):
+        pytest.skip("this torch has no grouped product on the CPU")
+    model = twins("qwen3_moe", device)[0].bfloat16()
+    model.set_experts_implementation("grouped_mm")
+    experts = model.model.layers[0].mlp.experts
+    x, weights = (torch.rand(40, width).to(device, torch.bfloat16) for width in (32, 2))
+    ids = torch.randint(8, (40, 2), device=device)
+
+    def step(module):
+        result = module(x.requires_grad_(), ids, weights)
+        return result, *torch.autograd.grad(result, (x, *experts.parameters()), x.detach())
+
+    found, kernels = traced(step, torch.compile(experts, backend="gpuops", fullgraph=True))
+    assert any("grouped" in name for name in kernels)
+    for ours, plain in zip(found, step(experts), strict=True):
+        assert (ours - plain).norm() < 0.02 * plain.norm()
 
 
 def small_gpt2():

@@ -102,11 +102,6 @@ def with_a_second_reader(x, w, *_):
     return like_gpt2(h) + h
 
 
-def grouped(x, w, b, e, s, t):
-    offsets = torch.tensor([5, EDGES], dtype=torch.int32, device=x.device)
-    return torch._grouped_mm(x[s], torch.stack([w, -w]), offs=offsets)
-
-
 PRODUCT, ACTIVATED = {"matmul"}, {"matmul", "activation"}
 SUM, WATCHED = {"segment_reduce"}, {"matmul", "activation", "segment_reduce", "grouped_rows"}
 # Each takes rows, a matrix, a bias, and the edges' weights, sources and targets.
@@ -204,15 +199,91 @@ def test_scatters_share_the_sort_of_an_unchanged_index(options, sorts, reduction
         kernels_of(function, arguments, compiled)
 
 
-def test_a_grouped_product_takes_in_its_gather(without_inductor):
+def like_transformers(rows, mask):
+    rows.masked_fill_(mask, 0.0)
+    return rows.to(rows.dtype)
+
+
+def with_an_unused_fill(rows, mask):
+    rows.masked_fill(mask, 0)
+    return rows
+
+
+def with_a_fill_through_its_result(rows, mask):
+    rows.masked_fill_(mask, 0).add_(1)
+    return rows
+
+
+def with_a_fill_without_gradient(rows, mask):
+    with torch.no_grad():
+        rows.masked_fill_(mask, 0)
+    return rows
+
+
+# What happens to the gathered rows, given a mask of them, and whether the product is then ours.
+PREPARATIONS = {
+    "plain": (lambda rows, mask: rows, True),
+    "like_transformers": (like_transformers, True),
+    "filled": (lambda rows, mask: torch.masked_fill(rows, mask, value=0), True),
+    "chained": (lambda rows, mask: rows.masked_fill_(mask, 0), True),
+    "one_mark": (lambda rows, mask: rows.masked_fill(mask[1:2], 0), True),
+    "ones": (lambda rows, mask: rows.masked_fill(mask, 1), False),
+    "columns": (lambda rows, mask: rows.masked_fill(mask[:WIDTH].T, 0), False),
+    "twice": (lambda rows, mask: rows.masked_fill_(mask, 0).masked_fill_(mask.roll(1), 0), False),
+    "rounded": (lambda rows, mask: rows.to(torch.float16).to(rows.dtype), False),
+    "unused_fill": (with_an_unused_fill, False),
+    "fill_and_write": (with_a_fill_through_its_result, False),
+    "fill_without_gradient": (with_a_fill_without_gradient, False),
+}
+
+
+def experts(prepare, x, w, source):
+    offsets = torch.tensor([5, EDGES], dtype=torch.int32, device=x.device)
+    rows = prepare(x[source], (source % 3 == 0)[:, None])
+    return functional.grouped_mm(rows, w.mT, offs=offsets)
+
+
+def inputs_of_experts(device="cpu"):
     if not hasattr(functional, "grouped_mm"):
         pytest.skip("this torch has no grouped product on the CPU")
-    assert "grouped_rows" in kernels_of(
-        grouped,
-        [each.bfloat16() if each.requires_grad else each for each in inputs()],
-        rtol=0.02,
-        atol=0.02,
-    )
+    x, w = (small_integers(shape, torch.bfloat16, 1) for shape in ((NODES, WIDTH), (2, 8, WIDTH)))
+    source = torch.arange(EDGES) % (2 * NODES) - NODES
+    return x.to(device).requires_grad_(), torch.nn.Parameter(w.to(device)), source.to(device)
+
+
+@pytest.mark.parametrize("name", PREPARATIONS)
+def test_a_grouped_product_takes_in_its_gather(name, without_inductor):
+    prepare, is_ours = PREPARATIONS[name]
+    kernels = kernels_of(partial(experts, prepare), inputs_of_experts(), rtol=0, atol=0)
+    assert ("grouped_rows" in kernels) == is_ours
+
+
+def test_a_mask_counts_as_it_was_at_the_fill(without_inductor):
+    def prepare(rows, mask):
+        rows.masked_fill_(mask, 0)
+        mask.logical_not_()
+        return rows
+
+    function, arguments = partial(experts, prepare), inputs_of_experts()
+    with torch.no_grad():
+        found, kernels = traced(torch.compile(function, backend="gpuops"), *arguments)
+        assert torch.equal(found, function(*arguments)) and "grouped_rows" in kernels
+
+
+def test_masked_rows_are_still_checked(without_inductor):
+    x, w, source = inputs_of_experts()
+    compiled = torch.compile(partial(experts, like_transformers), backend="gpuops")
+    with pytest.raises(IndexError, match="gpuops::gather"):
+        compiled(x, w, source + NODES)
+
+
+@only("cpu", "cuda")
+@fresh_compiler()
+def test_inductor_gives_a_transposed_weight_a_gradient_that_lies_like_it(device):
+    function, arguments = partial(experts, like_transformers), inputs_of_experts(device)
+    compiled = torch.compile(function, backend="gpuops", dynamic=True, fullgraph=True)
+    assert any("grouped" in name for name in kernels_of(function, arguments, compiled))
+    assert outcome(compiled, arguments)[1][1].is_contiguous()
 
 
 @pytest.mark.parametrize("padding", [None, 2, -1])

@@ -16,7 +16,8 @@ from torch.fx import GraphModule
 from .. import __version__
 from .._torch_compat import inductor, register_backend
 from .embeddings import rewrite_embedding
-from .products import rewrite_batched_product, rewrite_grouped_product, rewrite_product
+from .experts import rewrite_grouped_product
+from .products import rewrite_batched_product, rewrite_product
 from .scatters import rewrite_scatter
 from .sorts import SharedSorts
 

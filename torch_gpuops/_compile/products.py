@@ -8,25 +8,12 @@ import torch
 from torch.fx import Node
 from torch.nn import functional
 
-from .._choice import FLOATS, IDS, wins_batched, wins_grouped, wins_product, wins_with_activation
+from .._choice import FLOATS, wins_batched, wins_product, wins_with_activation
 from .._ops.gemm import MATMUL
-from .._ops.grouped import GROUPED_MATMUL
-from .._torch_compat import grouped_mm_functions, traced_size
+from .._torch_compat import traced_size
 from .activations import activation_after
-from .nodes import (
-    are_equal,
-    arguments_of,
-    as_read_by,
-    gathered_rows,
-    insert_before,
-    may_be_cast,
-    replace,
-    share_a_mode,
-    tensor_at,
-)
+from .nodes import arguments_of, insert_before, replace, tensor_at
 
-# Storing gathered rows is cheaper once each is multiplied by so many columns.
-_WIDE_EXPERT = 4096
 _PRODUCTS = torch.matmul, torch.mm, operator.matmul, "matmul", "mm"
 
 
@@ -73,29 +60,3 @@ def rewrite_batched_product(node: Node) -> bool:
     if not wins_batched(result.device, result.dtype, sizes):
         return False
     return replace(node, insert_before(node, MATMUL.overload, *found))
-
-
-def rewrite_grouped_product(node: Node) -> bool:
-    """PyTorch's grouped product of gathered rows. Its own leaves the spare rows unwritten."""
-    found = arguments_of(node, grouped_mm_functions(), a=None, b=None, offs=None)
-    if found is None or (gathered := gathered_rows(found[0])) is None:
-        return False
-    (rows, weight, offsets), (x, index, mode) = found, gathered
-    matrices, result = tensor_at(weight, FLOATS, 3), tensor_at(node, FLOATS, 2)
-    if (
-        matrices is None
-        or result is None
-        or tensor_at(offsets, IDS, 1) is None
-        or tensor_at(rows, (matrices.dtype,), 2) is None
-        or not (len(rows.users) == 1 and share_a_mode(rows, node))
-        or traced_size(matrices.shape[2]) >= _WIDE_EXPERT
-        or not wins_grouped(result.device, result.dtype)
-        # Autocast would cast for ours, and does not for PyTorch's.
-        or may_be_cast(node, result)
-        # PyTorch pads the rows of its result to 16 bytes.
-        or not are_equal(result.stride(0), result.shape[1])
-    ):
-        return False
-
-    call = as_read_by(rows, x), weight, offsets, as_read_by(rows, index), None, False, mode
-    return replace(node, insert_before(node, GROUPED_MATMUL.overload, *call))
