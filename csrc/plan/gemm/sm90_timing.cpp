@@ -83,7 +83,9 @@ bool beats_cublas_when_aligned(const GemmLaunch& gemm, uint64_t alignment, doubl
                                double filled) {
   // Up to here we are ahead on the device, and then, for a while, level and ahead on the host.
   constexpr double kShortCall = 6, kHostBoundCall = 12;
-  constexpr double kWellFittedProductsPerMicrosecond = 310e6, kWellFilled = 0.85;
+  constexpr double kWellFittedProductsPerMicrosecond = 310e6;
+  // Above this we are level. Just under 0.9 we average 4% behind, and a fifth at worst.
+  constexpr double kWellFilled = 0.95;
   if (ours < kShortCall) return true;
   const bool fits_well =
       filled > kWellFilled && products_in(gemm) > kWellFittedProductsPerMicrosecond * ours;
