@@ -30,7 +30,7 @@ _SHORTEST_BATCHED_SIDE = 512
 # With more rows, MKL's float32 kernels are up to a fifth faster than ours on Intel's processors.
 _MOST_CPU_ROWS, _SMALLEST_CPU_WEIGHT = 16, 2**16
 # In gathered values.
-_LARGE_LOOKUP = 2**17
+_LARGE_LOOKUP, _LARGE_EXPERT_LOOKUP = 2**17, 2**25
 _MOST_DECODED_ROWS = 8
 
 _Fact = TypeVar("_Fact")
@@ -162,6 +162,12 @@ def wins_grouped(device: torch.device, dtype: torch.dtype) -> bool:
     if major == 9 or (major >= 8 and major != 10 and dtype in HALVES) or is_native():
         return True
     return device.type == "cpu" and _IS_X86 and (dtype not in HALVES or dtype in _EMULATED_ON_CPU)
+
+
+def wins_gathering_experts(device: torch.device, dtype: torch.dtype, values: int) -> bool:
+    """Over Inductor. PyTorch has a kernel for Hopper, where short calls are bound by the host."""
+    is_short = _is_hopper(device) and values < _LARGE_EXPERT_LOOKUP
+    return is_native() or (wins_grouped(device, dtype) and not is_short)
 
 
 def wins_lookup(values: int) -> bool:

@@ -282,8 +282,19 @@ def test_masked_rows_are_still_checked(without_inductor):
 def test_inductor_gives_a_transposed_weight_a_gradient_that_lies_like_it(device):
     function, arguments = partial(experts, like_transformers), inputs_of_experts(device)
     compiled = torch.compile(function, backend="gpuops", dynamic=True, fullgraph=True)
-    assert any("grouped" in name for name in kernels_of(function, arguments, compiled))
-    assert outcome(compiled, arguments)[1][1].is_contiguous()
+    kernels_of(function, arguments, compiled)
+    (_, (_, gradient)), kernels = traced(outcome, compiled, arguments)
+    assert gradient.is_contiguous() and any("grouped" in name for name in kernels)
+
+
+@pytest.mark.parametrize(("least", "is_ours"), [(EDGES * WIDTH, True), (EDGES * WIDTH + 1, False)])
+def test_hopper_leaves_short_gathers_of_experts(
+    least, is_ours, sm90, without_inductor, monkeypatch
+):
+    monkeypatch.delenv("GPUOPS_MATMUL")
+    monkeypatch.setattr("torch_gpuops._choice._LARGE_EXPERT_LOOKUP", least)
+    kernels = kernels_of(partial(experts, like_transformers), inputs_of_experts(sm90))
+    assert bool(kernels) == is_ours
 
 
 @pytest.mark.parametrize("padding", [None, 2, -1])

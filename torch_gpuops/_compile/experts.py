@@ -5,14 +5,15 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from .._choice import FLOATS, IDS, wins_grouped
+from .._choice import FLOATS, IDS, wins_gathering_experts
 from .._ops.grouped import GROUPED_MATMUL
 from .._ops.index import GATHER
-from .._torch_compat import grouped_mm_functions, traced_size
+from .._torch_compat import grouped_mm_functions, traced_size, traced_value
 from .nodes import (
     are_equal,
     arguments_of,
     as_read_by,
+    count_values,
     gathered_rows,
     insert_before,
     may_be_cast,
@@ -68,7 +69,7 @@ def rewrite_grouped_product(node: Node) -> bool:
         or tensor_at(rows, (matrices.dtype,), 2) is None
         or not share_a_mode(rows, node)
         or traced_size(matrices.shape[2]) >= _WIDE_EXPERT
-        or not wins_grouped(result.device, result.dtype)
+        or not wins_gathering_experts(result.device, result.dtype, count_values(traced_value(rows)))
         # Autocast would cast for ours, and does not for PyTorch's.
         or may_be_cast(node, result)
         # PyTorch pads the rows of its result to 16 bytes.
