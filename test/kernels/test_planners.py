@@ -121,8 +121,8 @@ def test_classes_of_product(plan):
     assert plan("matmul", 2, 8192, 50_257, 768)["beats_cublas"]
     assert plan("matmul", 4, 4096, 4096, 4096)["beats_cublas"]
     assert large["beats_cublas"] and plan("matmul", 2, 4096, 3072, 768)["beats_cublas"]
-    for badly_filled in ((9920, 512, 12_800), (2048, 13_056, 4480), (3200, 640, 7424)):
-        assert not plan("matmul", 2, *badly_filled)["beats_cublas"]
+    for badly_fitted in ((9920, 512, 12_800), (2048, 13_056, 4480), (1536, 1408, 6848)):
+        assert not plan("matmul", 2, *badly_fitted)["beats_cublas"]
     deep = plan("matmul", 4, 64, 64, 4096)
     assert deep["simt"] and deep["simt_splits"] > 1 and deep["beats_cublas"]
     assert not plan("matmul", 4, 4096, 4096, 64)["tensor_cores"]

@@ -71,24 +71,25 @@ bool beats_cublas_when_misaligned(const GemmLaunch& gemm, uint64_t alignment, do
          std::max(ours, host) < kCublasLaunch + products_in(gemm) / products_per_microsecond;
 }
 
-// The share of all the waves' tiles that holds results.
-double filled_share(const GemmLaunch& gemm, const Sm90Plan& plan, const Chip& chip) {
+// Whether wide tiles fill their waves. Then we are level with cuBLAS. At 0.85 to 0.9 full we
+// average 4% behind, and with square tiles a fifth, however full they are.
+bool fills_wide_tiles(const GemmLaunch& gemm, const Sm90Plan& plan, const Chip& chip) {
+  constexpr double kWellFilled = 0.95;
   const TileShape tile = kTileShapes[plan.shape];
   const double room = round_up(count_tiles(gemm, tile, plan.cluster) * plan.splits, chip.sm_count);
-  return values_in(gemm, kC) * plan.splits / (room * tile.rows * tile.columns);
+  return tile.columns > tile.rows &&
+         values_in(gemm, kC) * plan.splits > kWellFilled * room * tile.rows * tile.columns;
 }
 
 // cuBLAS has many more tile shapes and clusters, which win where tiles fit the chip badly.
 bool beats_cublas_when_aligned(const GemmLaunch& gemm, uint64_t alignment, double ours,
-                               double filled) {
+                               bool fills_tiles) {
   // Up to here we are ahead on the device, and then, for a while, level and ahead on the host.
   constexpr double kShortCall = 6, kHostBoundCall = 12;
   constexpr double kWellFittedProductsPerMicrosecond = 310e6;
-  // Above this we are level. Just under 0.9 we average 4% behind, and a fifth at worst.
-  constexpr double kWellFilled = 0.95;
   if (ours < kShortCall) return true;
   const bool fits_well =
-      filled > kWellFilled && products_in(gemm) > kWellFittedProductsPerMicrosecond * ours;
+      fills_tiles && products_in(gemm) > kWellFittedProductsPerMicrosecond * ours;
   return alignment >= 128 && (ours < kHostBoundCall || gemm.m <= 64 || fits_well);
 }
 
@@ -170,9 +171,9 @@ Routing choose_route(const GemmLaunch& gemm, bool allows_tf32, const Chip& chip)
   }
   const uint64_t of_all = std::min(of_factors, alignment_of(gemm, kC));
   return {Route::kTensorCores,
-          of_all < kWidestWord
-              ? beats_cublas_when_misaligned(gemm, of_all, ours, chip.tuning->sm90)
-              : beats_cublas_when_aligned(gemm, of_factors, ours, filled_share(gemm, plan, chip))};
+          of_all < kWidestWord ? beats_cublas_when_misaligned(gemm, of_all, ours, chip.tuning->sm90)
+                               : beats_cublas_when_aligned(gemm, of_factors, ours,
+                                                           fills_wide_tiles(gemm, plan, chip))};
 }
 
 }  // namespace gpuops
