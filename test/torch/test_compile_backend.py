@@ -1,5 +1,6 @@
 """torch.compile(backend="gpuops"): what it rewrites, what it leaves, and Inductor behind it."""
 
+import itertools
 import math
 from collections import Counter
 from functools import partial
@@ -80,6 +81,28 @@ def partly_without_gradient(x, w, b, e, s, t):
     return activated + x.index_add(0, t, messages)
 
 
+def with_a_residual_in_place(x, w, *_):
+    h = x.view(3, 3, -1) * 2
+    h += w[:3, :3] @ h
+    return h
+
+
+def with_a_write_to_folded_rows(x, w, *_):
+    h = (x.view(3, 3, -1) * 2).transpose(0, 1)
+    return functional.linear(h, w.clone()) + h.mul_(2)
+
+
+def with_weights_reshaped_later(x, w, b, e, s, t):
+    by_column = e.detach()[:WIDTH].clone()
+    sums = x.index_add(0, t[:WIDTH], x.detach()[s[:WIDTH]] * by_column)
+    by_column.unsqueeze_(1)
+    return sums
+
+
+def from_a_long_table(x, w, b, e, s, t):
+    return x.index_add(0, t[:4], x[s[:4]] * e[:4, None])
+
+
 def messages_used_twice(x, w, b, e, s, t):
     messages = x[s]
     return x.index_add(0, t, messages) + messages.sum(0)
@@ -127,6 +150,10 @@ CASES = {
     "heads": (with_heads, SUM),
     "later_writes": (with_later_writes, SUM),
     "modes": (partly_without_gradient, PRODUCT),
+    "residual_in_place": (with_a_residual_in_place, PRODUCT),
+    "folded_rows": (with_a_write_to_folded_rows, PRODUCT),
+    "reshaped_later": (with_weights_reshaped_later, set()),
+    "long_table": (from_a_long_table, set()),
     "used_twice": (messages_used_twice, set()),
     "by_column": (lambda x, w, b, e, s, t: x.index_add(0, t, x[s] * b[None]), set()),
     "alpha": (lambda x, w, b, e, s, t: x.index_add(0, t, x[s], alpha=2), set()),
@@ -287,6 +314,49 @@ def test_inductor_gives_a_transposed_weight_a_gradient_that_lies_like_it(device)
     assert gradient.is_contiguous() and any("grouped" in name for name in kernels)
 
 
+def sum_of_weighted_rows(x, w, source):
+    return torch.zeros_like(x).index_add(0, source.flip(0), x[source] * w.flatten()[:EDGES, None])
+
+
+def folded_product(x, w, source):
+    return x.view(3, 3, -1).transpose(0, 1) @ w[0].T
+
+
+@only("cpu", "cuda")
+@pytest.mark.parametrize(
+    ("function", "is_inside"),
+    [
+        *itertools.product(
+            [partial(experts, PREPARATIONS["plain"][0]), sum_of_weighted_rows], [False, True]
+        ),
+        (folded_product, True),
+    ],
+)
+@fresh_compiler()
+def test_a_write_to_an_input_does_not_reach_its_weights_gradient(function, is_inside, device):
+    def overwrite(x, source):
+        x.add_(1)
+        source.zero_()
+
+    def forward(x, w, source):
+        result = function(x, w, source)
+        if is_inside:
+            overwrite(x, source)
+        return result
+
+    def gradient_of(forward):
+        given = x.detach().clone(), w, source.abs() % NODES
+        result = forward(*given)
+        if not is_inside:
+            overwrite(given[0], given[2])
+        return torch.autograd.grad(result, w, torch.ones_like(result))
+
+    x, w, source = inputs_of_experts(device)
+    found, kernels = traced(gradient_of, torch.compile(forward, backend="gpuops", fullgraph=True))
+    assert kernels
+    torch.testing.assert_close(found, gradient_of(forward))
+
+
 @pytest.mark.parametrize(("least", "is_ours"), [(EDGES * WIDTH, True), (EDGES * WIDTH + 1, False)])
 def test_hopper_leaves_short_gathers_of_experts(
     least, is_ours, sm90, without_inductor, monkeypatch
@@ -369,6 +439,21 @@ def test_inductor_takes_any_size_with_its_options_and_other_passes(device):
         assert kernels_of(network, inputs(device, *sizes), compiled) >= SUM
     assert len(seen) == 2  # forward and backward
     assert "gpuops._graph_reduce" in str(seen[0]) and "scatter" not in str(seen[0])
+
+
+def test_weights_and_inner_tensors_are_not_copied(monkeypatch):
+    graphs = []
+    monkeypatch.setattr(
+        backend, "inductor", lambda *_: lambda module, _: graphs.append(module) or module
+    )
+    layer, (x, _, _, e, s, t) = torch.nn.Linear(WIDTH, WIDTH), inputs()
+
+    def forward(x):
+        h = layer(layer(x).relu_())
+        return x.index_add(0, t, h[s] * e[:, None])
+
+    torch.compile(forward, backend="gpuops", fullgraph=True)((x * 2).add_(1))
+    assert "_graph_reduce" in graphs[0].code and "concat" not in graphs[0].code
 
 
 def test_unknown_modes_and_options_are_refused():

@@ -17,6 +17,7 @@ from .. import __version__
 from .._torch_compat import inductor, register_backend
 from .embeddings import rewrite_embedding
 from .experts import rewrite_grouped_product
+from .nodes import mark_reshaped
 from .products import rewrite_batched_product, rewrite_product
 from .scatters import rewrite_scatter
 from .sorts import SharedSorts
@@ -24,6 +25,7 @@ from .sorts import SharedSorts
 
 def _rewrite(module: GraphModule) -> None:
     """The graph is valid after each step, so one that fails does no harm."""
+    mark_reshaped(module.graph)
     products = rewrite_product, rewrite_batched_product, rewrite_grouped_product
     scatters = partial(rewrite_scatter, sorts=SharedSorts(module.graph))
     rewrites = *products, rewrite_embedding, scatters

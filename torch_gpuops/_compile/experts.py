@@ -9,10 +9,10 @@ from .._choice import FLOATS, IDS, wins_gathering_experts
 from .._ops.grouped import GROUPED_MATMUL
 from .._ops.index import GATHER
 from .._torch_compat import grouped_mm_functions, traced_size, traced_value
+from .copies import as_read_by, as_saved_by, can_save
 from .nodes import (
     are_equal,
     arguments_of,
-    as_read_by,
     count_values,
     gathered_rows,
     insert_before,
@@ -77,6 +77,10 @@ def rewrite_grouped_product(node: Node) -> bool:
     ):
         return False
     x, index, mode = gathered
+    # The weight's gradient gathers again, where PyTorch's reads the rows that it stored.
+    saves = result.requires_grad and matrices.requires_grad
+    if saves and not can_save(x, rows):
+        return False
     # With the flag, the gradient of a transposed weight lies as the weight does.
     transposed = are_equal(matrices.stride(1), 1)
 
@@ -90,5 +94,7 @@ def rewrite_grouped_product(node: Node) -> bool:
         return GROUPED_MATMUL.overload(*call)
 
     mask = fill and as_read_by(fill, _zeroed_rows(fill)[1])  # type: ignore[index]
-    call = as_read_by(rows, x), weight, offsets, as_read_by(rows, index), mask
+    x = (as_saved_by if saves else as_read_by)(rows, x)
+    index = (as_saved_by if saves and not fill else as_read_by)(rows, index)
+    call = x, weight, offsets, index, mask
     return replace(node, insert_before(node, multiply, *call))

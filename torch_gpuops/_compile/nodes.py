@@ -6,12 +6,18 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.fx import Node, Proxy
+from torch.fx import Graph, Node, Proxy
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.fx.proxy import GraphAppendingTracer
 
 from .._choice import dtype_in_product, has_kernels
 from .._torch_compat import is_fake_of_plain_tensor, traced_size, traced_value
+
+_RESHAPING_IN_PLACE = {
+    *("squeeze_", "unsqueeze_", "t_", "transpose_", "swapaxes_", "swapdims_"),
+    *("as_strided_", "resize_", "resize_as_", "set_"),
+}
+_IS_RESHAPED = "gpuops_is_reshaped"
 
 
 def arguments_of(node: Any, targets: tuple[Any, ...], /, **defaults: Any) -> list[Any] | None:
@@ -23,11 +29,20 @@ def arguments_of(node: Any, targets: tuple[Any, ...], /, **defaults: Any) -> lis
     return list(given.values()) if len(given) == len(defaults) else None
 
 
+def mark_reshaped(graph: Graph) -> None:
+    """A traced tensor shows only its last shape, so tensor_at refuses one whose shape changes."""
+    changes = (node for node in graph.nodes if node.target in _RESHAPING_IN_PLACE and node.args)
+    reshaped = {id(traced_value(node.args[0])) for node in changes}
+    for node in graph.nodes:
+        if id(traced_value(node)) in reshaped:
+            node.meta[_IS_RESHAPED] = True
+
+
 def tensor_at(node: Any, dtypes: tuple[torch.dtype, ...], rank: int | None = None) -> Any:
     """The traced tensor, if it is a plain one that our operators take. Otherwise None."""
     value = traced_value(node)
     fits = is_fake_of_plain_tensor(value) and value.dtype in dtypes and has_kernels(value.device)
-    return value if fits and rank in (None, value.dim()) else None
+    return value if fits and rank in (None, value.dim()) and _IS_RESHAPED not in node.meta else None
 
 
 def count_values(tensor: Any) -> int:
@@ -78,11 +93,6 @@ def insert_before(place: Node, make: Callable[..., Any], *inputs: Any) -> Node:
         return make(
             *(Proxy(each, tracer) if isinstance(each, Node) else each for each in inputs)
         ).node
-
-
-def as_read_by(reader: Node, value: Node) -> Node:
-    """The graph may write to a tensor before we come to read it. Inductor drops a needless copy."""
-    return insert_before(reader, lambda each: each.clone(), value)
 
 
 def replace(old: Node, new: Node) -> bool:

@@ -10,8 +10,9 @@ from torch.nn import functional
 
 from .._choice import FLOATS, wins_batched, wins_product, wins_with_activation
 from .._ops.gemm import MATMUL
-from .._torch_compat import traced_size
+from .._torch_compat import traced_size, traced_value
 from .activations import activation_after
+from .copies import as_saved_by, is_written
 from .nodes import arguments_of, insert_before, replace, tensor_at
 
 _PRODUCTS = torch.matmul, torch.mm, operator.matmul, "matmul", "mm"
@@ -25,6 +26,14 @@ def _operands(node: Node) -> tuple[Any, Any, Any, bool] | None:
         return found[1], found[2], found[0], False
     found = arguments_of(node, _PRODUCTS, input=None, other=None)
     return (found[0], found[1], None, False) if found else None
+
+
+def _factors(product: Node, *operands: Node) -> list[Node]:
+    """PyTorch saves a copy of an operand that it must reshape, which may then be written to."""
+    trains = traced_value(product).requires_grad
+    return [
+        as_saved_by(product, each) if trains and is_written(each) else each for each in operands
+    ]
 
 
 def rewrite_product(node: Node) -> bool:
@@ -41,7 +50,7 @@ def rewrite_product(node: Node) -> bool:
     after = activation_after(node) if wins_with_activation(*setting, trains) else None
     if not (after or wins_product(*setting, transposed=transposed, trains=trains, compiled=True)):
         return False
-    call = x, weight, bias, False, transposed, after.name if after else "none"
+    call = *_factors(node, x, weight), bias, False, transposed, after.name if after else "none"
     product = insert_before(node, MATMUL.overload, *call)
     if after:
         after.result.replace_all_uses_with(after.source)
@@ -59,4 +68,4 @@ def rewrite_batched_product(node: Node) -> bool:
     sizes = traced_size(a.shape[-2]), traced_size(b.shape[-1]), traced_size(a.shape[-1])
     if not wins_batched(result.device, result.dtype, sizes):
         return False
-    return replace(node, insert_before(node, MATMUL.overload, *found))
+    return replace(node, insert_before(node, MATMUL.overload, *_factors(node, *found)))

@@ -12,10 +12,10 @@ from .._ops.index import GATHER
 from .._ops.segments import GRAPH_REDUCE
 from .._ops.sort import SORT_INDEX
 from .._torch_compat import traced_size, traced_value
+from .copies import as_read_by, as_saved_by, can_save
 from .nodes import (
     are_equal,
     arguments_of,
-    as_read_by,
     count_values,
     gathered_rows,
     insert_before,
@@ -108,6 +108,12 @@ def rewrite_scatter(node: Node, sorts: SharedSorts) -> bool:
     match = _weighted_rows(messages) if _has_one_reader(messages) else None
     if match and not share_a_mode(match[0], node):
         match = None
+    # The weights' gradient gathers again, where PyTorch's reads the rows that it stored.
+    saves = bool(
+        match and match[1] and terms.requires_grad and traced_value(match[1]).requires_grad
+    )
+    if saves and not can_save(gathered_rows(match[0])[0], match[0]):  # type: ignore[index]
+        match = None
     width = math.prod(map(traced_size, terms.shape[1:]))
     if reduce == "sum":
         repays_sort = match is not None and width >= _NARROWEST_SUM
@@ -134,7 +140,7 @@ def rewrite_scatter(node: Node, sorts: SharedSorts) -> bool:
     if match:
         rows, weights, rank = match
         x, source, mode = gathered_rows(rows)  # type: ignore[misc]
-        inputs = as_read_by(rows, x), as_read_by(rows, source)
+        inputs = (as_saved_by if saves else as_read_by)(rows, x), as_read_by(rows, source)
         weights = weights and as_read_by(messages, weights)
         groups = insert_before(node, reduce_gathered, *inputs, weights, target, order, offsets)
     else:
