@@ -131,6 +131,18 @@ def small_calls_too(monkeypatch):
 
 
 @pytest.fixture
+def new_graphs(small_calls_too):
+    torch._dynamo.reset()
+
+
+@pytest.fixture
+def without_inductor(monkeypatch):
+    """Generating code takes seconds for each graph."""
+    aot_eager = torch._dynamo.lookup_backend("aot_eager")
+    monkeypatch.setattr("torch_gpuops._compile.backend.inductor", lambda *_: aot_eager)
+
+
+@pytest.fixture
 def any_multiplier(_our_own_kernels, request, monkeypatch):
     """Runs a test of the shared samples under the shipped default too."""
     monkeypatch.setenv("GPUOPS_MATMUL", getattr(request, "param", "native"))

@@ -1,0 +1,266 @@
+"""What the gpuops backend rewrites, and what it leaves."""
+
+import math
+from collections import Counter
+from functools import partial
+
+import pytest
+import torch
+from support.backend import (
+    ACTIVATED,
+    NODES,
+    PRODUCT,
+    SUM,
+    WATCHED,
+    WIDTH,
+    inputs,
+    kernels_of,
+    like_pyg,
+    network,
+)
+from support.kernels import traced
+from support.tensors import small_integers
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import make_boxed_func
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+from torch_gpuops._compile import backend
+
+pytestmark = pytest.mark.usefixtures("new_graphs")
+
+
+def with_heads(x, w, b, e, s, t):
+    h, shares = x.view(-1, 4, 4), torch.stack([e, -e, e * e, e + 1], 1)
+    return torch.index_add(h, 0, t, h[s] * shares.unsqueeze(-1))
+
+
+def with_later_writes(x, w, b, e, s, t):
+    h, source, sums = x * 2, s.clone(), x.clone()
+    rows = h[source]
+    h.zero_()
+    sums.index_add_(0, t, rows)
+    return sums + h
+
+
+def partly_without_gradient(x, w, b, e, s, t):
+    product, rows = x @ w, x[s]
+    with torch.no_grad():
+        activated, messages = product.relu(), rows * e[:, None]
+    return activated + x.index_add(0, t, messages)
+
+
+def with_a_residual_in_place(x, w, *_):
+    h = x.view(3, 3, -1) * 2
+    h += w[:3, :3] @ h
+    return h
+
+
+def with_a_write_to_folded_rows(x, w, *_):
+    h = (x.view(3, 3, -1) * 2).transpose(0, 1)
+    return functional.linear(h, w.clone()) + h.mul_(2)
+
+
+def with_weights_reshaped_later(x, w, b, e, s, t):
+    by_column = e.detach()[:WIDTH].clone()
+    sums = x.index_add(0, t[:WIDTH], x.detach()[s[:WIDTH]] * by_column)
+    by_column.unsqueeze_(1)
+    return sums
+
+
+def from_a_long_table(x, w, b, e, s, t):
+    return x.index_add(0, t[:4], x[s[:4]] * e[:4, None])
+
+
+def messages_used_twice(x, w, b, e, s, t):
+    messages = x[s]
+    return x.index_add(0, t, messages) + messages.sum(0)
+
+
+def largest(values, t, reduce="amax", base=None):
+    places = t.view(-1, 1).expand_as(values)
+    if base is not None:
+        return base.scatter_reduce(0, places, values, reduce)
+    twos = values.new_full((NODES, values.size(1)), 2)
+    return twos.scatter_reduce_(0, places, values, reduce=reduce, include_self=False)
+
+
+def like_gpt2(h, cubic=0.044715):
+    return 0.5 * h * (1.0 + torch.tanh(math.sqrt(2.0 / math.pi) * (h + cubic * torch.pow(h, 3.0))))
+
+
+def with_a_second_reader(x, w, *_):
+    h = x @ w
+    return like_gpt2(h) + h
+
+
+# Each takes rows, a matrix, a bias, and the edges' weights, sources and targets.
+CASES = {
+    "linear": (lambda x, w, b, *_: functional.linear(x.view(3, 3, -1), w, bias=b), PRODUCT),
+    "addmm": (lambda x, w, b, *_: torch.addmm(b, x, w.T), PRODUCT),
+    "scaled_addmm": (lambda x, w, b, *_: torch.addmm(b, x, w, alpha=2), set()),
+    "broadcast": (lambda x, w, *_: x @ w.expand(2, -1, -1), PRODUCT),
+    "bmm": (lambda x, w, *_: torch.bmm(x.view(3, 3, -1), mat2=x.view(3, 3, -1).mT), PRODUCT),
+    "two_batches": (lambda x, w, *_: x.view(3, 1, 3, -1).matmul(w.view(2, WIDTH, -1)), PRODUCT),
+    "vector_by_batch": (lambda x, w, b, *_: b @ w.view(2, WIDTH, -1), set()),
+    "gelu": (lambda x, w, b, *_: functional.gelu(functional.linear(x, w, b)), ACTIVATED),
+    "tanh": (lambda x, w, *_: functional.gelu(x @ w, approximate="tanh"), ACTIVATED),
+    "spelled_out": (lambda x, w, b, *_: like_gpt2(torch.addmm(b, x, w).view(3, 3, -1)), ACTIVATED),
+    "another_formula": (lambda x, w, *_: like_gpt2(x @ w, 0.05), PRODUCT),
+    "second_reader": (with_a_second_reader, PRODUCT),
+    "relu": (lambda x, w, *_: x.mm(w).relu(), ACTIVATED),
+    "in_place": (lambda x, w, *_: functional.relu(x @ w, inplace=True), PRODUCT),
+    "gate": (lambda x, w, *_: functional.silu(x @ w) * x, PRODUCT),
+    "checkpoint": (lambda x, w, *_: checkpoint(lambda x: x @ w, x, use_reentrant=False), PRODUCT),
+    "from_the_end": (lambda x, w, b, e, s, t: x.index_add(0, t, x[s - 4] * e[:, None]), SUM),
+    "like_pyg": (like_pyg, SUM),
+    "heads": (with_heads, SUM),
+    "later_writes": (with_later_writes, SUM),
+    "modes": (partly_without_gradient, PRODUCT),
+    "residual_in_place": (with_a_residual_in_place, PRODUCT),
+    "folded_rows": (with_a_write_to_folded_rows, PRODUCT),
+    "reshaped_later": (with_weights_reshaped_later, set()),
+    "long_table": (from_a_long_table, set()),
+    "used_twice": (messages_used_twice, set()),
+    "by_column": (lambda x, w, b, e, s, t: x.index_add(0, t, x[s] * b[None]), set()),
+    "alpha": (lambda x, w, b, e, s, t: x.index_add(0, t, x[s], alpha=2), set()),
+    "any_places": (
+        lambda x, w, b, e, s, t: x.scatter_add(0, (t[:, None] + b.argsort()) % NODES, x[s]),
+        set(),
+    ),
+    "max": (lambda x, w, b, e, s, t: x * largest(x.detach()[s], t // 2), SUM),
+    "min": (lambda x, w, b, e, s, t: x * largest(x.detach()[s] + 1, t // 2, "amin"), SUM),
+    "max_with_base": (
+        lambda x, w, b, e, s, t: x * largest(x[s].detach(), t // 2, base=x.detach()),
+        SUM,
+    ),
+    "min_with_base": (
+        lambda x, w, b, e, s, t: x * largest(x[s].detach(), t // 2, "amin", x.detach()),
+        SUM,
+    ),
+    "max_with_gradient": (lambda x, w, b, e, s, t: largest(x[s], t), set()),
+    "product": (lambda x, w, b, e, s, t: x * largest(x.detach()[s], t, "prod"), set()),
+    "gather": (lambda x, w, b, e, s, t: x[s] + 1, set()),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_rewrites(name, without_inductor):
+    function, expected = CASES[name]
+    assert kernels_of(function, inputs()) & WATCHED == expected
+
+
+def attention(x, w, b, e, s, t, between=lambda edges: None, spare=0):
+    """As PyG spells it."""
+    edges, h = torch.stack([s, t]), x.view(-1, 4, 4)
+    scores = h[:, 0].index_select(0, edges[0])
+    powers = (scores - largest(scores.detach(), edges[1])[edges[1]]).exp()
+    between(edges)
+    places = edges[1].view(-1, 1).expand_as(powers)
+    sums = powers.new_zeros(NODES + spare, 4).scatter_add_(0, places, powers)
+    messages = (powers / sums[edges[1]]).unsqueeze(-1) * h[edges[0]]
+    return h.index_add(0, edges[1], messages)
+
+
+def reverse_targets(edges):
+    edges[1] = edges[1].flip(0)
+
+
+@pytest.mark.parametrize(
+    ("options", "sorts", "reductions"),
+    [
+        ({}, 1, 3),
+        ({"spare": 1}, 1, 2),
+        ({"between": reverse_targets}, 2, 2),
+        ({"between": lambda edges: edges.data.floor_divide_(2)}, 2, 2),
+    ],
+)
+def test_scatters_share_the_sort_of_an_unchanged_index(options, sorts, reductions, monkeypatch):
+    calls = Counter()
+
+    def count_calls(module, _):
+        calls.update(str(node.target) for node in module.graph.nodes)
+        return make_boxed_func(module)
+
+    function, arguments = partial(attention, **options), inputs()
+    monkeypatch.setattr(backend, "inductor", lambda *_: aot_autograd(fw_compiler=count_calls))
+    compiled = torch.compile(function, backend="gpuops", fullgraph=True)
+    with torch.no_grad():
+        torch.testing.assert_close(compiled(*arguments), function(*arguments))
+    assert calls["gpuops.sort_index.default"] == sorts
+    assert calls["gpuops._graph_reduce.default"] == reductions
+    if "between" not in options:
+        kernels_of(function, arguments, compiled)
+
+
+@pytest.mark.parametrize("padding", [None, 2, -1])
+def test_the_backward_of_an_embedding(padding, without_inductor):
+    def embed(x, w, b, e, s, t):
+        return functional.embedding(torch.stack([s, t]), x, padding) + 1
+
+    assert any("scatter" in name for name in kernels_of(embed, inputs()))
+    with torch.no_grad():
+        assert not traced(torch.compile(embed, backend="gpuops"), *inputs())[1]
+
+
+def test_autocast(without_inductor):
+    compiled = torch.compile(network, backend="gpuops", fullgraph=True)
+
+    def casting(function):
+        return torch.autocast("cpu", torch.bfloat16)(function)
+
+    kernels = kernels_of(casting(network), inputs(), casting(compiled), rtol=0.05, atol=0.05)
+    assert kernels >= ACTIVATED | SUM
+
+
+def test_products_that_we_would_not_speed_up_stay(without_inductor, monkeypatch):
+    monkeypatch.delenv("GPUOPS_MATMUL")
+    assert kernels_of(network, inputs()) & WATCHED == SUM
+
+
+@pytest.mark.parametrize(
+    ("weight", "trains", "is_ours"),
+    [((51, 64), True, True), ((51, 64), False, False), ((64, 51), True, False)],
+)
+def test_hopper_takes_the_odd_products_that_inductor_leaves_unpadded(
+    weight, trains, is_ours, sm90, without_inductor, monkeypatch
+):
+    monkeypatch.delenv("GPUOPS_MATMUL")
+    x, w = (small_integers(shape, torch.float16, 1).to(sm90) for shape in ((40, weight[1]), weight))
+    compiled = torch.compile(lambda x, w: functional.linear(x, w), backend="gpuops")
+    result, kernels = traced(compiled, x, w.requires_grad_(trains))
+    assert torch.equal(result, functional.linear(x, w)) and bool(kernels) == is_ours
+
+
+@pytest.mark.parametrize(
+    ("k", "dtype", "tf32", "is_ours"),
+    [
+        (512, torch.float32, False, True),
+        (512, torch.float32, True, False),
+        (512, torch.float16, False, False),
+        (256, torch.float32, False, False),
+    ],
+)
+def test_hopper_takes_batches_of_large_float32_products(
+    k, dtype, tf32, is_ours, sm90, without_inductor, monkeypatch
+):
+    monkeypatch.delenv("GPUOPS_MATMUL")
+    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", tf32)
+    a, b = (small_integers(shape, dtype, 1).to(sm90) for shape in ((8, 1024, k), (8, k, 1024)))
+    result, kernels = traced(torch.compile(lambda a, b: a @ b, backend="gpuops"), a, b)
+    assert torch.equal(result, a @ b) and bool(kernels) == is_ours
+
+
+def test_weights_and_inner_tensors_are_not_copied(monkeypatch):
+    graphs = []
+    monkeypatch.setattr(
+        backend, "inductor", lambda *_: lambda module, _: graphs.append(module) or module
+    )
+    layer, (x, _, _, e, s, t) = torch.nn.Linear(WIDTH, WIDTH), inputs()
+
+    def forward(x):
+        h = layer(layer(x).relu_())
+        return x.index_add(0, t, h[s] * e[:, None])
+
+    torch.compile(forward, backend="gpuops", fullgraph=True)((x * 2).add_(1))
+    assert "_graph_reduce" in graphs[0].code and "concat" not in graphs[0].code
