@@ -48,8 +48,14 @@ def traced_value(node: object) -> Any:
 
 
 def traced_size(size: int | torch.SymInt) -> int:
-    """The size in the traced call, without adding a guard. It is 0 if it depends on data."""
-    return size if isinstance(size, int) else int(size.node.hint or 0)
+    """The size in the traced call, without adding a guard. If it depends on data, its least."""
+    if isinstance(size, int):
+        return size
+    if size.node.hint is not None:
+        return int(size.node.hint)
+    shapes = size.node.shape_env
+    known = shapes.backed_var_to_val if hasattr(shapes, "backed_var_to_val") else shapes.var_to_val
+    return int(max(shapes.bound_sympy(size.node.expr.xreplace(known)).lower, 0))
 
 
 def is_fake_of_plain_tensor(value: object) -> bool:

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support.backend import EDGES, NODES, SUM, inputs, kernels_of, network
+from support.backend import EDGES, NODES, SUM, WIDTH, inputs, kernels_of, like_pyg, network
 from support.compiling import fresh_compiler
 from support.devices import only
 from support.kernels import traced
@@ -25,6 +25,28 @@ def test_inductor_takes_any_size_with_its_options_and_other_passes(device):
         assert kernels_of(network, inputs(device, *sizes), compiled) >= SUM
     assert len(seen) == 2  # forward and backward
     assert "gpuops._graph_reduce" in str(seen[0]) and "scatter" not in str(seen[0])
+
+
+@only("cpu", "cuda")
+@pytest.mark.parametrize(
+    ("dynamic", "loops_each", "expected"), [(False, 1, SUM), (True, 1, SUM), (False, 0, set())]
+)
+@torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)
+@fresh_compiler()
+def test_a_size_that_depends_on_data_counts_as_its_least(
+    device, dynamic, loops_each, expected, monkeypatch
+):
+    def with_new_loops(x, w, b, e, s, t):
+        """As GCNConv has them."""
+        loops = torch.arange(x.shape[0] * loops_each, device=x.device)
+        s, t = torch.cat([torch.stack([s, t])[:, s != t], loops.expand(2, -1)], 1)
+        return like_pyg(x, w, b, 1 / (t + 1), s, t)
+
+    monkeypatch.setattr("torch_gpuops._choice._LARGE_LOOKUP", NODES * WIDTH)
+    compiled = torch.compile(with_new_loops, backend="gpuops", fullgraph=True, dynamic=dynamic)
+    x, w, b, e, s, t = inputs(device)
+    for targets in (t, s):
+        assert kernels_of(with_new_loops, (x, w, b, e, s, targets), compiled) & SUM == expected
 
 
 def test_unknown_modes_and_options_are_refused():
