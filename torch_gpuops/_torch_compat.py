@@ -54,6 +54,7 @@ def traced_size(size: int | torch.SymInt) -> int:
     if size.node.hint is not None:
         return int(size.node.hint)
     shapes = size.node.shape_env
+    # torch 2.9 has only the old name, which later ones warn about.
     known = shapes.backed_var_to_val if hasattr(shapes, "backed_var_to_val") else shapes.var_to_val
     return int(max(shapes.bound_sympy(size.node.expr.xreplace(known)).lower, 0))
 
