@@ -127,7 +127,7 @@ def small_calls_too(monkeypatch):
         "LARGE_HALF_PRODUCT",
         "SMALLEST_CPU_WEIGHT",
     ):
-        monkeypatch.setattr(f"torch_gpuops._choice._{name}", 1)
+        monkeypatch.setattr(f"torch_gpuops._switch.choice._{name}", 1)
 
 
 @pytest.fixture

@@ -8,11 +8,13 @@ and device, and any strides. It may share no byte with an input or with itself, 
 no gradient.
 """
 
-from . import _deferred, nn
-from ._graph import Graph
-from ._operator import decomposition_table
+from . import nn
+from ._core.deferred import import_after as _import_after
+from ._core.operator import decomposition_table
+from ._core.torch_compat import BACKEND_REGISTRY as _BACKEND_REGISTRY
 from ._ops.copy import concat, split, split_equal, vstack
 from ._ops.gemm import matmul
+from ._ops.graph import Graph
 from ._ops.grouped import grouped_matmul
 from ._ops.index import gather
 from ._ops.moe import moe
@@ -20,13 +22,12 @@ from ._ops.reduce import scatter_sum
 from ._ops.segments import gather_reduce, scatter_reduce, segment_softmax
 from ._ops.sort import sort_index
 from ._switch.modules import accelerate, restore
-from ._torch_compat import BACKEND_REGISTRY as _BACKEND_REGISTRY
 
 __version__ = "0.2.0"
 
-_deferred.import_after("torch.utils.flop_counter", "._flops")
-_deferred.import_after("torch.distributed.tensor", "._sharding")
-_deferred.import_after(_BACKEND_REGISTRY, "._compile.backend")
+_import_after("torch.utils.flop_counter", "._core.flops")
+_import_after("torch.distributed.tensor", "._core.sharding")
+_import_after(_BACKEND_REGISTRY, "._compile.backend")
 
 __all__ = [
     "Graph",

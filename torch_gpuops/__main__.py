@@ -9,9 +9,10 @@ from typing import Any
 
 import torch
 
-from . import __version__, _loader
-from ._operator import operators, short_entry
-from ._torch_compat import tree_map_only
+from . import __version__
+from ._core import loader
+from ._core.operator import operators, short_entry
+from ._core.torch_compat import tree_map_only
 
 # The flags in /proc/cpuinfo that decide which CPU kernels run.
 _FEATURES = [
@@ -62,7 +63,7 @@ def _summary(built: dict[str, Any], kind: str) -> str:
 
 
 def _main() -> int:
-    built = _loader.build_info()
+    built = loader.build_info()
     facts = {
         "torch_gpuops": __version__,
         "folder": Path(__file__).parent,

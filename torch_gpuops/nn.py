@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
-from ._choice import FLOATS, IDS, is_plain, wins_lookup
-from ._linear import linear_if_faster
+from ._core.torch_compat import assert_without_waiting
 from ._ops.index import GATHER, count_to
 from ._ops.reduce import SCATTER_SUM
 from ._ops.segments import GATHER_REDUCE
-from ._torch_compat import assert_without_waiting
+from ._switch.choice import FLOATS, IDS, is_plain, wins_lookup
+from ._switch.linear import linear_if_faster
 
 __all__ = ["Embedding", "EmbeddingBag", "Linear"]
 

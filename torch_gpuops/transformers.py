@@ -2,7 +2,7 @@
 
 from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
 
-from ._experts import run_experts
+from ._switch.experts import run_experts
 
 __all__: list[str] = []
 

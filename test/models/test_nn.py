@@ -157,7 +157,7 @@ def test_linear(has_bias, shape, device, small_calls_too):
 )
 def test_linear_leaves_most_float32_calls_on_a_cpu_to_pytorch(rows, trains, is_ours, monkeypatch):
     monkeypatch.delenv("GPUOPS_MATMUL")
-    monkeypatch.setattr("torch_gpuops._choice._IS_X86", True)
+    monkeypatch.setattr("torch_gpuops._switch.choice._IS_X86", True)
     with torch.set_grad_enabled(trains):
         assert bool(traced(gpuops.nn.Linear(256, 256), torch.randn(rows, 256))[1]) == is_ours
 

@@ -12,7 +12,7 @@ from support.tensors import as_list, assert_equal, assert_same_bits, name_of, sm
 from torch.autograd import forward_ad
 
 import torch_gpuops as gpuops
-from torch_gpuops._torch_compat import position_of_out
+from torch_gpuops._core.torch_compat import position_of_out
 
 WRITING_OPS = [*COPYING_OPS, "matmul"]
 GUARD = 77

@@ -12,7 +12,7 @@ import torch
 from support.processes import python_environment, run_python
 
 import torch_gpuops
-from torch_gpuops import _deferred
+from torch_gpuops._core import deferred
 from torch_gpuops._ops.copy import VSTACK
 
 IMPORT_US_FIRST = """
@@ -52,15 +52,15 @@ def test_an_integration_joins_once_in_either_order(modules, theirs_first):
     (modules / "ours.py").write_text("import theirs; theirs.joined.append(1)")
     if theirs_first:
         __import__("theirs")
-    _deferred.import_after("theirs", "ours")
-    _deferred.import_after("theirs", "ours")
+    deferred.import_after("theirs", "ours")
+    deferred.import_after("theirs", "ours")
     assert ("ours" in sys.modules) == theirs_first
     assert __import__("theirs").joined == [1]
 
 
 def test_a_broken_integration_does_not_break_the_import_of_pytorchs_part(modules):
     (modules / "ours.py").write_text("from theirs import moved_away")
-    _deferred.import_after("theirs", "ours")
+    deferred.import_after("theirs", "ours")
     with pytest.warns(UserWarning, match="cannot register with theirs.*moved_away"):
         assert __import__("theirs").joined == []
 

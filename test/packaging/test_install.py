@@ -12,7 +12,7 @@ import pytest
 import torch
 from support.processes import ROOT, run
 
-from torch_gpuops._operator import short_entry
+from torch_gpuops._core.operator import short_entry
 
 BUILD_SECONDS = 3600
 OUTPUTS = [".*", "build", "dist", "shared", "*.so", "*.egg-info", "__pycache__", "_build_info.json"]

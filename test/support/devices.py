@@ -4,7 +4,7 @@ import pytest
 import torch
 from musa.installation import why_unavailable
 
-from torch_gpuops._loader import build_info
+from torch_gpuops._core.loader import build_info
 
 GPUS = ["cuda", "musa"]
 ALL = ["cpu", *GPUS]

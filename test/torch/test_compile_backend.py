@@ -42,7 +42,7 @@ def test_a_size_that_depends_on_data_counts_as_its_least(
         s, t = torch.cat([torch.stack([s, t])[:, s != t], loops.expand(2, -1)], 1)
         return like_pyg(x, w, b, 1 / (t + 1), s, t)
 
-    monkeypatch.setattr("torch_gpuops._choice._LARGE_LOOKUP", NODES * WIDTH)
+    monkeypatch.setattr("torch_gpuops._switch.choice._LARGE_LOOKUP", NODES * WIDTH)
     compiled = torch.compile(with_new_loops, backend="gpuops", fullgraph=True, dynamic=dynamic)
     x, w, b, e, s, t = inputs(device)
     for targets in (t, s):

@@ -157,6 +157,6 @@ def test_hopper_leaves_short_gathers_of_experts(
     least, is_ours, sm90, without_inductor, monkeypatch
 ):
     monkeypatch.delenv("GPUOPS_MATMUL")
-    monkeypatch.setattr("torch_gpuops._choice._LARGE_EXPERT_LOOKUP", least)
+    monkeypatch.setattr("torch_gpuops._switch.choice._LARGE_EXPERT_LOOKUP", least)
     kernels = kernels_of(partial(experts, like_transformers), inputs_of_experts(sm90))
     assert bool(kernels) == is_ours

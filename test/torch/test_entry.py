@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import torch_gpuops as gpuops
-from torch_gpuops._operator import operators, short_entry
+from torch_gpuops._core.operator import operators, short_entry
 
 ops = torch.ops.gpuops
 X, INDEX = torch.arange(12.0).view(3, 4), torch.tensor([2, 0])
@@ -163,6 +163,6 @@ def test_the_package_works_without_it():
 import sys, torch
 sys.modules["torch_gpuops._C_entry"] = None
 import torch_gpuops
-print(torch_gpuops._operator.short_entry, torch_gpuops.vstack([torch.ones(1)]).tolist())
+print(torch_gpuops._core.operator.short_entry, torch_gpuops.vstack([torch.ones(1)]).tolist())
 """
     assert run_python("-c", program).strip() == "None [[1.0]]"

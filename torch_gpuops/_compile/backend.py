@@ -14,7 +14,7 @@ import torch
 from torch.fx import GraphModule
 
 from .. import __version__
-from .._torch_compat import inductor, register_backend
+from .._core.torch_compat import inductor, register_backend
 from .embeddings import rewrite_embedding
 from .experts import rewrite_grouped_product
 from .nodes import mark_reshaped

@@ -2,8 +2,8 @@
 
 from torch.fx import Node
 
+from .._core.torch_compat import count_writes, is_fake_of_plain_tensor, traced_value
 from .._ops.copy import CONCAT
-from .._torch_compat import count_writes, is_fake_of_plain_tensor, traced_value
 from .nodes import count_values, insert_before
 
 

@@ -6,8 +6,8 @@ import torch
 from torch.fx import Node
 from torch.nn import functional
 
-from .._choice import FLOATS, IDS, wins_lookup
 from .._ops.index import GATHER
+from .._switch.choice import FLOATS, IDS, wins_lookup
 from .nodes import arguments_of, count_values, insert_before, replace, tensor_at
 
 

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from .._choice import FLOATS, IDS, wins_gathering_experts
+from .._core.torch_compat import grouped_mm_functions, traced_size, traced_value
 from .._ops.grouped import GROUPED_MATMUL
 from .._ops.index import GATHER
-from .._torch_compat import grouped_mm_functions, traced_size, traced_value
+from .._switch.choice import FLOATS, IDS, wins_gathering_experts
 from .copies import as_read_by, as_saved_by, can_save
 from .nodes import (
     are_equal,

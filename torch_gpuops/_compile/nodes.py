@@ -10,8 +10,8 @@ from torch.fx import Graph, Node, Proxy
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.fx.proxy import GraphAppendingTracer
 
-from .._choice import dtype_in_product, has_kernels
-from .._torch_compat import is_fake_of_plain_tensor, traced_size, traced_value
+from .._core.torch_compat import is_fake_of_plain_tensor, traced_size, traced_value
+from .._switch.choice import dtype_in_product, has_kernels
 
 _RESHAPING_IN_PLACE = {
     *("squeeze_", "unsqueeze_", "t_", "transpose_", "swapaxes_", "swapdims_"),

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import Node
 
-from .._choice import FLOATS, IDS, wins_lookup
+from .._core.torch_compat import traced_size, traced_value
 from .._ops.index import GATHER
 from .._ops.segments import GRAPH_REDUCE
 from .._ops.sort import SORT_INDEX
-from .._torch_compat import traced_size, traced_value
+from .._switch.choice import FLOATS, IDS, wins_lookup
 from .copies import as_read_by, as_saved_by, can_save
 from .nodes import (
     are_equal,

@@ -8,8 +8,8 @@ import torch
 from torch import Size, Tensor
 from torch.nn import functional
 
-from .._labels import Labelling
-from .._operator import Operator, Rule
+from .._core.labels import Labelling
+from .._core.operator import Operator, Rule
 
 Activation: TypeAlias = Literal["none", "relu", "gelu", "gelu_tanh", "silu", "swiglu", "geglu_tanh"]
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import torch
 from torch import Size, Tensor
 
-from .. import _torch_compat, _tracing
-from .._arguments import not_a_tensor, size_in
-from .._batching import Operand
-from .._labels import Labelling, all_but
-from .._operator import Operator
+from .._core import torch_compat, tracing
+from .._core.arguments import not_a_tensor, size_in
+from .._core.batching import Operand
+from .._core.labels import Labelling, all_but
+from .._core.operator import Operator
 
 SPLIT = Operator("split", lambda t: (t(96, 64), [3, -1], 1))
 SPLIT_EQUAL = Operator("split_equal", lambda t: (t(96, 64), 4))
@@ -54,7 +54,7 @@ def split(
     piece but the last, which may be shorter.
     """
     if torch.jit.is_tracing() and out is None:
-        return tuple(_tracing.split(x, sizes, dim))
+        return tuple(tracing.split(x, sizes, dim))
     if isinstance(sizes, Tensor):
         sizes = sizes.tolist() if sizes.dim() else size_in("split", "a piece size", sizes)
     if isinstance(sizes, (int, torch.SymInt)):
@@ -70,7 +70,7 @@ def decompose_split(x: Tensor, sizes: Sequence[int], dim: int = 0) -> list[Tenso
     is_rest = [isinstance(size, int) and size == -1 for size in sizes]
     rest = x.shape[dim] - sum(sizes) - 1
     lengths = [rest if takes else size for size, takes in zip(sizes, is_rest, strict=True)]
-    layout = _torch_compat.suggest_memory_format(x)
+    layout = torch_compat.suggest_memory_format(x)
     return [piece.clone(memory_format=layout) for piece in x.split_with_sizes(lengths, dim)]
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from torch import Size, Tensor
 
-from .._batching import Operand
-from .._labels import Labelling, Labels
-from .._operator import Operator
+from .._core.batching import Operand
+from .._core.labels import Labelling, Labels
+from .._core.operator import Operator
 from .activation import Activation, activate, activated, count_products
 
 MATMUL = Operator("matmul", lambda t: (t(96, 64), t(64, 128), t(128)))

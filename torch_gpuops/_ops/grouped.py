@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Size, Tensor
 
-from .._arguments import Index, Mode, index_beside, not_a_tensor
-from .._batching import Operand
-from .._labels import Labelling, Labels
-from .._operator import Operator
+from .._core.arguments import Index, Mode, index_beside, not_a_tensor
+from .._core.batching import Operand
+from .._core.labels import Labelling, Labels
+from .._core.operator import Operator
 from .activation import Activation, activate, activated, count_products
 from .gemm import decompose_matmul
 from .index import GATHER, batch_gather, count_to, decompose_gather

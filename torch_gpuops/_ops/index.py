@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import torch
 from torch import Size, Tensor
 
-from .._arguments import Index, Mode, index_beside, not_a_tensor
-from .._batching import Operand
-from .._labels import Labelling, Labels, all_but
-from .._operator import Operator
+from .._core.arguments import Index, Mode, index_beside, not_a_tensor
+from .._core.batching import Operand
+from .._core.labels import Labelling, Labels, all_but
+from .._core.operator import Operator
 
 GATHER = Operator("gather", lambda t: (t(96, 64), torch.randint(96, (96,))))
 

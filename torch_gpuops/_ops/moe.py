@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Size, Tensor
 
-from .._arguments import Index, index_beside, not_a_tensor
-from .._labels import Labelling, Labels
-from .._operator import Operator
+from .._core.arguments import Index, index_beside, not_a_tensor
+from .._core.labels import Labelling, Labels
+from .._core.operator import Operator
 from .activation import ACTIVATION_BACKWARD, Activation, activate, widened
 from .grouped import GROUPED_MATMUL, GROUPED_OUTER
 from .index import GATHER, count_to

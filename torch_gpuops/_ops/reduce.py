@@ -5,11 +5,11 @@ import math
 import torch
 from torch import Size, Tensor
 
-from .. import _tracing
-from .._arguments import Index, Mode, index_beside, not_a_tensor, size_in
-from .._batching import Operand
-from .._labels import Labelling
-from .._operator import Operator
+from .._core import tracing
+from .._core.arguments import Index, Mode, index_beside, not_a_tensor, size_in
+from .._core.batching import Operand
+from .._core.labels import Labelling
+from .._core.operator import Operator
 from .index import GIVING_ZEROS, flat_rows, label_indexing, merge_rows, unmerge_rows, zero_rows
 
 SCATTER_SUM = Operator("scatter_sum", lambda t: (t(96, 64), torch.randint(96, (96,)), 96))
@@ -32,7 +32,7 @@ def scatter_sum(
     index = index_beside(index, src)
     if isinstance(size, Tensor):
         if torch.jit.is_tracing():
-            return _tracing.scatter_sum(src, index, size, dim, batch_dims, mode)
+            return tracing.scatter_sum(src, index, size, dim, batch_dims, mode)
         size = size_in("scatter_sum", "size", size)
     return SCATTER_SUM(src, index, size, dim, batch_dims, mode)
 

@@ -7,9 +7,9 @@ from typing import Any, Literal, TypeAlias
 import torch
 from torch import Size, Tensor
 
-from .._arguments import Index, Mode, index_beside, not_a_tensor
-from .._labels import Labelling, all_but
-from .._operator import Operator
+from .._core.arguments import Index, Mode, index_beside, not_a_tensor
+from .._core.labels import Labelling, all_but
+from .._core.operator import Operator
 from .activation import widened
 from .index import GATHER, GIVING_ZEROS, flat_rows
 from .reduce import SCATTER_SUM

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from .. import _tracing
-from .._arguments import Index, Mode, as_index, size_in
-from .._batching import Operand
-from .._operator import Operator
+from .._core import tracing
+from .._core.arguments import Index, Mode, as_index, size_in
+from .._core.batching import Operand
+from .._core.operator import Operator
 from .index import GIVING_ZEROS, count_to, flat_rows
 
 SORT_INDEX = Operator("sort_index", lambda t: (torch.randint(9, (96,)), 9))
@@ -21,7 +21,7 @@ def sort_index(index: Index, size: int | Tensor, mode: Mode = "raise") -> tuple[
     index = as_index(index)
     if isinstance(size, Tensor):
         if torch.jit.is_tracing():
-            return _tracing.sort_index(index, size, mode)
+            return tracing.sort_index(index, size, mode)
         size = size_in("sort_index", "size", size)
     return SORT_INDEX(index, size, mode)
 

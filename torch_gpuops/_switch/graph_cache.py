@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from .._torch_compat import count_writes, is_inside_torch_func
+from .._core.torch_compat import count_writes, is_inside_torch_func
 
 _Sorted = TypeVar("_Sorted")
 # An edge_index has one place for each kind of layer, so what is kept stays bounded.

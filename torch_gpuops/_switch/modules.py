@@ -8,7 +8,7 @@ import torch
 from torch.nn import Module, Parameter, UninitializedParameter
 
 from .. import nn
-from .._choice import FLOATS
+from .choice import FLOATS
 
 _Model = TypeVar("_Model", bound=Module)
 _CLASSES = {getattr(torch.nn, name): getattr(nn, name) for name in nn.__all__}

@@ -10,15 +10,15 @@ from torch_geometric import typing as optional_kernels
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import add_self_loops, remove_self_loops
 
-from .._choice import FLOATS, IDS, is_plain, wins_grouped, wins_lookup
-from .._graph import Graph
-from .._linear import linear_if_faster
+from .._ops.graph import Graph
 from .._ops.grouped import grouped_matmul
 from .._ops.index import gather
 from .._ops.reduce import scatter_sum
 from .._ops.segments import Reduce
 from .._ops.sort import sort_index
+from .choice import FLOATS, IDS, is_plain, wins_grouped, wins_lookup
 from .graph_cache import sorted_once
+from .linear import linear_if_faster
 
 # PyG's max and min give a share of the gradient to the zeros that they start from.
 _REDUCTIONS: dict[type, Reduce] = {pyg.SumAggregation: "sum", pyg.MeanAggregation: "mean"}

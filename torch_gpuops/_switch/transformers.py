@@ -6,8 +6,8 @@ from typing import Any
 from torch import Tensor, nn
 from transformers import pytorch_utils
 
-from .._choice import FLOATS, IDS, dtype_in_product, is_plain, wins_grouped
-from .._linear import linear_if_faster
+from .choice import FLOATS, IDS, dtype_in_product, is_plain, wins_grouped
+from .linear import linear_if_faster
 
 _EXPERTS_INTERFACE = "transformers.integrations.moe"
 
@@ -35,7 +35,7 @@ def _is_ours(experts: Any, arguments: tuple[Any, ...]) -> bool:
 @functools.cache
 def _experts_class(original: Any) -> type:
     """Each model has a class of its own for its experts."""
-    from .._experts import run_experts
+    from .experts import run_experts
 
     def forward(self: Any, *arguments: Any, **options: Any) -> Tensor:
         if options or not _is_ours(self, arguments):

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._torch_compat import (
+from .torch_compat import (
     OpOverload,
     is_any_autocast_enabled,
     tree_map,

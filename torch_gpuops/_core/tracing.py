@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ._arguments import index_beside
+from .arguments import index_beside
 
 
 @torch.jit.script_if_tracing

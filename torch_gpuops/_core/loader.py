@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from ._torch_compat import privateuse1_name
+from .torch_compat import privateuse1_name
 
-_FOLDER = Path(__file__).parent
+_FOLDER = Path(__file__).parents[1]
 _REBUILD = "pip install --force-reinstall --no-deps --no-cache-dir ."
 
 

@@ -6,8 +6,8 @@ from torch import Tensor, nn
 from transformers import activations
 from transformers.integrations import moe as integration
 
-from . import gather, grouped_matmul, moe, sort_index
-from ._ops.activation import Activation
+from .. import gather, grouped_matmul, moe, sort_index
+from .._ops.activation import Activation
 
 # Exact types, since a subclass may compute something else.
 _ACTIVATIONS: dict[type, Activation] = {

@@ -7,9 +7,9 @@ from typing import Any
 from torch import Size
 from torch.distributed.tensor import Partial, Placement, Replicate, Shard
 
-from . import _torch_compat
-from ._labels import Labelling, Labels
-from ._operator import Rule, operators
+from . import torch_compat
+from .labels import Labelling, Labels
+from .operator import Rule, operators
 
 
 def _place(labels: Labels, label: Hashable, otherwise: Placement) -> Placement:
@@ -39,5 +39,5 @@ def _whole(results: int, *arguments: Any) -> Labelling:
 
 
 for _each in operators:
-    _label = _each.label or partial(_whole, _torch_compat.count_results(_each.overload))
-    _torch_compat.register_sharding(_each.overload, partial(_choices, _label))
+    _label = _each.label or partial(_whole, torch_compat.count_results(_each.overload))
+    torch_compat.register_sharding(_each.overload, partial(_choices, _label))

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling, is_dynamo_compiling
 
-from ._loader import devices_with_kernels
-from ._torch_compat import cpu_has_instructions_for, is_any_autocast_enabled
+from .._core.loader import devices_with_kernels
+from .._core.torch_compat import cpu_has_instructions_for, is_any_autocast_enabled
 
 HALVES = (torch.float16, torch.bfloat16)
 FLOATS = (*HALVES, torch.float32, torch.float64)

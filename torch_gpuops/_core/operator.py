@@ -9,8 +9,8 @@ from typing import Any, TypeAlias, TypeVar
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from . import _batching, _loader
-from ._torch_compat import OpOverload
+from . import batching, loader
+from .torch_compat import OpOverload
 
 Rule: TypeAlias = Callable[..., Any]
 _Rule = TypeVar("_Rule", bound=Rule)
@@ -21,12 +21,12 @@ def _import_short_entry() -> ModuleType | None:
     if "t" in sys.abiflags:  # a free-threaded Python has no stable ABI
         return None
     try:
-        return importlib.import_module("._C_entry", __package__)
+        return importlib.import_module(".._C_entry", __package__)
     except ImportError:
         return None
 
 
-_loader.load()
+loader.load()
 short_entry = _import_short_entry()
 operators: list["Operator"] = []
 _library = torch.library.Library("gpuops", "FRAGMENT")
@@ -65,7 +65,7 @@ class Operator:
         vmap runs it, and so do forward mode and double backward: see csrc/ops/decomposed.h.
         """
         self.decompose = rule
-        _library.impl(self.name, _batching.checked(rule, self.overload), "FuncTorchBatched")
+        _library.impl(self.name, batching.checked(rule, self.overload), "FuncTorchBatched")
         return rule
 
     def decompose_at(self, dispatch_key: str) -> None:
@@ -73,7 +73,7 @@ class Operator:
 
     def vmap(self, rule: _Rule) -> _Rule:
         """The rule makes one call of a batch of them, and also returns where the batch went."""
-        checked = _batching.with_operands(rule, self.overload)
+        checked = batching.with_operands(rule, self.overload)
         torch.library.register_vmap(self.overload, checked, lib=_library)
         return rule
 

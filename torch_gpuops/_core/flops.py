@@ -5,8 +5,8 @@ from typing import Any
 
 from torch.utils.flop_counter import register_flop_formula
 
-from ._operator import Rule, operators
-from ._torch_compat import position_of_out
+from .operator import Rule, operators
+from .torch_compat import position_of_out
 
 
 def _count_with_out(rule: Rule, position: int, *shapes: Any, out_shape: None) -> int:

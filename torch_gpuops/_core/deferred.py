@@ -10,7 +10,7 @@ from types import ModuleType
 
 def _join(theirs: str, ours: str) -> None:
     try:
-        importlib.import_module(ours, __package__)
+        importlib.import_module(ours, __name__.partition(".")[0])
     except Exception as error:
         # torch.compile imports these parts too, and must outlive a change in their internals.
         warnings.warn(f"torch_gpuops cannot register with {theirs}: {error!r}", stacklevel=2)

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ._arguments import Index, as_index, index_beside, not_a_tensor
-from ._ops.index import GATHER
-from ._ops.segments import GRAPH_GATHER, GRAPH_REDUCE, GRAPH_SOFTMAX, Reduce
-from ._ops.sort import sort_index
-from ._torch_compat import register_container
+from .._core.arguments import Index, as_index, index_beside, not_a_tensor
+from .._core.torch_compat import register_container
+from .index import GATHER
+from .segments import GRAPH_GATHER, GRAPH_REDUCE, GRAPH_SOFTMAX, Reduce
+from .sort import sort_index
 
 
 class _Ends(NamedTuple):
@@ -126,6 +126,6 @@ def _graph_of(lists: list[Tensor]) -> Graph:
 
 
 # Pickles embed this path.
-Graph.__module__ = __package__
+Graph.__module__ = "torch_gpuops"
 torch.serialization.add_safe_globals([Graph])
 register_container(Graph, _lists_of, _graph_of)

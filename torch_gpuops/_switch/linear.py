@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from ._choice import (
+from .._ops.gemm import MATMUL
+from .choice import (
     FLOATS,
     dtype_in_product,
     is_plain,
@@ -12,7 +13,6 @@ from ._choice import (
     wins_decoding,
     wins_product,
 )
-from ._ops.gemm import MATMUL
 
 
 def linear_if_faster(

@@ -1,0 +1,1 @@
+"""What every operator shares: loading, arguments, the internals of torch, and its rules."""
