@@ -125,7 +125,7 @@ def small_calls_too(monkeypatch):
         "LARGE_LOOKUP",
         "LARGE_FLOAT32_PRODUCT",
         "LARGE_HALF_PRODUCT",
-        "SMALLEST_CPU_WEIGHT",
+        "MIN_CPU_WEIGHT",
     ):
         monkeypatch.setattr(f"torch_gpuops._switch.choice._{name}", 1)
 

@@ -53,7 +53,7 @@ GPUOPS_HOST_DEVICE uint32_t last_at_most(uint32_t count, uint32_t target, Key ke
 // The same, for a thread that has nothing else to do. It loads seven keys at once, and so waits a
 // third as often. Neither asks for key(0).
 template <class Key>
-GPUOPS_HOST_DEVICE uint32_t last_at_most_wide(uint32_t count, uint32_t target, Key key) {
+GPUOPS_HOST_DEVICE uint32_t last_at_most_8ary(uint32_t count, uint32_t target, Key key) {
   uint32_t found = 0;
   while (count > 1) {
     const uint32_t gap = (count - 1) / 8 + 1;

@@ -14,7 +14,7 @@ namespace {
 
 constexpr uint64_t kHugePage = 2 << 20;
 // The least size that always holds a whole huge page.
-constexpr uint64_t kFewestHugeBytes = 2 * kHugePage;
+constexpr uint64_t kMinHugeBytes = 2 * kHugePage;
 
 bool huge_pages_allowed() {
   const char* value = std::getenv("GPUOPS_HUGE_PAGES");
@@ -26,7 +26,7 @@ bool huge_pages_allowed() {
 
 // Faulting in a new result 4 KiB at a time takes several times longer than filling it.
 void advise_huge_pages([[maybe_unused]] const void* data, uint64_t bytes) {
-  if (bytes < kFewestHugeBytes || !huge_pages_allowed()) return;
+  if (bytes < kMinHugeBytes || !huge_pages_allowed()) return;
 #ifdef MADV_HUGEPAGE
   const uint64_t begin = round_up(address_of(data), kHugePage);
   const uint64_t end = (address_of(data) + bytes) / kHugePage * kHugePage;

@@ -78,7 +78,7 @@ void run(const ScatterJob& job, const Queue& queue) {
               positions, " and ", job.result_rows());
   const ScatterLayout layout = lay_out(job);
   const FilterPlan filter = plan_filter(layout, queue.chip);
-  if (const FixedPlan plan = plan_fixed_point(layout, filter, queue.chip); plan.slots > 0) {
+  if (const FixedPlan plan = plan_fixed_point(layout, filter, queue.chip); plan.bins > 0) {
     note_kernel("scatter_fixed_point");
     return kernels::scatter_in_fixed_point(
         layout, plan, writable(queue.workspace(plan.workspace_bytes)), queue.stream);

@@ -9,7 +9,7 @@ namespace gpuops {
 using Shape = c10::SmallVector<c10::SymInt, 6>;
 
 // Refused before anything is allocated, so that a mistaken count cannot exhaust the machine.
-constexpr int64_t kMostTensors = int64_t{1} << 20;
+constexpr int64_t kMaxTensors = int64_t{1} << 20;
 
 class OutTensors;
 

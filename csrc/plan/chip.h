@@ -15,7 +15,7 @@ constexpr int kMiddleTableBytes = 10 << 10;
 constexpr int kLargeTableBytes = 32640;
 
 // 32,764 bytes of arguments need both a toolkit and a driver for CUDA 12.1 or later.
-constexpr int most_cuda_table_bytes(int version) {
+constexpr int max_cuda_table_bytes(int version) {
   return version >= 12010 ? kLargeTableBytes : kPortableTableBytes;
 }
 
@@ -44,7 +44,7 @@ struct CudaCode {
 
 // A capability is 90 for 9.0.
 inline Chip describe_cuda_chip(int capability, int sm_count, int shared_bytes, CudaCode code) {
-  Chip chip{sm_count, most_cuda_table_bytes(code.version), shared_bytes};
+  Chip chip{sm_count, max_cuda_table_bytes(code.version), shared_bytes};
   chip.generation = capability / 10;
   if (code.built_for >= 80) chip.family = GemmFamily::kSm80;
   if (capability == 90 && code.has_sm90a) {

@@ -84,10 +84,10 @@ void record(at::TensorList inputs, at::TensorList results, Save&& save) {
 
 // Compiled autograd lets a saved number vary, but compiles again for each new saved list. So sizes
 // are saved one by one, unless they are so many that eager calls would feel it.
-constexpr size_t kMostSeparateSizes = 64;
+constexpr size_t kMaxSeparateSizes = 64;
 
 inline void save_sizes(Context& context, const std::string& name, c10::SymIntArrayRef sizes) {
-  if (sizes.size() > kMostSeparateSizes) {
+  if (sizes.size() > kMaxSeparateSizes) {
     context.saved_data[name] = sizes;
     return;
   }

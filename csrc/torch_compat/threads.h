@@ -24,16 +24,16 @@ namespace gpuops::cpu {
 
 inline int available_threads() { return at::in_parallel_region() ? 1 : at::get_num_threads(); }
 
-// Calls work(begin, end) on at most `most_shares` equal shares of [0, count), in parallel.
-inline void share_among_threads(int64_t count, int64_t most_shares,
+// Calls work(begin, end) on at most `max_shares` equal shares of [0, count), in parallel.
+inline void share_among_threads(int64_t count, int64_t max_shares,
                                 const std::function<void(int64_t, int64_t)>& work) {
   if (count <= 0) return;
-  if (most_shares <= 1 || available_threads() == 1) return work(0, count);
+  if (max_shares <= 1 || available_threads() == 1) return work(0, count);
 #if AT_PARALLEL_OPENMP
   std::exception_ptr error;
   std::once_flag failed;
   auto run = [&] {
-    const int64_t length = ceil_div(count, smaller(most_shares, omp_get_num_threads()));
+    const int64_t length = ceil_div(count, smaller(max_shares, omp_get_num_threads()));
     const int64_t begin = omp_get_thread_num() * length;
     try {
       if (begin < count) work(begin, smaller(begin + length, count));
@@ -45,7 +45,7 @@ inline void share_among_threads(int64_t count, int64_t most_shares,
   GOMP_parallel([](void* data) { (*static_cast<decltype(run)*>(data))(); }, &run, 0, 0);
   if (error) std::rethrow_exception(error);
 #else
-  at::parallel_for(0, count, ceil_div(count, most_shares), work);
+  at::parallel_for(0, count, ceil_div(count, max_shares), work);
 #endif
 }
 

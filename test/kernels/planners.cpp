@@ -16,7 +16,7 @@ namespace {
 
 const Chip kH100 = describe_cuda_chip(90, 132, 227 << 10, {13000, 90, true});
 const Chip kH20 = describe_cuda_chip(90, 78, 227 << 10, {13000, 90, true});
-static_assert(most_cuda_table_bytes(12000) < 4096, "R525 drivers refuse more");
+static_assert(max_cuda_table_bytes(12000) < 4096, "R525 drivers refuse more");
 char* const kAligned = reinterpret_cast<char*>(1 << 20);
 
 int64_t next() {
@@ -76,13 +76,13 @@ void plan_scatter() {
   const FilterPlan filter = plan_filter(layout, kH100);
   const FixedPlan fixed = plan_fixed_point(layout, filter, kH100);
   show("filters", filter.blocks > 0), show("combines", filter.combines),
-      show("fixed", fixed.slots > 0);
+      show("fixed", fixed.bins > 0);
   // Sorting itself takes 24 bytes an index, and 4 a row.
   const std::optional<SegmentJob> segments = as_segments(layout, {}, kH100);
   const int64_t sorted = 24 * count + 4 * size +
                          (segments ? plan_segments(*segments, kH100).workspace_bytes
                                    : plan_sorted(layout).workspace_bytes);
-  show("workspace", fixed.slots     ? fixed.workspace_bytes
+  show("workspace", fixed.bins      ? fixed.workspace_bytes
                     : filter.blocks ? filter.workspace_bytes
                                     : sorted);
 }

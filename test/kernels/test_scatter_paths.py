@@ -16,9 +16,9 @@ from support.tensors import (
 
 scatter_sum = torch.ops.gpuops.scatter_sum
 # A GPU filters up to this many indices in each block, and sorts any more...
-MOST_FILTERED = 128 << 10
+MAX_FILTERED = 128 << 10
 # ...but adds narrow rows in fixed point from here on.
-FEWEST_FIXED = 8193
+MIN_FIXED = 8193
 
 
 def check(device, *arguments):
@@ -45,14 +45,12 @@ def unevenly_spaced(src, index):
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=name_of)
 @pytest.mark.parametrize("pattern", ["uniform", "skewed", "hot", "one_row", "outside"])
-@pytest.mark.parametrize(
-    "count", [1, 33, 257, 1500, 4096, 4097, FEWEST_FIXED - 1, FEWEST_FIXED, 140_000]
-)
+@pytest.mark.parametrize("count", [1, 33, 257, 1500, 4096, 4097, MIN_FIXED - 1, MIN_FIXED, 140_000])
 def test_counts_and_patterns(count, pattern, dtype, device):
     src, index = small_integers((count, 8), dtype), indices(pattern, count, 37)
     kernels = check(device, src, index, 37, 0, 0, "zero")
     assert_ran(
-        kernels, device, gpu="scatter_filter" if count < FEWEST_FIXED else "scatter_fixed_point"
+        kernels, device, gpu="scatter_filter" if count < MIN_FIXED else "scatter_fixed_point"
     )
     if count % 2 == 0:
         kernels = check(device, *unevenly_spaced(src, index), 37, 0, 0, "zero")
@@ -60,14 +58,12 @@ def test_counts_and_patterns(count, pattern, dtype, device):
 
 
 @pytest.mark.parametrize("pattern", ["skewed", "one_row"])
-@pytest.mark.parametrize("count", [MOST_FILTERED, MOST_FILTERED + 1])
+@pytest.mark.parametrize("count", [MAX_FILTERED, MAX_FILTERED + 1])
 def test_the_most_that_are_filtered(count, pattern, device):
     kernels = check(
         device, small_integers((count, 26), torch.float32), indices(pattern, count, 37), 37
     )
-    assert_ran(
-        kernels, device, gpu="scatter_filter" if count <= MOST_FILTERED else "segment_reduce"
-    )
+    assert_ran(kernels, device, gpu="scatter_filter" if count <= MAX_FILTERED else "segment_reduce")
 
 
 @pytest.mark.parametrize("mode", ["zero", "pad"])

@@ -170,8 +170,8 @@ def segment_softmax(x, offsets):
 def _segment_softmax_backward(gradient, result, offsets, _):
     found = torch.zeros_like(_wide(result))
     for group in _groups(offsets):
-        shares, of_shares = _wide(result[group]), _wide(gradient[group])
-        found[group] = shares * (of_shares - (shares * of_shares).sum(0))
+        shares, grad_shares = _wide(result[group]), _wide(gradient[group])
+        found[group] = shares * (grad_shares - (shares * grad_shares).sum(0))
     return found.to(result.dtype)
 
 

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 Function = Callable[..., Any]
 
 # The relative error of a result, beyond which it is wrong: two roundings, or a long float sum.
-_MOST_ERROR = {
+_MAX_ERROR = {
     torch.bfloat16: 2**-8,
     torch.float16: 2**-11,
     torch.float32: 1e-5,
@@ -35,7 +35,7 @@ class Case:
     compares_memory: bool = False
     # For a whole model, all of whose memory counts: gives ours and the peer, both compiled.
     compile_model: Callable[[], tuple[Function, Function]] | None = None
-    most_error: float | None = None
+    max_error: float | None = None
     # How many of the first inputs get a gradient, in the row with backward.
     leaves: int = 2
     # Peers that have no backward, and peers that a graph cannot capture.
@@ -54,7 +54,7 @@ class Case:
             if self.reference is None:
                 is_right = torch.equal(got, wanted)
             else:
-                most = self.most_error or _MOST_ERROR[got.dtype]
+                most = self.max_error or _MAX_ERROR[got.dtype]
                 is_right = (
                     got.shape == wanted.shape and (got - wanted).norm() <= most * wanted.norm()
                 )

@@ -11,7 +11,7 @@ import torch_gpuops as gpuops
 from .case import Case, Data, Function
 
 # torch.compile takes minutes over more pieces than this.
-_MOST_COMPILED_PIECES = 101
+_MAX_COMPILED_PIECES = 101
 
 
 def _stored_bytes(tensor: Tensor) -> int:
@@ -44,16 +44,14 @@ def split(make: Callable[[], Tensor], sizes: list[int], dim: int = -1) -> Case:
         lambda x: gpuops.split(x, sizes, dim),
         peers,
         _stored_bytes(x) + x.nbytes,
-        compiles=len(sizes) <= _MOST_COMPILED_PIECES,
+        compiles=len(sizes) <= _MAX_COMPILED_PIECES,
     )
 
 
 def _join(make: Callable[[], list[Tensor]], ours: Function, peers: dict[str, Function]) -> Case:
     pieces = make()
     moved = sum(_stored_bytes(piece) + piece.nbytes for piece in pieces)
-    return Case(
-        lambda: (make(),), ours, peers, moved, compiles=len(pieces) <= _MOST_COMPILED_PIECES
-    )
+    return Case(lambda: (make(),), ours, peers, moved, compiles=len(pieces) <= _MAX_COMPILED_PIECES)
 
 
 def concat(make: Callable[[], list[Tensor]], dim: int = -1) -> Case:

@@ -13,7 +13,7 @@ import torch_gpuops as gpuops
 from .case import Case, Data, Function
 
 # A layer rounds its activation and its answers on the way.
-_MOST_LAYER_ERROR = {torch.bfloat16: 2**-6, torch.float16: 2**-9, torch.float32: 1e-5}
+_MAX_LAYER_ERROR = {torch.bfloat16: 2**-6, torch.float16: 2**-9, torch.float32: 1e-5}
 
 
 def swiglu(hidden: Tensor) -> Tensor:
@@ -106,7 +106,7 @@ def experts(data: Data, tokens: int, h: int, i: int, e: int, k: int) -> Case:
         int((2 * tokens * h + 3 * touched * h * i) * data.dtype.itemsize),
         reference,
         3 * tokens * k * h * i,
-        most_error=_MOST_LAYER_ERROR[data.dtype],
+        max_error=_MAX_LAYER_ERROR[data.dtype],
         leaves=4,
         without_backward=("vllm",),
         without_graph=("liger_kernel",),
@@ -134,7 +134,7 @@ def linear(data: Data, m: int, n: int, k: int, activation: Any) -> Case:
         (m * k + n * k + m * n // (2 if activation == "swiglu" else 1)) * data.dtype.itemsize,
         lambda *inputs: plain(*(each.float() for each in inputs)),
         m * n * k,
-        most_error=_MOST_LAYER_ERROR[data.dtype],
+        max_error=_MAX_LAYER_ERROR[data.dtype],
         leaves=3,
         without_backward=("cuBLASLt",),
     )

@@ -13,7 +13,7 @@ import torch_gpuops as gpuops
 from .case import Case, Data, Function
 
 # A peer that stores more than this for the edges runs only compiled.
-_MOST_STORED_BYTES = 4e9
+_MAX_STORED_BYTES = 4e9
 
 
 def power_law(data: Data, bound: int, count: int, skew: float) -> Tensor:
@@ -83,7 +83,7 @@ def aggregate(
     weights = data(edges) if reduce == "weighted" else None
     factors = counts[target].reciprocal().to(data.dtype) if reduce == "mean" else weights
     plain = partial(_stored_rows, source, target, reduce, weights=factors)
-    fits = edges * width * data.dtype.itemsize < _MOST_STORED_BYTES
+    fits = edges * width * data.dtype.itemsize < _MAX_STORED_BYTES
     peers: dict[str, Function] = {"stored rows": plain} if fits else {}
     reference: Function = partial(_largest_rows, source, target)
     if reduce != "max":

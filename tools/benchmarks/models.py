@@ -20,7 +20,7 @@ import moe
 import rgcn
 
 # Whole models in bfloat16 round differently at every step, so only gross errors show here.
-_MOST_ERROR = {torch.bfloat16: 0.05, torch.float32: 1e-3}
+_MAX_ERROR = {torch.bfloat16: 0.05, torch.float32: 1e-3}
 
 
 def _case(ours: Function, plain: Function, drive: Function, dtype: torch.dtype) -> Case:
@@ -31,7 +31,7 @@ def _case(ours: Function, plain: Function, drive: Function, dtype: torch.dtype) 
         {"plain": partial(drive, plain)},
         moved_bytes=0,
         reference=partial(drive, plain),
-        most_error=_MOST_ERROR[dtype],
+        max_error=_MAX_ERROR[dtype],
         compile_model=lambda: (
             partial(drive, torch.compile(ours)),
             partial(drive, torch.compile(plain)),

@@ -17,15 +17,15 @@ from .case import Case, Function
 
 OURS = "ours"
 # Sets of inputs rotate until this many bytes have passed, which no cache holds.
-_ROTATED_BYTES, _MOST_SETS = 256e6, 16
+_ROTATED_BYTES, _MAX_SETS = 256e6, 16
 _TURN_MICROSECONDS = {"cuda": 3e3, "cpu": 15e3}
-_MOST_CALLS_PER_TURN = 200
+_MAX_CALLS_PER_TURN = 200
 _TURNS = 7
 # Large products make a card throttle by fits and starts, and a model's turn is a single call. Both
 # take more turns to even out.
 _UNSTEADY_TURNS, _THROTTLING_PRODUCTS = 25, 1e10
 # On a GPU, a long step evens that out by itself.
-_MODEL_MICROSECONDS, _FEWEST_TURNS = 2e6, 3
+_MODEL_MICROSECONDS, _MIN_TURNS = 2e6, 3
 # A peer that starts this many times slower than the best eager one is left out.
 _HOPELESS = 4
 
@@ -75,7 +75,7 @@ class Timer:
         repeats = {key: self._repeats(time, len(sets)) for key, time in first.items()}
         turns = _UNSTEADY_TURNS if case.is_model or case.products > _THROTTLING_PRODUCTS else _TURNS
         if self.device == "cuda" and case.is_model:
-            turns = max(min(turns, int(_MODEL_MICROSECONDS / sum(first.values()))), _FEWEST_TURNS)
+            turns = max(min(turns, int(_MODEL_MICROSECONDS / sum(first.values()))), _MIN_TURNS)
         graphs = {}
         if self.device == "cuda" and not case.is_model:
             torch.cuda.empty_cache()  # a capture cannot free the pools of earlier graphs
@@ -129,7 +129,7 @@ class Timer:
         return rivals
 
     def _repeats(self, microseconds: float, sets: int) -> int:
-        wanted = min(_TURN_MICROSECONDS[self.device] / microseconds, _MOST_CALLS_PER_TURN)
+        wanted = min(_TURN_MICROSECONDS[self.device] / microseconds, _MAX_CALLS_PER_TURN)
         return math.ceil(wanted / sets) * sets
 
     def _call(self, function: Function, sets: list[Any], repeats: int) -> float:
@@ -160,7 +160,7 @@ def kept_bytes(step: Function, inputs: tuple[Any, ...]) -> int:
 
 
 def rotating_inputs(case: Case) -> list[Any]:
-    count = 1 if case.is_model else min(math.ceil(_ROTATED_BYTES / case.moved_bytes), _MOST_SETS)
+    count = 1 if case.is_model else min(math.ceil(_ROTATED_BYTES / case.moved_bytes), _MAX_SETS)
     return [case.make_inputs() for _ in range(count)]
 
 

@@ -16,7 +16,7 @@ from .graph_cases import power_law, random_edges
 
 Model = tuple[nn.Module, tuple[Any, ...]]
 # Whole models round differently at every step, so only gross errors show here.
-_MOST_ERROR = {torch.bfloat16: 0.05, torch.float32: 1e-3}
+_MAX_ERROR = {torch.bfloat16: 0.05, torch.float32: 1e-3}
 _LLAMA = {"hidden_size": 2048, "num_attention_heads": 32, "vocab_size": 32_000}
 _CONFIGS: dict[str, dict[str, Any]] = {
     "bert": {},
@@ -86,7 +86,7 @@ def _case(make: Callable[[Data], Model], data: Data, step_kind: str) -> Case:
         {"plain": partial(step, plain)},
         moved_bytes=0,
         reference=partial(step, plain),
-        most_error=_MOST_ERROR[data.dtype],
+        max_error=_MAX_ERROR[data.dtype],
         compiles=step_kind != "generate",
         compile_model=lambda: (
             partial(step, torch.compile(plain, backend="gpuops")),

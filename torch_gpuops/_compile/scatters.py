@@ -26,7 +26,7 @@ from .nodes import (
 from .sorts import ADDING_ROWS, ADDING_VALUES, REDUCING_VALUES, SharedSorts
 
 # For narrower rows, a sort costs more than atomic additions do, or than atomic comparisons.
-_NARROWEST_SUM, _NARROWEST_EXTREME = 16, 4
+_MIN_SUM_WIDTH, _MIN_EXTREME_WIDTH = 16, 4
 # These read only a tensor's shape and dtype.
 _DESCRIBING = "size", "dim", "new_zeros", "new_ones", torch.zeros_like
 
@@ -116,9 +116,9 @@ def rewrite_scatter(node: Node, sorts: SharedSorts) -> bool:
         match = None
     width = math.prod(map(traced_size, terms.shape[1:]))
     if reduce == "sum":
-        repays_sort = match is not None and width >= _NARROWEST_SUM
+        repays_sort = match is not None and width >= _MIN_SUM_WIDTH
     else:
-        repays_sort = width >= _NARROWEST_EXTREME
+        repays_sort = width >= _MIN_EXTREME_WIDTH
     # The backward of a gathered sum would sort the sources too.
     is_sorted = sorts.has(node, base, index) and not (match and terms.requires_grad)
     if not (wins_lookup(count_values(terms)) and (repays_sort or is_sorted)):
@@ -126,7 +126,7 @@ def rewrite_scatter(node: Node, sorts: SharedSorts) -> bool:
     target, order, offsets = sorts.before(node, base, index)
 
     def reduce_gathered(x: Any, source: Any, weights: Any, *by_target: Any) -> Any:
-        """As Graph.aggregate. Only backward reads the inverse entries."""
+        """As Graph.aggregate. Only backward reads the transposed graph."""
         target, order, offsets = by_target
         if weights is not None:
             weights = weights.flatten(rank - 1).to(terms.dtype)

@@ -17,7 +17,7 @@ SPLIT_EQUAL = Operator("split_equal", lambda t: (t(96, 64), 4))
 CONCAT = Operator("concat", lambda t: ([t(96, 64), t(96, 5)], 1))
 VSTACK = Operator("vstack", lambda t: ([t(96, 64), t(64)],))
 
-_MOST_PIECES = 1 << 20
+_MAX_PIECES = 1 << 20
 
 
 def _sizes_of_pieces(x: Tensor, size: int, dim: int) -> list[int]:
@@ -34,9 +34,9 @@ def _sizes_of_pieces(x: Tensor, size: int, dim: int) -> list[int]:
             f"for dim {dim} of shape {list(x.shape)}"
         )
     full_pieces = (length - 1) // size if length else 0
-    if full_pieces >= _MOST_PIECES:
+    if full_pieces >= _MAX_PIECES:
         raise RuntimeError(
-            f"gpuops::split: one call makes 1 to {_MOST_PIECES} pieces, not {full_pieces + 1}"
+            f"gpuops::split: one call makes 1 to {_MAX_PIECES} pieces, not {full_pieces + 1}"
         )
     return [size] * full_pieces + [length - size * full_pieces]
 

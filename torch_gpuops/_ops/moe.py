@@ -62,9 +62,9 @@ class _Routed:
     """A layer's rows, sorted by expert. csrc/ops/moe/operators.h describes `routes`."""
 
     def __init__(self, routes: Tensor, offsets: Tensor, weights: Tensor) -> None:
-        self.order, self.tokens, places = routes.unbind()
-        self.offsets, self._places = offsets, places.reshape(weights.shape)
-        self.weights = widened(weights).masked_fill(self._places < 0, 0)
+        self.order, self.tokens, inverse_order = routes.unbind()
+        self.offsets, self._inverse_order = offsets, inverse_order.reshape(weights.shape)
+        self.weights = widened(weights).masked_fill(self._inverse_order < 0, 0)
 
     def multiply(
         self, rows: Tensor, weight: Tensor, bias: Tensor | None, transposed: bool
@@ -77,19 +77,21 @@ class _Routed:
     def sum_groups(self, rows: Tensor) -> Tensor:
         return self.outer(rows, rows.new_ones(rows.shape[0], 1), False).squeeze(2)
 
-    def sort(self, of_tokens: Tensor) -> Tensor:
-        return GATHER.overload(of_tokens, self.tokens, 0, 0, "pad")
+    def sort(self, values: Tensor) -> Tensor:
+        return GATHER.overload(values, self.tokens, 0, 0, "pad")
 
     def unsort(self, rows: Tensor) -> Tensor:
-        return GATHER.overload(rows, self._places, 0, 0, "pad")
+        return GATHER.overload(rows, self._inverse_order, 0, 0, "pad")
 
 
 def _route(expert_ids: Tensor, experts: int) -> tuple[Tensor, Tensor]:
     order, offsets = (each.int() for each in SORT_INDEX.overload(expert_ids, experts, "pad"))
     rows = count_to(expert_ids.numel(), order).int()
-    places = SCATTER_SUM.overload(rows, order, expert_ids.numel())
-    places = places.masked_fill(places >= offsets[-1:].sum(), -1)
-    return torch.stack([order, order // torch.sym_max(expert_ids.shape[1], 1), places]), offsets
+    inverse_order = SCATTER_SUM.overload(rows, order, expert_ids.numel())
+    inverse_order = inverse_order.masked_fill(inverse_order >= offsets[-1:].sum(), -1)
+    return torch.stack(
+        [order, order // torch.sym_max(expert_ids.shape[1], 1), inverse_order]
+    ), offsets
 
 
 @MOE_FORWARD.composition
@@ -108,8 +110,8 @@ def compose_moe_forward(
     routed = _Routed(routes, offsets, expert_weights)
     preactivation = routed.multiply(routed.sort(x), up, up_bias, transpose_weight)
     hidden = activate(preactivation, activation)
-    answers = routed.unsort(routed.multiply(hidden, down, down_bias, transpose_weight))
-    result = (answers * routed.weights.unsqueeze(2)).sum(1).to(answers.dtype)
+    outputs = routed.unsort(routed.multiply(hidden, down, down_bias, transpose_weight))
+    result = (outputs * routed.weights.unsqueeze(2)).sum(1).to(outputs.dtype)
     return result, preactivation.detach(), routes, offsets
 
 
@@ -135,26 +137,28 @@ def compose_moe_backward(
     wanted: int,
 ) -> tuple[Tensor, ...]:
     routed = _Routed(routes, offsets, expert_weights)
-    rows, of_result = routed.sort(x), routed.sort(gradient)
+    rows, grad_result = routed.sort(x), routed.sort(gradient)
     # The one that was kept has no derivatives.
     preactivation = routed.multiply(rows, up, up_bias, transpose_weight)
     hidden = activate(preactivation, activation)
     scales = GATHER.overload(routed.weights.flatten(), routed.order).unsqueeze(1)
-    of_answers = (of_result * scales).to(x.dtype)
-    of_hidden = routed.multiply(of_answers, down, None, not transpose_weight)
-    of_pre = ACTIVATION_BACKWARD.overload(of_hidden, preactivation, activation)
+    grad_outputs = (grad_result * scales).to(x.dtype)
+    grad_hidden = routed.multiply(grad_outputs, down, None, not transpose_weight)
+    grad_preactivation = ACTIVATION_BACKWARD.overload(grad_hidden, preactivation, activation)
 
-    def of_weights() -> Tensor:
-        answers = routed.multiply(hidden, down, down_bias, transpose_weight)
-        return routed.unsort((widened(answers) * of_result).sum(1)).to(expert_weights.dtype)
+    def grad_weights() -> Tensor:
+        outputs = routed.multiply(hidden, down, down_bias, transpose_weight)
+        return routed.unsort((widened(outputs) * grad_result).sum(1)).to(expert_weights.dtype)
 
     gradients = (
-        lambda: routed.unsort(routed.multiply(of_pre, up, None, not transpose_weight)).sum(1),
-        lambda: routed.outer(rows, of_pre, transpose_weight),
-        lambda: routed.outer(hidden, of_answers, transpose_weight),
-        of_weights,
-        up_bias is not None and (lambda: routed.sum_groups(of_pre)),
-        down_bias is not None and (lambda: routed.sum_groups(of_answers)),
+        lambda: routed.unsort(
+            routed.multiply(grad_preactivation, up, None, not transpose_weight)
+        ).sum(1),
+        lambda: routed.outer(rows, grad_preactivation, transpose_weight),
+        lambda: routed.outer(hidden, grad_outputs, transpose_weight),
+        grad_weights,
+        up_bias is not None and (lambda: routed.sum_groups(grad_preactivation)),
+        down_bias is not None and (lambda: routed.sum_groups(grad_outputs)),
     )
     return tuple(
         compute() if compute and wanted >> bit & 1 else x.new_empty(0)
@@ -181,6 +185,6 @@ def count_moe(x: Size, up: Size, down: Size, expert_ids: Size, *_: Any, **_optio
 def count_moe_backward(
     gradient: Size, x: Size, up: Size, down: Size, expert_weights: Size, *rest: Any, **_: Any
 ) -> int:
-    of_x, of_up, of_down = (rest[-1] >> bit & 1 for bit in range(3))
-    per_row = math.prod(up[1:]) * (of_x + of_up) + math.prod(down[1:]) * (1 + of_down)
+    grad_x, grad_up, grad_down = (rest[-1] >> bit & 1 for bit in range(3))
+    per_row = math.prod(up[1:]) * (grad_x + grad_up) + math.prod(down[1:]) * (1 + grad_down)
     return 2 * math.prod(expert_weights) * per_row

@@ -162,8 +162,8 @@ class _Entries:
         weights = weights if order is None else GATHER.overload(weights, order)
         return _against(self.counted(weights.to(rows.dtype)), rows)
 
-    def spread(self, of_groups: Tensor) -> Tensor:
-        return GATHER.overload(of_groups, self._group, 0, 0, "pad")
+    def spread(self, grad_groups: Tensor) -> Tensor:
+        return GATHER.overload(grad_groups, self._group, 0, 0, "pad")
 
     def sum(self, values: Tensor) -> Tensor:
         return SCATTER_SUM.overload(values, self._group, self._groups, 0, 0, "pad")
@@ -220,25 +220,25 @@ def compose_reduce_backward(
     wanted: int,
 ) -> tuple[Tensor, Tensor]:
     entries = _Entries(offsets, index, rows, mode)
-    of_groups = widened(gradient)
+    grad_groups = widened(gradient)
     if reduce == "mean":
-        of_groups = of_groups / entries.sizes(gradient).clamp(min=1)
-    of_terms = entries.spread(of_groups)
-    factors = 1 if weights is None else entries.weights(weights, order, of_terms)
+        grad_groups = grad_groups / entries.sizes(gradient).clamp(min=1)
+    grad_terms = entries.spread(grad_groups)
+    factors = 1 if weights is None else entries.weights(weights, order, grad_terms)
     if reduce in ("max", "min") and x is not None:
         terms = (entries.gather(x) * factors * (1 if reduce == "max" else -1)).detach()
         wins = (terms == entries.spread(entries.largest(terms))) | terms.isnan()
         ties = entries.spread(entries.sum(wins.long())).clamp(min=1)
-        of_terms = torch.where(wins, of_terms / ties, 0)
+        grad_terms = torch.where(wins, grad_terms / ties, 0)
 
-    of_x, of_weights = gradient.new_empty(0), gradient.new_empty(0)
+    grad_x, grad_weights = gradient.new_empty(0), gradient.new_empty(0)
     if wanted & 1:
-        of_x = entries.scatter(of_terms * factors).to(gradient.dtype)
+        grad_x = entries.scatter(grad_terms * factors).to(gradient.dtype)
     if wanted & 2 and weights is not None and x is not None:
-        dots = (of_terms * entries.gather(x)).unsqueeze(-1).flatten(weights.dim()).sum(-1)
+        dots = (grad_terms * entries.gather(x)).unsqueeze(-1).flatten(weights.dim()).sum(-1)
         dots = dots if order is None else SCATTER_SUM.overload(dots, order, weights.shape[0])
-        of_weights = dots.to(weights.dtype)
-    return of_x.contiguous(), of_weights.contiguous()
+        grad_weights = dots.to(weights.dtype)
+    return grad_x.contiguous(), grad_weights.contiguous()
 
 
 @GRAPH_GATHER.composition
@@ -263,9 +263,9 @@ def compose_softmax_backward(
     gradient: Tensor, result: Tensor, offsets: Tensor, order: Tensor | None
 ) -> Tensor:
     entries = _Entries(offsets, order, result.shape[0], "strict")
-    shares, of_shares = entries.gather(result), entries.gather(gradient)
-    of_scores = shares * (of_shares - entries.spread(entries.sum(shares * of_shares)))
-    return entries.scatter(of_scores).to(result.dtype).contiguous()
+    shares, grad_shares = entries.gather(result), entries.gather(gradient)
+    grad_scores = shares * (grad_shares - entries.spread(entries.sum(shares * grad_shares)))
+    return entries.scatter(grad_scores).to(result.dtype).contiguous()
 
 
 @GATHER_REDUCE.sharding

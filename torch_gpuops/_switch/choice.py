@@ -26,12 +26,12 @@ _EMULATED_ON_CPU = tuple(each for each in HALVES if _IS_X86 and not cpu_has_inst
 # In multiplications. Below these, the host's time decides, or there are too few tiles to gain.
 _LARGE_FLOAT32_PRODUCT, _LARGE_HALF_PRODUCT = 2**27, 2**30
 # Shorter sides do not repay splitting float32 values, and may be attention, which Inductor fuses.
-_SHORTEST_BATCHED_SIDE = 512
+_MIN_BATCHED_SIDE = 512
 # With more rows, MKL's float32 kernels are up to a fifth faster than ours on Intel's processors.
-_MOST_CPU_ROWS, _SMALLEST_CPU_WEIGHT = 16, 2**16
+_MAX_CPU_ROWS, _MIN_CPU_WEIGHT = 16, 2**16
 # In gathered values.
 _LARGE_LOOKUP, _LARGE_EXPERT_LOOKUP = 2**17, 2**25
-_MOST_DECODED_ROWS = 8
+_MAX_DECODED_ROWS = 8
 
 _Fact = TypeVar("_Fact")
 
@@ -86,7 +86,7 @@ def wins_decoding(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
     return (
         (x.is_cuda and not torch.is_grad_enabled() and not is_compiling())
         and (x.dtype is weight.dtype and x.dtype in HALVES and weight.dim() == 2)
-        and x.numel() <= _MOST_DECODED_ROWS * weight.shape[1]
+        and x.numel() <= _MAX_DECODED_ROWS * weight.shape[1]
         and (_is_hopper(x.device) and not is_any_autocast_enabled())
         and (type(weight) is torch.nn.Parameter and weight.layout == x.layout == torch.strided)
         and (not x.is_nested and (bias is None or is_plain(bias, (x.dtype,), x)))
@@ -98,8 +98,8 @@ def is_plainly_no_win(x: Tensor, n: int, k: int) -> bool:
     values = x.numel()
     products = values * n
     if x.is_cpu:
-        return products < _SMALLEST_CPU_WEIGHT or (
-            (x.dtype is torch.float32 and values > _MOST_CPU_ROWS * k)
+        return products < _MIN_CPU_WEIGHT or (
+            (x.dtype is torch.float32 and values > _MAX_CPU_ROWS * k)
             and not (is_any_autocast_enabled() or is_native())
         )
     if x.dtype is torch.float32:
@@ -123,7 +123,7 @@ def wins_product(
     if device.type == "cpu":
         if dtype != torch.float32:
             return dtype in _EMULATED_ON_CPU
-        is_skinny = n * k >= _SMALLEST_CPU_WEIGHT and m <= _MOST_CPU_ROWS
+        is_skinny = n * k >= _MIN_CPU_WEIGHT and m <= _MAX_CPU_ROWS
         return _IS_X86 and transposed and not trains and is_skinny
     if dtype == torch.float32:
         return (
@@ -142,7 +142,7 @@ def wins_product(
 def wins_batched(device: torch.device, dtype: torch.dtype, sizes: tuple[int, int, int]) -> bool:
     """Over Inductor. `sizes` is M, N and K of each product in the batch."""
     return is_native() or (
-        (dtype == torch.float32 and min(sizes) >= _SHORTEST_BATCHED_SIDE)
+        (dtype == torch.float32 and min(sizes) >= _MIN_BATCHED_SIDE)
         and wins_product(device, dtype, sizes, transposed=False, trains=False, compiled=True)
     )
 

@@ -23,7 +23,7 @@ from .linear import linear_if_faster
 # PyG's max and min give a share of the gradient to the zeros that they start from.
 _REDUCTIONS: dict[type, Reduce] = {pyg.SumAggregation: "sum", pyg.MeanAggregation: "mean"}
 # Narrower rows do not repay a sort.
-_NARROWEST_ROW = 4
+_MIN_ROW_WIDTH = 4
 _HOOKS = [
     f"_{step}_forward_{kind}"
     for step in ("propagate", "message", "aggregate", "edge_update")
@@ -41,7 +41,7 @@ def _is_ours(conv: Any, x: Any, edge_index: Any, width: int | None = None) -> bo
     return (
         (is_plain(x, FLOATS) and is_plain(edge_index, IDS, x))
         and (x.dim() == edge_index.dim() == 2 and edge_index.shape[0] == 2)
-        and (width or x.shape[1]) >= _NARROWEST_ROW
+        and (width or x.shape[1]) >= _MIN_ROW_WIDTH
         and wins_lookup(edge_index.shape[1] * (width or x.shape[1]))
         and why_unmatched(conv) is None
         and (conv.node_dim in (0, -2) and conv.decomposed_layers == 1 and not conv.explain)
@@ -216,8 +216,10 @@ class RGCNConv(_Switched, pyg.RGCNConv):
 
         picks, ends, graph, counts = sorted_once("relations", (edge_index, kinds), options, sort)
         messages = grouped_matmul(x, weight, ends, picks, mode="strict")
-        wide = torch.promote_types(messages.dtype, torch.float32)
-        return graph.aggregate(messages, None if counts is None else counts.to(wide).reciprocal())
+        accumulator = torch.promote_types(messages.dtype, torch.float32)
+        return graph.aggregate(
+            messages, None if counts is None else counts.to(accumulator).reciprocal()
+        )
 
 
 _CLASSES = {

@@ -7,15 +7,15 @@ namespace gpuops::cpu {
 namespace {
 
 // Strands wider than eight cache lines stream well alone, and so do whole groups of four lines.
-constexpr InterleaveRule kInterleaveRule{8 * kCacheLine, 4 * kCacheLine, /*fewest_runs=*/512};
+constexpr InterleaveRule kInterleaveRule{8 * kCacheLine, 4 * kCacheLine, /*min_runs=*/512};
 // A tile of the whole stays in L1 while each strand passes over it...
 constexpr int64_t kInterleaveTileBytes = 16 << 10;
 // ...unless rows are so long that each strand would get less than a few cache lines.
-constexpr int64_t kStrandTileBytes = 12 * kCacheLine, kFewestTileRows = 4, kMostLongRows = 32;
+constexpr int64_t kStrandTileBytes = 12 * kCacheLine, kMinTileRows = 4, kMaxLongRows = 32;
 // Finding and starting a piece takes about as long as copying this many bytes.
 constexpr int64_t kPieceCost = 256;
 // Small pieces lie anywhere, so their starts are asked for in advance.
-constexpr int64_t kPiecesAhead = 2, kMostPrefetchedBytes = 16 * kCacheLine;
+constexpr int64_t kPiecesAhead = 2, kMaxPrefetchedBytes = 16 * kCacheLine;
 
 template <class Mover>
 void move_line(char* to, int64_t to_step, const char* from, int64_t from_step, int64_t count,
@@ -81,7 +81,7 @@ class Units {
       if (direction_ == CopyDirection::kConcat) std::swap(from, to);
       if (per_piece_ == 1 && piece + kPiecesAhead < series_.count) {
         prefetch(series_.pieces[piece + kPiecesAhead].data,
-                 std::min(series_.run, kMostPrefetchedBytes));
+                 std::min(series_.run, kMaxPrefetchedBytes));
       }
       if (across_) {
         copy_tiles(to, from, first, first + count);
@@ -160,7 +160,7 @@ void copy_series(const std::vector<Series>& all, CopyDirection direction) {
 bool is_planes(const Interleave& interleave) {
   const auto count = static_cast<int64_t>(interleave.strands.size());
   const int64_t word = interleave.strands[0].width;
-  return count <= kMostPlanes && word <= 8 && is_word_size(word) &&
+  return count <= kMaxPlanes && word <= 8 && is_word_size(word) &&
          interleave.pitch == count * word && interleave.strands[0].column == 0 &&
          std::all_of(
              interleave.strands.begin(), interleave.strands.end(),
@@ -204,7 +204,7 @@ void copy_interleave(const Interleave& interleave, CopyDirection direction) {
   for (const Strand& strand : interleave.strands) mean_width += strand.width;
   mean_width /= static_cast<int64_t>(interleave.strands.size());
   const int64_t tile_rows =
-      std::max(std::clamp(kStrandTileBytes / mean_width, kFewestTileRows, kMostLongRows),
+      std::max(std::clamp(kStrandTileBytes / mean_width, kMinTileRows, kMaxLongRows),
                kInterleaveTileBytes / interleave.pitch);
   parallel_for(interleave.rows, kBytesPerThread / interleave.pitch,
                [&](int64_t begin, int64_t end) {

@@ -51,7 +51,7 @@ struct LongMover {
 };
 
 // Up to here, memcpy spends too long on choosing its method, or on starting it.
-constexpr int64_t kLongestVectorRun = 16 << 10;
+constexpr int64_t kMaxVectorRun = 16 << 10;
 
 // Calls visit(move), where move(to, from) copies `bytes` bytes.
 template <class Visit>
@@ -65,7 +65,7 @@ void with_run_mover(int64_t bytes, Visit&& visit) {
   if (bytes <= 32) return visit(TwoEndedMover<16>{bytes - 16});
   if (bytes <= 64) return visit(TwoEndedMover<32>{bytes - 32});
   if (bytes <= 128) return visit(LoopingMover{bytes - kWidestWord});
-  if (bytes <= kLongestVectorRun) return visit(VectorMover{bytes, simd().copy_vectors});
+  if (bytes <= kMaxVectorRun) return visit(VectorMover{bytes, simd().copy_vectors});
   visit(LongMover{bytes});
 }
 

@@ -216,7 +216,7 @@ inline void copy_planes(const Interleave& interleave, CopyDirection direction, i
     const size_t count = interleave.strands.size();
     (count == 2   ? shuffle_planes<kBytes, 2>
      : count == 3 ? shuffle_planes<kBytes, 3>
-                  : shuffle_planes<kBytes, kMostPlanes>)(interleave, direction, begin, end);
+                  : shuffle_planes<kBytes, kMaxPlanes>)(interleave, direction, begin, end);
   });
 }
 

@@ -52,8 +52,8 @@ void differentiate_rows_as(const ActivationGradientJob& job, int64_t begin, int6
         found =
             derivatives<decltype(tag)::kFunction, VectorMath<Acc>>(gradient * scale, gate, value);
       });
-      lanes.write<T>(tensors.pre_gradient, gate_at, found.of_gate);
-      if (halves > 1) lanes.write<T>(tensors.pre_gradient, gate_at + width, found.of_value);
+      lanes.write<T>(tensors.pre_gradient, gate_at, found.grad_gate);
+      if (halves > 1) lanes.write<T>(tensors.pre_gradient, gate_at + width, found.grad_value);
       if (!tensors.dots) continue;
       lanes.write<T>(tensors.scaled_result, at, found.result * scale);
       dot += gradient * found.result;

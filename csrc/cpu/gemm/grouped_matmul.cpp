@@ -8,7 +8,7 @@ namespace gpuops::cpu {
 namespace {
 
 // A group with more than this share of one thread's work is spread over all threads.
-constexpr int64_t kLargestLoneShare = 4;
+constexpr int64_t kMaxLoneShare = 4;
 // Packing a group's weights takes about as long as multiplying this many rows.
 constexpr int64_t kRowsPerGroup = 16;
 
@@ -84,7 +84,7 @@ void run(const GroupedGemm& job) {
 
   std::vector<int64_t> lone_groups, cost_before{0};
   for (int64_t g = 0; g < job.groups.count; ++g) {
-    if (cost(g) > total / (kLargestLoneShare * thread_count())) {
+    if (cost(g) > total / (kMaxLoneShare * thread_count())) {
       run(g);
     } else if (cost(g) > 0) {
       lone_groups.push_back(g);

@@ -12,7 +12,7 @@ namespace {
 // Reading a value of b from memory takes about as long as using it for this many rows.
 constexpr int64_t kRowsPerRead = 8;
 // With fewer columns than one AVX-512 vector holds, the transposed product fills vectors better.
-constexpr int64_t kFewestColumns = 16;
+constexpr int64_t kMinColumns = 16;
 
 bool has_contiguous_side(const Matrix& matrix, const Picks& picks) {
   return (matrix.row_stride == 1 && !picks.rows) || (matrix.column_stride == 1 && !picks.columns);
@@ -28,14 +28,14 @@ bool multiplies_pairs(const Product& gemm) {
 bool is_skinny(const Product& gemm) {
   if (gemm.b_picks.any() || !has_contiguous_side(gemm.b, {})) return false;
   // Packed pairs multiply twice as fast.
-  constexpr int64_t kMostRowsBesidePairs = 8, kMostScaledRows = 12, kMostDottedRows = 24;
+  constexpr int64_t kMaxRowsBesidePairs = 8, kMaxScaledRows = 12, kMaxDottedRows = 24;
   const bool takes_dots = gemm.b.row_stride == 1;
   // A dot product ends by adding up its lanes, which a short K does not repay.
   const int64_t repaid =
       takes_dots ? std::max<int64_t>(gemm.k * bytes_of(gemm.dtypes[kA]) / kCacheLine, 1) : gemm.m;
-  return gemm.m <= std::min(repaid, multiplies_pairs(gemm) ? kMostRowsBesidePairs
-                                    : takes_dots           ? kMostDottedRows
-                                                           : kMostScaledRows);
+  return gemm.m <= std::min(repaid, multiplies_pairs(gemm) ? kMaxRowsBesidePairs
+                                    : takes_dots           ? kMaxDottedRows
+                                                           : kMaxScaledRows);
 }
 
 Multiply choose_routine(const Product& gemm) {
@@ -69,7 +69,7 @@ void multiply_blocks(const Product& gemm) {
   const auto [parts_m, parts_n] =
       choose_grid(gemm, batch >= 8 * threads ? 1 : threads / std::gcd(threads, batch));
   const int64_t rows = ceil_div(gemm.m, parts_m);
-  const int64_t columns = round_up(ceil_div(gemm.n, parts_n), kFewestColumns);
+  const int64_t columns = round_up(ceil_div(gemm.n, parts_n), kMinColumns);
   const Axes<4> blocks = [&, parts_m = parts_m, parts_n = parts_n] {
     Axes<4> axes{
         {parts_n,
@@ -100,7 +100,7 @@ void multiply_blocks(const Product& gemm) {
 }  // namespace
 
 void multiply(const Product& gemm) {
-  multiply_blocks(gemm.n < kFewestColumns && gemm.n < gemm.m ? gemm.transposed() : gemm);
+  multiply_blocks(gemm.n < kMinColumns && gemm.n < gemm.m ? gemm.transposed() : gemm);
 }
 
 void run(const Gemm& gemm) { multiply(Product{gemm}); }
@@ -108,9 +108,9 @@ void run(const Gemm& gemm) { multiply(Product{gemm}); }
 bool prefers_aten(const Gemm& gemm) {
   if (!is_half(gemm.dtypes[kA])) return !simd().is_tuned;
   // So few rows are bound by reading b, whatever multiplies them.
-  constexpr int64_t kMostMemoryBoundRows = 4;
+  constexpr int64_t kMaxMemoryBoundRows = 4;
   return gemm.dtypes[kA] == DType::kBFloat16 && has_tile_units() &&
-         std::min(gemm.m, gemm.n) > kMostMemoryBoundRows;
+         std::min(gemm.m, gemm.n) > kMaxMemoryBoundRows;
 }
 
 }  // namespace gpuops::cpu

@@ -85,9 +85,9 @@ void sum_window(const Product& gemm, const Window& window, Sum* sums, int64_t pi
   const Source a{gemm.a, gemm.a_picks};
   const bool along_rows = a.reads_along_rows();
   const int64_t band = along_rows ? kTileRows : kTransposedRows;
-  const int64_t most_k = even_part(gemm.k, kBlockK<Sum> * Format::kValuesPerWord, 8);
-  for (int64_t k = 0; k < gemm.k; k += most_k) {
-    const int64_t k_count = smaller(most_k, gemm.k - k);
+  const int64_t max_k = even_part(gemm.k, kBlockK<Sum> * Format::kValuesPerWord, 8);
+  for (int64_t k = 0; k < gemm.k; k += max_k) {
+    const int64_t k_count = smaller(max_k, gemm.k - k);
     pack_panels<Format>(packed_b, {gemm.b, gemm.b_picks},
                         {k, window.column, k_count, window.columns});
     for (int64_t r = 0; r < window.rows; r += kTileRows) {

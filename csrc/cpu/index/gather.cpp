@@ -10,7 +10,7 @@ namespace {
 // A core keeps about this many cache misses in flight.
 constexpr int64_t kLinesAhead = 32;
 // In a longer row the hardware's own prefetcher takes over, and does best if left to it.
-constexpr int64_t kLongestPrefetchedRow = 16 * kCacheLine;
+constexpr int64_t kMaxPrefetchedRow = 16 * kCacheLine;
 // Rows picked from less than this are in cache after the first few.
 constexpr int64_t kCachedSourceBytes = 256 << 10;
 // Offsets for this many indices fit L1 beside the data.
@@ -22,7 +22,7 @@ void pick_runs(const GatherJob& job, const Offsets<3>& at, int64_t count, Mover 
   const Indices indices = job.indices;
   const auto [source_step, index_step, result_step] = innermost_stride(job.axes);
   const int64_t row_stride = job.row_stride, run = job.run;
-  const int64_t prefetched = run <= kLongestPrefetchedRow ? run : 1;
+  const int64_t prefetched = run <= kMaxPrefetchedRow ? run : 1;
   const bool misses = indices.bound * row_stride > kCachedSourceBytes;
   const int64_t ahead =
       misses ? ceil_div(kLinesAhead * kCacheLine, round_up(run, kCacheLine)) : count;

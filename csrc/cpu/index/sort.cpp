@@ -45,7 +45,7 @@ void sort_into(const SortJob& job, Index* order, Index* offsets) {
   for_each_position([&](int64_t position, Index& place, bool has_group) {
     if (job.tokens) {
       job.tokens[place] = static_cast<int32_t>(position / job.per_token);
-      job.places[position] = has_group ? static_cast<int32_t>(place) : -1;
+      job.inverse_order[position] = has_group ? static_cast<int32_t>(place) : -1;
     }
     order[place++] = job.labels ? job.labels[position] : static_cast<Index>(position);
   });

@@ -18,8 +18,8 @@ void combine_rows_as(const CombineJob& job, int64_t begin, int64_t end) {
       const Lanes lanes{job.width - column};
       Vector<AccOf<T>> sums = {};
       for (int64_t p = token * job.per_token; p < (token + 1) * job.per_token; ++p) {
-        if (job.places[p] >= 0)
-          sums += weight_of(p) * lanes.read<T>(job.rows, job.places[p] * job.width + column);
+        if (job.inverse_order[p] >= 0)
+          sums += weight_of(p) * lanes.read<T>(job.rows, job.inverse_order[p] * job.width + column);
       }
       lanes.write<T>(job.result, token * job.width + column, sums);
     }

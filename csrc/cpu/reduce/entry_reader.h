@@ -49,10 +49,10 @@ GPUOPS_INLINE void prefetch_row(const DenseRows& rows, int64_t row, int64_t byte
 }
 
 template <class T>
-GPUOPS_INLINE AccOf<T> weight_of(const EntryWeights& weights, int64_t slot, int64_t head) {
+GPUOPS_INLINE AccOf<T> weight_of(const EntryWeights& weights, int64_t weight_row, int64_t head) {
   if (!weights.rows.data) return 1;
-  return weights.are_float32 ? *weights.rows.at<float>(slot, head)
-                             : widen(*weights.rows.at<T>(slot, head));
+  return weights.are_float32 ? *weights.rows.at<float>(weight_row, head)
+                             : widen(*weights.rows.at<T>(weight_row, head));
 }
 
 template <class T>

@@ -8,10 +8,10 @@
 namespace gpuops::cpu {
 namespace {
 
-constexpr int64_t kBatchEntries = 512, kEntriesAhead = 8, kMostPrefetchedBytes = 1024;
+constexpr int64_t kBatchEntries = 512, kEntriesAhead = 8, kMaxPrefetchedBytes = 1024;
 
 struct Entry {
-  int64_t group, row, slot;
+  int64_t group, row, weight_row;
 };
 
 template <EntryValue E, class T>
@@ -30,7 +30,7 @@ template <EntryValue E, class T>
 GPUOPS_INLINE AccOf<T> head_dot(const EntryJob& job, Entry entry, int64_t head) {
   using Acc = AccOf<T>;
   const Acc weight =
-      E == EntryValue::kDot ? 1 : job.sign * weight_of<T>(job.weights, entry.slot, head);
+      E == EntryValue::kDot ? 1 : job.sign * weight_of<T>(job.weights, entry.weight_row, head);
   const int64_t end = (head + 1) * job.weights.head_width;
   Vector<Acc> sums = {};
   for (int64_t column = end - job.weights.head_width; column < end; column += kLanes<T>)
@@ -43,9 +43,9 @@ GPUOPS_INLINE AccOf<T> head_dot(const EntryJob& job, Entry entry, int64_t head) 
 template <EntryValue E, class T>
 GPUOPS_INLINE void store_value(const EntryJob& job, Entry entry, int64_t heads) {
   if constexpr (E == EntryValue::kGroup) {
-    reinterpret_cast<int32_t*>(job.result)[entry.slot] = static_cast<int32_t>(entry.group);
+    reinterpret_cast<int32_t*>(job.result)[entry.weight_row] = static_cast<int32_t>(entry.group);
   } else if constexpr (E == EntryValue::kDot || E == EntryValue::kWinnersDot) {
-    for (int64_t head = 0, at = entry.slot * heads; head < heads; ++head, ++at) {
+    for (int64_t head = 0, at = entry.weight_row * heads; head < heads; ++head, ++at) {
       const AccOf<T> dot = entry.row < 0 ? 0 : head_dot<E, T>(job, entry, head);
       if (job.weights.are_float32) {
         reinterpret_cast<float*>(job.result)[at] = static_cast<float>(dot);
@@ -57,7 +57,7 @@ GPUOPS_INLINE void store_value(const EntryJob& job, Entry entry, int64_t heads) 
     for (int64_t column = 0; column < job.width; column += kLanes<T>) {
       const Lanes lanes{job.width - column};
       lanes.write<T>(
-          job.result, entry.slot * job.width + column,
+          job.result, entry.weight_row * job.width + column,
           entry.row < 0 ? Vector<AccOf<T>>{} : entry_term<E, T>(job, entry, column, lanes, 1));
     }
   }
@@ -70,22 +70,22 @@ __attribute__((noinline)) void compute_entries_as(const EntryJob& shared_job, in
   const Entries& entries = job.entries;
   const int64_t heads = job.width / job.weights.head_width;
   const int64_t prefetched =
-      entries.rows.has_index() ? smaller(job.width * int64_t{sizeof(T)}, kMostPrefetchedBytes) : 0;
+      entries.rows.has_index() ? smaller(job.width * int64_t{sizeof(T)}, kMaxPrefetchedBytes) : 0;
   const auto end_of = [&](int64_t g) {
     return g < entries.groups.count ? entries.groups.end(g) : end;
   };
-  int32_t rows[kBatchEntries + kEntriesAhead], slots[kBatchEntries];
+  int32_t rows[kBatchEntries + kEntriesAhead], weight_rows[kBatchEntries];
   for (int64_t first = begin, group_end = end_of(group); first < end; first += kBatchEntries) {
     const int64_t count = smaller(kBatchEntries, end - first);
     const int64_t known =
         std::clamp<int64_t>(entries.in_groups() - first, 0, count + kEntriesAhead);
     find_rows(rows, entries.rows, first, known);
     std::fill(rows + known, rows + count + kEntriesAhead, -1);
-    find_rows(slots, entries.slots, first, count);
+    find_rows(weight_rows, entries.weight_rows, first, count);
     for (int64_t e = 0; e < count; ++e) {
       while (group_end <= first + e) group_end = end_of(++group);
       prefetch_row(job.gathered[0], rows[e + kEntriesAhead], prefetched, prefetched - 1);
-      if (slots[e] >= 0) store_value<E, T>(job, {group, rows[e], slots[e]}, heads);
+      if (weight_rows[e] >= 0) store_value<E, T>(job, {group, rows[e], weight_rows[e]}, heads);
     }
   }
 }

@@ -6,7 +6,7 @@
 namespace gpuops::cpu {
 namespace {
 
-constexpr int64_t kMostEntriesAhead = 24;
+constexpr int64_t kMaxEntriesAhead = 24;
 
 struct Piece {
   int32_t group;
@@ -26,11 +26,11 @@ struct Upcoming {
 // Either whole groups, or one piece of a long group.
 class PieceBatch {
  public:
-  static constexpr int kMostPieces = 512;
+  static constexpr int kMaxPieces = 512;
   int count, entries;
   int64_t partial;  // the number of a long group's piece, or -1
-  Piece pieces[kMostPieces];
-  int32_t rows[kPieceEntries + kMostEntriesAhead];
+  Piece pieces[kMaxPieces];
+  int32_t rows[kPieceEntries + kMaxEntriesAhead];
 
   PieceBatch(const Entries& all, const SegmentShare& share)
       : all_(all), share_end_(share.end), group_(share.first_group) {
@@ -50,20 +50,23 @@ class PieceBatch {
       all_.groups.ends.is_int64 ? take_groups<int64_t>() : take_groups<int32_t>();
     }
     entries = pieces[count - 1].end, next_entry_ += entries;
-    find_rows_and_slots();
+    find_rows_and_weight_rows();
     return true;
   }
 
   Upcoming next_rows() const { return upcoming(all_.rows.indices.data, all_.rows.stride); }
-  Upcoming next_slots() const { return upcoming(all_.slots.indices.data, all_.slots.stride); }
+  Upcoming next_weight_rows() const {
+    return upcoming(all_.weight_rows.indices.data, all_.weight_rows.stride);
+  }
   Upcoming next_weights(DenseRows stored) const { return upcoming(stored.data, stored.pitch); }
 
   template <class Weight, class Acc>
   void find_weights(Acc* weights, const DenseRows stored, int64_t head, Acc sign) const {
     const int end = entries;
-    if (has_slots_) {
+    if (has_weight_rows_) {
 #pragma GCC unroll 4
-      for (int e = 0; e < end; ++e) weights[e] = sign * widen(*stored.at<Weight>(slots_[e], head));
+      for (int e = 0; e < end; ++e)
+        weights[e] = sign * widen(*stored.at<Weight>(weight_rows_[e], head));
     } else if (stored.pitch == sizeof(Weight)) {
       const Weight* const first = stored.at<Weight>(first_entry_, head);
       for (int e = 0; e < end; ++e) weights[e] = sign * widen(first[e]);
@@ -91,7 +94,7 @@ class PieceBatch {
   void take_groups() {
     const int64_t first = first_entry_, stride = all_.groups.stride, limit = share_end_ - first;
     const char* const ends = all_.groups.ends.data;
-    const int64_t last = smaller(all_.groups.count, group_ + kMostPieces);
+    const int64_t last = smaller(all_.groups.count, group_ + kMaxPieces);
     int64_t g = group_;
     Piece* piece = pieces;
     for (int64_t start = 0, end; g < last && start + g < limit; ++g, start = end) {
@@ -103,30 +106,31 @@ class PieceBatch {
     count = piece - pieces, partial = -1, group_ = g;
   }
 
-  void find_rows_and_slots() {
-    const int64_t known = smaller(entries + kMostEntriesAhead, all_.in_groups() - first_entry_);
+  void find_rows_and_weight_rows() {
+    const int64_t known = smaller(entries + kMaxEntriesAhead, all_.in_groups() - first_entry_);
     bool is_whole = find_rows(rows, all_.rows, first_entry_, known);
-    std::fill(rows + known, rows + entries + kMostEntriesAhead, 0);
-    has_slots_ = all_.slots.has_index() || !is_whole;
-    if (has_slots_) is_whole &= find_rows(slots_, all_.slots, first_entry_, entries);
+    std::fill(rows + known, rows + entries + kMaxEntriesAhead, 0);
+    has_weight_rows_ = all_.weight_rows.has_index() || !is_whole;
+    if (has_weight_rows_)
+      is_whole &= find_rows(weight_rows_, all_.weight_rows, first_entry_, entries);
     if (!is_whole) return drop_entries_without_rows();
-    has_slots_ = has_slots_ && !are_slots_in_order();
+    has_weight_rows_ = has_weight_rows_ && !are_weight_rows_in_order();
   }
 
   // They are when a graph's edges were given sorted.
-  bool are_slots_in_order() const {
+  bool are_weight_rows_in_order() const {
     int32_t differences = 0;
     for (int32_t e = 0, first = first_entry_, end = entries; e < end; ++e)
-      differences |= slots_[e] ^ (first + e);
+      differences |= weight_rows_[e] ^ (first + e);
     return differences == 0;
   }
 
   void drop_entries_without_rows() {
     uint16_t kept_before[kPieceEntries + 1], kept = 0;
     for (int e = 0, end = entries; e < end; ++e) {
-      const int32_t row = rows[e], slot = slots_[e];
-      kept_before[e] = kept, rows[kept] = row, slots_[kept] = slot;
-      kept += (row | slot) >= 0;
+      const int32_t row = rows[e], weight_row = weight_rows_[e];
+      kept_before[e] = kept, rows[kept] = row, weight_rows_[kept] = weight_row;
+      kept += (row | weight_row) >= 0;
     }
     kept_before[entries] = kept, entries = kept;
     for (Piece* piece = pieces; piece < pieces + count; ++piece)
@@ -136,8 +140,8 @@ class PieceBatch {
   const Entries all_;
   const int64_t share_end_;
   int64_t group_, first_entry_, next_entry_;
-  bool has_slots_;  // or else they are the entries' own numbers
-  int32_t slots_[kPieceEntries];
+  bool has_weight_rows_;  // or else they are the entries' own numbers
+  int32_t weight_rows_[kPieceEntries];
 };
 
 }  // namespace

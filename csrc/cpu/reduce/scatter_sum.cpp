@@ -12,7 +12,7 @@ namespace {
 // Half types are summed in a float32 copy of the result block, one per thread.
 constexpr int64_t kScratchBytes = 1 << 20;
 // Each column of a column-major source is a stream, and the hardware prefetches this many.
-constexpr int64_t kMostStreams = 32;
+constexpr int64_t kMaxStreams = 32;
 // A block this small stays in L2 while the source streams past.
 constexpr int64_t kCachedBlockBytes = 256 << 10;
 // The placements of this many positions stay in L1.
@@ -98,7 +98,7 @@ void add_in_place(const ScatterJob& job) {
   const int64_t outer = count_points(job.outer), per_batch = job.per_batch();
   const int64_t bound = job.indices.bound, width = count_points(job.inner);
   const int64_t bytes = bytes_of(job.dtype);
-  const int64_t columns = is_column_major(job) ? smaller(width, kMostStreams) : width;
+  const int64_t columns = is_column_major(job) ? smaller(width, kMaxStreams) : width;
   const int64_t panels = ceil_div(width, columns);
   // Each band reads a column-major source again, so there a larger scratch pays.
   const int64_t scratch_bytes = larger(

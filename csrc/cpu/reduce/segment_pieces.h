@@ -21,10 +21,10 @@ class PieceReducer {
   using Rule = Reducer<R, T, VectorMath<Acc>, V>;
   using Gathered = typename Rule::Gathered;
   // AVX-512 has twice the registers. Each width is more code, so only float32 gets them all.
-  static constexpr int kWidestSum = kVectorBytes == 64 && std::is_same_v<T, float> ? 16 : 8;
-  static constexpr int kWidestBand = R == Reduction::kSum       ? kWidestSum
-                                     : R == Reduction::kExtreme ? 4
-                                                                : 2;
+  static constexpr int kMaxSumWidth = kVectorBytes == 64 && std::is_same_v<T, float> ? 16 : 8;
+  static constexpr int kMaxBandWidth = R == Reduction::kSum       ? kMaxSumWidth
+                                       : R == Reduction::kExtreme ? 4
+                                                                  : 2;
 
  public:
   GPUOPS_INLINE PieceReducer(const SegmentJob& job, char* partials)
@@ -65,7 +65,7 @@ class PieceReducer {
   void reduce_batch(PieceBatch& batch) const {
     const auto& [stored, are_float32, head_width] = job_.weights;
     const Acc sign = Rule::kIsSigned ? job_.sign : 1;
-    const int64_t bands = ceil_div(head_width, kWidestBand * kLanes<T>);
+    const int64_t bands = ceil_div(head_width, kMaxBandWidth * kLanes<T>);
     const int64_t band_width = round_up(ceil_div(head_width, bands), kLanes<T>);
     Acc weights[kPieceEntries];
     for (int64_t head = 0, end = head_width; end <= job_.width; ++head, end += head_width) {
@@ -76,7 +76,7 @@ class PieceReducer {
         std::fill_n(weights, batch.entries, sign);
       }
       for (int64_t column = end - head_width; column < end; column += band_width)
-        reduce_band<kWidestBand>(batch, weights, column, smaller(band_width, end - column));
+        reduce_band<kMaxBandWidth>(batch, weights, column, smaller(band_width, end - column));
     }
   }
 
@@ -106,7 +106,7 @@ class PieceReducer {
   __attribute__((noinline)) void walk(const PieceBatch& batch, const Acc* weights, int64_t column,
                                       int64_t width) const {
     constexpr int64_t kBytes = Count * kLanes<T> * sizeof(Gathered);
-    constexpr int64_t kAhead = smaller(kGatheredBytesAhead / kBytes, kMostEntriesAhead);
+    constexpr int64_t kAhead = smaller(kGatheredBytesAhead / kBytes, kMaxEntriesAhead);
     // Stores could change the job's members, for all that the compiler knows.
     const PieceReducer own_copy = *this;
     const SegmentJob& job = own_copy.job_;
@@ -119,14 +119,14 @@ class PieceReducer {
       return Lanes{i + 1 < Count ? kLanes<T> : width - i * kLanes<T>};
     };
     const bool prefetches = needs_prefetch(batch);
-    const Upcoming lists[] = {batch.next_rows(), batch.next_slots(),
+    const Upcoming lists[] = {batch.next_rows(), batch.next_weight_rows(),
                               batch.next_weights(job.weights.rows)};
     // Beside wider rows, the lists are too little to matter.
     constexpr int kLists = Count > 2 ? 0 : IsWeighted && R == Reduction::kSum ? 3 : 1;
     char* const held = batch.partial < 0 ? nullptr : partial(batch.partial);
     for (const Piece *next = batch.pieces, *last = next + batch.count; next < last; ++next) {
       const Piece piece = *next;
-      if (Rule::kIsWide && !held && piece.start == piece.end) continue;
+      if (Rule::kStoresAccumulators && !held && piece.start == piece.end) continue;
       Partials<Rule, Count> sums;
       sums.clear();
       for (int64_t entry = piece.start; entry < piece.end; ++entry) {

@@ -55,10 +55,10 @@ char* thread_scratch(size_t bytes) {
 }
 
 int64_t second_level_cache_bytes() {
-  constexpr int64_t kUsual = 512 << 10, kMostUseful = 2 << 20;
+  constexpr int64_t kUsual = 512 << 10, kMaxUseful = 2 << 20;
 #ifdef _SC_LEVEL2_CACHE_SIZE
   static const int64_t reported = sysconf(_SC_LEVEL2_CACHE_SIZE);
-  if (reported > 0) return std::min(reported, kMostUseful);
+  if (reported > 0) return std::min(reported, kMaxUseful);
 #endif
   return kUsual;
 }

@@ -30,7 +30,7 @@ struct SteppedLine {
 };
 
 // Compilers turn loops over up to this many planes into shuffles.
-constexpr int kMostPlanes = 4;
+constexpr int kMaxPlanes = 4;
 
 struct Placement {
   int64_t row;  // -1 for none

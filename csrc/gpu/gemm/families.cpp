@@ -22,7 +22,7 @@ void run(const Gemm& gemm, const Queue& queue) {
 }
 
 void run(const GroupedGemm& job, const Queue& queue) {
-  TORCH_CHECK(job.groups.rows() + job.groups.count < kMostGroupedRows,
+  TORCH_CHECK(job.groups.rows() + job.groups.count < kMaxGroupedRows,
               "gpuops::", job.groups.ends.op.text,
               ": a GPU takes under 2^30 rows and groups together, but this call has ",
               job.groups.rows(), " and ", job.groups.count);
@@ -41,8 +41,8 @@ bool run_fused(const Gemm& gemm, const Fusion& fusion, const Queue& queue) {
 
 bool run_fused(const GroupedGemm& job, const Fusion& fusion, const Queue& queue) {
   const auto multiply = kernels_of(queue.chip).multiply_groups_fused;
-  return multiply && job.has_products() &&
-         job.groups.rows() + job.groups.count < kMostGroupedRows && multiply(job, fusion, queue);
+  return multiply && job.has_products() && job.groups.rows() + job.groups.count < kMaxGroupedRows &&
+         multiply(job, fusion, queue);
 }
 
 void run(const ActivationJob& job, const Queue& queue) {

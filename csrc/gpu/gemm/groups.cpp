@@ -13,7 +13,7 @@ GroupSchedule::GroupSchedule(const GroupedGemm& job, TileShape tile, const Queue
   char* const partials = writable(workspace_);
   table_ = {reinterpret_cast<GroupStart*>(partials + plan.partial_bytes),
             static_cast<uint32_t>(job.groups.count), static_cast<uint32_t>(plan.part_rows),
-            static_cast<uint32_t>(plan.most_parts), plan.partial_bytes ? partials : nullptr};
+            static_cast<uint32_t>(plan.max_parts), plan.partial_bytes ? partials : nullptr};
   kernels::make_group_table(job, table_, spare_rows_of(job, fusion), queue.chip, queue.stream);
 }
 

@@ -60,12 +60,12 @@ GPUOPS_DEVICE uint32_t prefix_sum_in_group(uint32_t value) {
   return value;
 }
 
-// Sums each of Count values over a team, `lanes` neighbours, and calls take(i, sum) in one of its
-// threads. Count and `lanes` are powers of two, up to kGroup. Every thread of the block must call
-// it.
+// Sums each of Count values over a sub-warp, `lanes` neighbours, and calls take(i, sum) in one of
+// its threads. Count and `lanes` are powers of two, up to kGroup. Every thread of the block must
+// call it.
 template <int Threads, class Acc, int Count, class Take>
-GPUOPS_DEVICE void sum_in_teams(const Acc (&values)[Count], uint32_t lanes, Take take,
-                                int first = 0) {
+GPUOPS_DEVICE void sum_in_subwarps(const Acc (&values)[Count], uint32_t lanes, Take take,
+                                   int first = 0) {
 #if defined(__MUSACC__)
   __shared__ Acc terms[Threads];
   for (int i = 0; i < Count; ++i) {
@@ -85,7 +85,7 @@ GPUOPS_DEVICE void sum_in_teams(const Acc (&values)[Count], uint32_t lanes, Take
 #pragma unroll
     for (int i = 0; i < Count; ++i) take(first + i, values[i]);
   } else {
-    // Each half of the team goes on with half of the values, so one exchange serves two.
+    // Each half of the sub-warp goes on with half of the values, so one exchange serves two.
     const bool is_upper = threadIdx.x & lanes / 2;
     Acc kept[Count / 2];
 #pragma unroll
@@ -94,7 +94,7 @@ GPUOPS_DEVICE void sum_in_teams(const Acc (&values)[Count], uint32_t lanes, Take
       kept[i] =
           (is_upper ? upper : lower) + __shfl_xor_sync(~0u, is_upper ? lower : upper, lanes / 2);
     }
-    sum_in_teams<Threads>(kept, lanes / 2, take, first + is_upper * Count / 2);
+    sum_in_subwarps<Threads>(kept, lanes / 2, take, first + is_upper * Count / 2);
   }
 #endif
 }

@@ -17,7 +17,7 @@
 #undef NDEBUG
 #include <cassert>
 #define GPUOPS_RUNTIME(name) cuda##name
-#define GPUOPS_MOST_TABLE_BYTES most_cuda_table_bytes(CUDART_VERSION)
+#define GPUOPS_MOST_TABLE_BYTES max_cuda_table_bytes(CUDART_VERSION)
 #endif
 
 // A runtime whose compiler is a plain C++ one defines this itself.

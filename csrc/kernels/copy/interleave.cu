@@ -107,7 +107,7 @@ __global__ void __launch_bounds__(kCopyThreads)
     interleave_kernel(const InterleaveLayout interleave,
                       const __grid_constant__ Table<Bytes> table) {
   __shared__ Word16 shared[kInterleaveTileBytes / sizeof(Word16)];
-  __shared__ StrandEntry strands[kMostGroupStrands];
+  __shared__ StrandEntry strands[kMaxGroupStrands];
 
   const uint32_t band = interleave.groups.divide(blockIdx.x);
   const StrandGroup group =

@@ -32,9 +32,9 @@ class Results {
 
   // Stores result i in a c whose operands are of type T.
   template <class T>
-  GPUOPS_DEVICE void store(int i, const Matrix& c, bool is_wide, int64_t row,
+  GPUOPS_DEVICE void store(int i, const Matrix& c, bool holds_accumulators, int64_t row,
                            int64_t column) const {
-    if (is_wide) {
+    if (holds_accumulators) {
       *c.at<Acc>(row, column) = at<Acc>(i);
     } else {
       *c.at<T>(row, column) = at<T>(i);
@@ -115,21 +115,22 @@ class GradientEpilogue {
                            const ActivationGradient& tensors, Activation activation, int64_t width,
                            int64_t row, int64_t column) const {
     const Values gates = bit_cast<Values>(gates_), values = bit_cast<Values>(values_);
-    Acc result[Count], of_gates[Count], of_values[Count], dot = 0;
+    Acc result[Count], grad_gates[Count], grad_values[Count], dot = 0;
 #pragma unroll
     for (int i = 0; i < Count; ++i) {
       const auto found =
           derivatives<F, DeviceMath<Acc>>(gradient[i] * scale, widen(gates.at[i]),
                                           activation.is_gated ? widen(values.at[i]) : Acc{1});
       dot += gradient[i] * found.result;
-      result[i] = found.result * scale, of_gates[i] = found.of_gate, of_values[i] = found.of_value;
+      result[i] = found.result * scale, grad_gates[i] = found.grad_gate,
+      grad_values[i] = found.grad_value;
     }
     const auto store = [](char* tensor, int64_t at, Acc* values) {
       store_once(reinterpret_cast<T*>(tensor) + at, Results<Acc>(values).template pack<T, Count>());
     };
     const int64_t first = row * width * activation.halves() + column;
-    store(tensors.pre_gradient, first, of_gates);
-    if (activation.is_gated) store(tensors.pre_gradient, first + width, of_values);
+    store(tensors.pre_gradient, first, grad_gates);
+    if (activation.is_gated) store(tensors.pre_gradient, first + width, grad_values);
     if (tensors.scaled_result) store(tensors.scaled_result, row * width + column, result);
     return dot;
   }

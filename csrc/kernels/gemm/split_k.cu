@@ -11,7 +11,7 @@ constexpr int kThreads = 128;
 // Loads in flight per thread.
 constexpr int kBatch = 8;
 // The threads that are left to take neighbouring columns still read a whole cache line.
-constexpr int kMostSharingBits = 3;
+constexpr int kMaxSharingBits = 3;
 
 // A thread sums two neighbouring columns. With many splits, several threads share out those of one
 // pair. There are under 2^31 pairs, as the planners bound them.
@@ -60,7 +60,7 @@ __global__ void __launch_bounds__(kThreads)
   const auto results = apply_epilogue(sums.at, true, [&addends](int i) { return addends[i]; });
   for (int i = 0; i < 2; ++i) {
     if (column + i < gemm.n)
-      results.template store<T>(i, c, gemm.has_wide_result(), row, column + i);
+      results.template store<T>(i, c, gemm.has_accumulator_result(), row, column + i);
   }
 }
 
@@ -68,7 +68,7 @@ __global__ void __launch_bounds__(kThreads)
 
 void sum_partials(const GemmLaunch& gemm, const char* partials, int splits, Stream stream) {
   const auto pairs = static_cast<uint32_t>(gemm.batch() * gemm.m * partial_pitch(gemm.n) / 2);
-  const int sharing_bits = smaller(ceil_log2(ceil_div(splits, kBatch)), kMostSharingBits);
+  const int sharing_bits = smaller(ceil_log2(ceil_div(splits, kBatch)), kMaxSharingBits);
   with_float_type(gemm.dtypes[kA], [&](auto value) {
     launch_pdl(partials_kernel<decltype(value)>, ceil_div(pairs << sharing_bits, kThreads),
                kThreads, stream, gemm, partials, splits, pairs, sharing_bits);

@@ -9,8 +9,8 @@
 namespace gpuops::kernels {
 namespace {
 
-constexpr int kMostDigits = 1 << kMostDigitBits, kGroups = kSortThreads / kGroup;
-static_assert(kMostDigits == kSortThreads, "a thread keeps the counts of one digit");
+constexpr int kMaxDigits = 1 << kMaxDigitBits, kGroups = kSortThreads / kGroup;
+static_assert(kMaxDigits == kSortThreads, "a thread keeps the counts of one digit");
 
 struct alignas(8) Pair {
   uint32_t key, position;
@@ -87,12 +87,13 @@ struct Pass {
     if (to) reinterpret_cast<uint32_t*>(to)[place] = pair.key;
     if (!job.tokens) return;
     job.tokens[place] = per_token.divide(pair.position);
-    job.places[pair.position] = pair.key < job.indices.bound ? static_cast<int32_t>(place) : -1;
+    job.inverse_order[pair.position] =
+        pair.key < job.indices.bound ? static_cast<int32_t>(place) : -1;
   }
 };
 
 __global__ void __launch_bounds__(kSortThreads) count_kernel(const __grid_constant__ Pass pass) {
-  __shared__ uint32_t counts[kMostDigits];
+  __shared__ uint32_t counts[kMaxDigits];
   counts[threadIdx.x] = 0;
   __syncthreads();
   pdl_wait();
@@ -183,12 +184,12 @@ GPUOPS_DEVICE uint32_t first_place(const Pass& pass, uint32_t in_tile, uint32_t 
 // A tile is sorted in shared memory, so that neighbouring threads write neighbouring places.
 __global__ void __launch_bounds__(kSortThreads, 2) move_kernel(const __grid_constant__ Pass pass) {
   __shared__ union {
-    uint16_t counts[kGroups][kMostDigits];
+    uint16_t counts[kGroups][kMaxDigits];
     uint32_t sorted[kSortTile];
   } shared;
   // For each digit: its start in the tile, and what turns a place there into one in the result.
-  __shared__ uint16_t starts[kMostDigits];
-  __shared__ uint32_t shifts[kMostDigits];
+  __shared__ uint16_t starts[kMaxDigits];
+  __shared__ uint32_t shifts[kMaxDigits];
   uint16_t* const own = shared.counts[threadIdx.x / kGroup];
   // count_kernel has waited for the pairs, so the first tile is ranked while that one runs.
   if (!pass.counts) pdl_wait();
@@ -248,21 +249,21 @@ __global__ void __launch_bounds__(kSortThreads, 2) move_kernel(const __grid_cons
 // After several passes, each group finds its end among the sorted keys. Two threads first find the
 // stretch of keys that all the block's groups lie in. A short one is counted, and a long one
 // searched.
-constexpr int kOffsetThreads = 256, kMostOffsetsPerThread = 8, kMostCountedPerGroup = 4;
+constexpr int kOffsetThreads = 256, kMaxOffsetsPerThread = 8, kMaxCountedPerGroup = 4;
 
 GPUOPS_DEVICE void count_offsets(const Pass& pass, const uint32_t* keys, uint32_t before,
                                  uint32_t between, uint32_t first, uint32_t end) {
-  __shared__ uint32_t counts[kOffsetThreads * kMostOffsetsPerThread];
-  for (int i = 0; i < kMostOffsetsPerThread; ++i) counts[i * kOffsetThreads + threadIdx.x] = 0;
+  __shared__ uint32_t counts[kOffsetThreads * kMaxOffsetsPerThread];
+  for (int i = 0; i < kMaxOffsetsPerThread; ++i) counts[i * kOffsetThreads + threadIdx.x] = 0;
   __syncthreads();
   for (uint32_t i = threadIdx.x; i < between; i += kOffsetThreads)
     atomicAdd(&counts[keys[before + i] - first], 1u);
   __syncthreads();
-  uint32_t* const own = counts + threadIdx.x * kMostOffsetsPerThread;
-  uint32_t ends[kMostOffsetsPerThread], total = 0;
-  for (int i = 0; i < kMostOffsetsPerThread; ++i) ends[i] = total += own[i];
+  uint32_t* const own = counts + threadIdx.x * kMaxOffsetsPerThread;
+  uint32_t ends[kMaxOffsetsPerThread], total = 0;
+  for (int i = 0; i < kMaxOffsetsPerThread; ++i) ends[i] = total += own[i];
   before += exclusive_prefix_sum<kOffsetThreads>(total);
-  for (int i = 0; i < kMostOffsetsPerThread; ++i) own[i] = before + ends[i];
+  for (int i = 0; i < kMaxOffsetsPerThread; ++i) own[i] = before + ends[i];
   __syncthreads();
   for (uint32_t group = first + threadIdx.x; group < end; group += kOffsetThreads)
     pass.write(pass.job.offsets, group, counts[group - first]);
@@ -276,12 +277,12 @@ __global__ void __launch_bounds__(kOffsetThreads)
   const uint32_t* const keys = reinterpret_cast<const uint32_t*>(pass.to);
   pdl_wait();
   if (threadIdx.x < 2) {
-    bounds[threadIdx.x] = last_at_most_wide(pass.job.count + 1, threadIdx.x ? end - 1 : first,
+    bounds[threadIdx.x] = last_at_most_8ary(pass.job.count + 1, threadIdx.x ? end - 1 : first,
                                             [keys](uint32_t count) { return keys[count - 1]; });
   }
   __syncthreads();
   const uint32_t before = bounds[0], between = bounds[1] - before;
-  if (between <= kMostCountedPerGroup * per_block)
+  if (between <= kMaxCountedPerGroup * per_block)
     return count_offsets(pass, keys, before, between, first, end);
   for (uint32_t group = first + threadIdx.x; group < end; group += kOffsetThreads) {
     const auto key_before = [=](uint32_t count) { return keys[before + count - 1]; };
@@ -305,7 +306,7 @@ void sort_positions(const SortJob& job, const SortPlan& plan, char* workspace, S
   }
   if (plan.passes == 1) return;
   const auto per_block = static_cast<uint32_t>(
-      kOffsetThreads * smaller(ceil_div(job.indices.bound, 1 << 18), kMostOffsetsPerThread));
+      kOffsetThreads * smaller(ceil_div(job.indices.bound, 1 << 18), kMaxOffsetsPerThread));
   launch_pdl(offsets_kernel, ceil_div(job.indices.bound, per_block), kOffsetThreads, stream, pass,
              per_block);
 }

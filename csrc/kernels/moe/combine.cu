@@ -22,12 +22,12 @@ __global__ void __launch_bounds__(kThreads) combine_kernel(const __grid_constant
 #pragma unroll 1
   for (int64_t first = token * job.per_token; first < end; first += kBatch) {
     // Nothing is used until the whole batch has been asked for.
-    int32_t places[kBatch];
+    int32_t inverse_order[kBatch];
     Weight weights[kBatch];
     BitsOf<Values> rows[kBatch];
 #pragma unroll
     for (int b = 0; b < kBatch; ++b) {
-      places[b] = first + b < end ? job.places[first + b] : -1;
+      inverse_order[b] = first + b < end ? job.inverse_order[first + b] : -1;
       weights[b] = job.weights && first + b < end
                        ? reinterpret_cast<const Weight*>(job.weights)[first + b]
                        : narrow<Weight>(AccOf<Weight>{1});
@@ -35,12 +35,12 @@ __global__ void __launch_bounds__(kThreads) combine_kernel(const __grid_constant
 #pragma unroll
     for (int b = 0; b < kBatch; ++b) {
       const auto* const row =
-          reinterpret_cast<const BitsOf<Values>*>(job.rows) + places[b] * vectors;
-      rows[b] = places[b] < 0 ? BitsOf<Values>{} : row[vector];
+          reinterpret_cast<const BitsOf<Values>*>(job.rows) + inverse_order[b] * vectors;
+      rows[b] = inverse_order[b] < 0 ? BitsOf<Values>{} : row[vector];
     }
 #pragma unroll
     for (int b = 0; b < kBatch; ++b) {
-      const AccOf<T> weight = places[b] < 0 ? 0 : widen(weights[b]);
+      const AccOf<T> weight = inverse_order[b] < 0 ? 0 : widen(weights[b]);
       const Values row = bit_cast<Values>(rows[b]);
 #pragma unroll
       for (int i = 0; i < Count; ++i) acc[i] += weight * widen(row.at[i]);

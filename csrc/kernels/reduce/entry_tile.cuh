@@ -44,16 +44,16 @@ struct SegmentLaunch {
 
 // Past the tile's end, there are no rows, and the group is the next tile's first.
 struct alignas(kWidestWord) StagedEntries {
-  int32_t rows[kMostTileSteps];  // -1 for none
+  int32_t rows[kMaxTileSteps];  // -1 for none
   union {
-    int32_t slots[kMostTileSteps];  // likewise
-    float weights[kMostTileSteps];
+    int32_t weight_rows[kMaxTileSteps];  // likewise
+    float weights[kMaxTileSteps];
   };
-  uint32_t groups[kMostTileSteps + 1];
+  uint32_t groups[kMaxTileSteps + 1];
 };
 
-// What a kernel wants in StagedEntries::slots.
-enum class Slots { kNone, kNumbers, kWeights };
+// What a kernel wants in StagedEntries::weight_rows.
+enum class WeightRows { kNone, kNumbers, kWeights };
 
 // The rows from `column` on. A loop that is given this finds an address with one multiplication.
 template <class T>
@@ -77,11 +77,12 @@ struct Held {
 // The branches stay outside the loops, so that the loads overlap.
 template <class T, int Count>
 GPUOPS_DEVICE void load_weights(AccOf<T> (&loaded)[Count], const EntryWeights& weights,
-                                const DenseRows& rows, const int32_t* slots, uint32_t head = 0) {
+                                const DenseRows& rows, const int32_t* weight_rows,
+                                uint32_t head = 0) {
   const auto load = [&](auto type) {
     Held<decltype(type), 1> held[Count];
 #pragma unroll
-    for (int b = 0; b < Count; ++b) held[b].load(rows, slots[b], slots[b] >= 0, head);
+    for (int b = 0; b < Count; ++b) held[b].load(rows, weight_rows[b], weight_rows[b] >= 0, head);
 #pragma unroll
     for (int b = 0; b < Count; ++b) loaded[b] = held[b].at(0);
   };
@@ -121,7 +122,7 @@ GPUOPS_DEVICE void find_picks(int32_t (&rows)[Count], const int64_t (&index)[Cou
 // What a block and each of its threads take. Whatever the offsets are, it stays within the entries
 // and the groups.
 struct EntryTile {
-  uint32_t number, slice, team, lane;
+  uint32_t number, slice, subwarp, lane;
   uint32_t first_group, end_group;  // those that end in it
   uint32_t first_entry, length;
 
@@ -130,7 +131,7 @@ struct EntryTile {
   GPUOPS_DEVICE explicit EntryTile(const SegmentLaunch<Job>& launch) {
     const SegmentPlan& plan = launch.plan;
     slice = plan.tiles.divide(blockIdx.x), number = blockIdx.x - slice * plan.tiles.divisor;
-    team = plan.lanes.divide(threadIdx.x), lane = threadIdx.x - team * plan.lanes.divisor;
+    subwarp = plan.lanes.divide(threadIdx.x), lane = threadIdx.x - subwarp * plan.lanes.divisor;
     pdl_wait();
     const Pack<TileStart, 2> bounds = launch.bounds_of(number, slice);
     const TileStart from = bounds.at[0], to = bounds.at[1];
@@ -143,19 +144,20 @@ struct EntryTile {
   // Unless null, `is_empty` gets a flag for each group that ends in the tile.
   template <class T = float>
   GPUOPS_DEVICE void stage(StagedEntries& staged, const SegmentOperands& job,
-                           Slots wanted = Slots::kNumbers, bool* is_empty = nullptr) const {
+                           WeightRows wanted = WeightRows::kNumbers,
+                           bool* is_empty = nullptr) const {
     const Entries& entries = job.entries;
     using Counts = Pack<uint32_t, kStagedPerThread / 2>;
     Counts* const own = reinterpret_cast<Counts*>(staged.groups) + 2 * threadIdx.x;
     own[0] = own[1] = {};
     const int64_t in_groups = entries.in_groups();
-    const bool has_slots = wanted != Slots::kNone;
-    int64_t rows[kStagedPerThread], slots[kStagedPerThread];
+    const bool has_weight_rows = wanted != WeightRows::kNone;
+    int64_t rows[kStagedPerThread], weight_rows[kStagedPerThread];
     const auto entry = [this](int i) { return int64_t{first_entry} + place(i); };
     const auto is_before = [&](int64_t end) { return [=](int i) { return entry(i) < end; }; };
     const auto is_in_tile = [this](int i) { return place(i) < length; };
     load_picks(rows, entries.rows, is_in_tile, entry);
-    if (has_slots) load_picks(slots, entries.slots, is_in_tile, entry);
+    if (has_weight_rows) load_picks(weight_rows, entries.weight_rows, is_in_tile, entry);
     __syncthreads();
     stage_ends(staged, entries.groups, is_empty);
     int32_t found[kStagedPerThread];
@@ -163,16 +165,17 @@ struct EntryTile {
                entry);
 #pragma unroll
     for (int i = 0; i < kStagedPerThread; ++i) staged.rows[place(i)] = found[i];
-    if (has_slots) {
-      find_picks(found, slots, entries.slots, is_before(first_entry + length), entry);
+    if (has_weight_rows) {
+      find_picks(found, weight_rows, entries.weight_rows, is_before(first_entry + length), entry);
       AccOf<T> weights[kStagedPerThread];
-      if (wanted == Slots::kWeights) load_weights<T>(weights, job.weights, job.weights.rows, found);
+      if (wanted == WeightRows::kWeights)
+        load_weights<T>(weights, job.weights, job.weights.rows, found);
 #pragma unroll
       for (int i = 0; i < kStagedPerThread; ++i) {
-        if (wanted == Slots::kWeights) {
+        if (wanted == WeightRows::kWeights) {
           staged.weights[place(i)] = static_cast<float>(weights[i]);
         } else {
-          staged.slots[place(i)] = found[i];
+          staged.weight_rows[place(i)] = found[i];
         }
       }
     }
@@ -188,7 +191,7 @@ struct EntryTile {
 #pragma unroll
     for (int i = 0; i < kStagedPerThread; ++i) ended[i / 4].at[i % 4] += before;
     own[0] = ended[0], own[1] = ended[1];
-    if (threadIdx.x == 0) staged.groups[kMostTileSteps] = end_group;
+    if (threadIdx.x == 0) staged.groups[kMaxTileSteps] = end_group;
     __syncthreads();
   }
 
@@ -211,11 +214,11 @@ struct EntryTile {
       for (int i = 2 * kBatch - 1; i > 0; i -= 2) {
         const int64_t start = bounds[i - 1], end = bounds[i];
         if (at(i) >= end_group) continue;
-        if (is_empty && at(i) - first_group < kMostTileSteps)
+        if (is_empty && at(i) - first_group < kMaxTileSteps)
           is_empty[at(i) - first_group] = start == end;
         if (!groups.allows(start, end)) {
           bad = at(i);
-        } else if (static_cast<uint64_t>(end - first_entry) < kMostTileSteps) {
+        } else if (static_cast<uint64_t>(end - first_entry) < kMaxTileSteps) {
           atomicAdd(&staged.groups[end - first_entry], 1u);
         }
       }

@@ -10,12 +10,12 @@ __global__ void __launch_bounds__(kSegmentThreads)
     groups_kernel(const __grid_constant__ EntryLaunch launch) {
   __shared__ StagedEntries staged;
   const EntryTile tile(launch);
-  tile.stage(staged, launch.job, Slots::kNone);
+  tile.stage(staged, launch.job, WeightRows::kNone);
   for (uint32_t e = threadIdx.x; e < tile.length; e += kSegmentThreads)
     reinterpret_cast<uint32_t*>(launch.job.result)[tile.first_entry + e] = staged.groups[e];
 }
 
-// A team takes one head of a batch of neighbouring entries.
+// A sub-warp takes one head of a batch of neighbouring entries.
 template <EntryValue E, class T, int Count>
 __global__ void __launch_bounds__(kSegmentThreads, 3)
     dots_kernel(const __grid_constant__ EntryLaunch launch) {
@@ -30,15 +30,15 @@ __global__ void __launch_bounds__(kSegmentThreads, 3)
   const uint32_t heads = plan.heads.divisor, per_head = plan.per_head.divisor;
   const uint32_t batches = ceil_div(tile.length, kBatch), group_count = job.entries.groups.count;
 #pragma unroll 1
-  for (uint32_t first = 0; first < batches * heads; first += plan.teams) {
-    const uint32_t batch = plan.heads.divide(first + tile.team);
-    const uint32_t head = first + tile.team - batch * heads;
+  for (uint32_t first = 0; first < batches * heads; first += plan.subwarps) {
+    const uint32_t batch = plan.heads.divide(first + tile.subwarp);
+    const uint32_t head = first + tile.subwarp - batch * heads;
     const uint32_t start = smaller(batch, batches - 1) * kBatch;
     const int32_t* const rows = staged.rows + start;
     const uint32_t* const groups = staged.groups + start;
     Acc weights[kBatch] = {}, sums[kBatch] = {};
     if constexpr (E == EntryValue::kWinnersDot)
-      load_weights<T>(weights, job.weights, job.weights.rows, staged.slots + start, head);
+      load_weights<T>(weights, job.weights, job.weights.rows, staged.weight_rows + start, head);
 #pragma unroll 1
     for (uint32_t vector = tile.lane; vector < per_head && batch < batches;
          vector += plan.lanes.divisor) {
@@ -69,16 +69,16 @@ __global__ void __launch_bounds__(kSegmentThreads, 3)
                               weights[b] * job.sign);
       }
     }
-    sum_in_teams<kSegmentThreads>(sums, plan.lanes.divisor, [&](int b, Acc dot) {
-      const int32_t slot = staged.slots[start + b];
-      if (batch >= batches || slot < 0) return;
+    sum_in_subwarps<kSegmentThreads>(sums, plan.lanes.divisor, [&](int b, Acc dot) {
+      const int32_t weight_row = staged.weight_rows[start + b];
+      if (batch >= batches || weight_row < 0) return;
       if (rows[b] < 0 || groups[b] >= group_count) {
         dot = 0;
       } else {
         dot *=
             E == EntryValue::kDot && job.own[1].data ? *job.own[1].at<Acc>(groups[b], 0) : job.sign;
       }
-      const int64_t at = int64_t{slot} * heads + head;
+      const int64_t at = int64_t{weight_row} * heads + head;
       if (job.weights.are_float32) {
         reinterpret_cast<float*>(job.result)[at] = static_cast<float>(dot);
       } else {

@@ -1,4 +1,4 @@
-// Joins the partials of a group that several teams or tiles share, in a fixed order.
+// Joins the partials of a group that several sub-warps or tiles share, in a fixed order.
 #pragma once
 
 #include "kernels/common/streaming.cuh"
@@ -13,7 +13,7 @@ template <Reduction R, class T>
 using RuleOf = Reducer<R, T, DeviceMath<AccOf<T>>, AccOf<T>>;
 
 // A group that spans more tiles is joined by a whole block.
-constexpr uint32_t kMostJoinedByTeam = 16;
+constexpr uint32_t kMaxJoinedBySubwarp = 16;
 
 enum TilePart { kFirstGroup, kOpenGroup };
 
@@ -45,13 +45,13 @@ GPUOPS_DEVICE void finish_group(const SegmentJob& job, const Partials<Rule, Coun
   }
   Result* const to = reinterpret_cast<Result*>(job.result) +
                      group * job.width * (Rule::kTalliesColumns ? 2 : 1) + column;
-  // A wide result is read again at once. Any other would only push the table out of L2.
-  if (!Rule::kIsWide) return store_once(to, values);
+  // An unrounded result is read again at once. Any other would only push the table out of L2.
+  if (!Rule::kStoresAccumulators) return store_once(to, values);
   *reinterpret_cast<Pack<Result, Count>*>(to) = values;
   if (Rule::kTalliesColumns) *reinterpret_cast<Pack<Result, Count>*>(to + job.width) = tallies;
 }
 
-// What a stretch of teams leaves open, and whether any group ended in it.
+// What a stretch of sub-warps leaves open, and whether any group ended in it.
 template <class Rule, int Count>
 struct Carry {
   Partials<Rule, Count> open;
@@ -65,9 +65,10 @@ GPUOPS_DEVICE void prepend(Partials<Rule, Count>& later, Partials<Rule, Count> e
   later = earlier;
 }
 
-// A segmented scan. Each thread's place then holds the carry of the teams up to its own.
+// A segmented scan. Each thread's place then holds the carry of the sub-warps up to its own.
 template <class Rule, int Count>
-GPUOPS_DEVICE void scan_teams(Carry<Rule, Count>* carries, Carry<Rule, Count> own, uint32_t lanes) {
+GPUOPS_DEVICE void scan_subwarps(Carry<Rule, Count>* carries, Carry<Rule, Count> own,
+                                 uint32_t lanes) {
   for (uint32_t gap = lanes;; gap *= 2) {
     __syncthreads();
     carries[threadIdx.x] = own;
@@ -100,15 +101,15 @@ GPUOPS_DEVICE auto join_tiles(const ReduceLaunch& launch, uint32_t first, uint32
   return all;
 }
 
-// Finishes the groups that span tiles. A team takes the one that ends in its tile.
+// Finishes the groups that span tiles. A sub-warp takes the one that ends in its tile.
 template <class Rule>
 __global__ void __launch_bounds__(kSegmentThreads)
     join_kernel(const __grid_constant__ ReduceLaunch launch, int lane_bits, uint32_t slices) {
   __shared__ uint32_t spans[kSegmentThreads];
   __shared__ Partial<typename Rule::Acc> shares[kSegmentThreads];
-  const uint32_t teams = kSegmentThreads >> lane_bits, team = threadIdx.x >> lane_bits;
-  const uint32_t first_tile = blockIdx.x / slices * teams, tile = first_tile + team;
-  const uint32_t lane = threadIdx.x - (team << lane_bits);
+  const uint32_t subwarps = kSegmentThreads >> lane_bits, subwarp = threadIdx.x >> lane_bits;
+  const uint32_t first_tile = blockIdx.x / slices * subwarps, tile = first_tile + subwarp;
+  const uint32_t lane = threadIdx.x - (subwarp << lane_bits);
   const int64_t column = (blockIdx.x % slices << lane_bits) + lane;
   const bool has_column = column < launch.job.width;
   pdl_wait();
@@ -121,21 +122,21 @@ __global__ void __launch_bounds__(kSegmentThreads)
     if (0 <= start && start < from.entry)
       span = tile - smaller(static_cast<uint32_t>(start + from.group) / launch.plan.steps, tile);
   }
-  if (lane == 0) spans[team] = span;
+  if (lane == 0) spans[subwarp] = span;
   __syncthreads();
 
   auto all = Rule::none();
-  if (has_column && span <= kMostJoinedByTeam)
+  if (has_column && span <= kMaxJoinedBySubwarp)
     all = join_tiles<Rule>(launch, tile - span, tile, column);
-  for (uint32_t owner = 0; owner < teams; ++owner) {
-    if (spans[owner] <= kMostJoinedByTeam) continue;
-    const uint32_t end = first_tile + owner, share = ceil_div(spans[owner], teams);
-    const uint32_t first = end - spans[owner] + team * share;
+  for (uint32_t owner = 0; owner < subwarps; ++owner) {
+    if (spans[owner] <= kMaxJoinedBySubwarp) continue;
+    const uint32_t end = first_tile + owner, share = ceil_div(spans[owner], subwarps);
+    const uint32_t first = end - spans[owner] + subwarp * share;
     shares[threadIdx.x] = has_column
                               ? join_tiles<Rule>(launch, first, smaller(first + share, end), column)
                               : Rule::none();
     __syncthreads();
-    for (uint32_t t = 0; team == owner && t < teams; ++t)
+    for (uint32_t t = 0; subwarp == owner && t < subwarps; ++t)
       all = Rule::join(all, shares[(t << lane_bits) + lane]);
     __syncthreads();
   }
@@ -147,8 +148,8 @@ __global__ void __launch_bounds__(kSegmentThreads)
 
 template <class Rule>
 void launch_join(const ReduceLaunch& launch, Stream stream) {
-  const int lane_bits = ceil_log2(smaller(launch.job.width, kMostLanes));
-  const auto slices = static_cast<uint32_t>(ceil_div(launch.job.width, kMostLanes));
+  const int lane_bits = ceil_log2(smaller(launch.job.width, kMaxLanes));
+  const auto slices = static_cast<uint32_t>(ceil_div(launch.job.width, kMaxLanes));
   launch_pdl(join_kernel<Rule>,
              int64_t{slices} * ceil_div(launch.plan.tiles.divisor, kSegmentThreads >> lane_bits),
              kSegmentThreads, stream, launch, lane_bits, slices);

@@ -17,7 +17,7 @@ class KeySort {
   GPUOPS_DEVICE void sort(uint16_t* places) const {
     if (threadIdx.x < (0 - count_) % 4) keys_[count_ + threadIdx.x] = ~0u;
     __syncthreads();
-    if (Capacity > kMostRanked && count_ > kMostRanked) return sort_by_merging(places);
+    if (Capacity > kMaxRanked && count_ > kMaxRanked) return sort_by_merging(places);
     const bool has_key = threadIdx.x < count_;
     const uint32_t key = has_key ? keys_[threadIdx.x] : 0;
     const uint32_t place = count_smaller(key, 0, has_key ? count_ : 0);
@@ -28,9 +28,9 @@ class KeySort {
 
  private:
   // Up to here, comparing a key with all others is quicker than merging.
-  static constexpr uint32_t kMostRanked = 256;
+  static constexpr uint32_t kMaxRanked = 256;
   static constexpr uint32_t kFirstRun = 64, kMergedRuns = 4;
-  static_assert(kMostRanked <= Threads);
+  static_assert(kMaxRanked <= Threads);
 
   GPUOPS_DEVICE uint32_t count_smaller(uint32_t key, uint32_t first, uint32_t end) const {
     uint32_t found = 0;

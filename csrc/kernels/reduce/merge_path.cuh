@@ -10,7 +10,7 @@ namespace {
 GPUOPS_DEVICE TileStart find_start(const Groups& groups, uint32_t step) {
   // The offsets are not checked yet.
   const auto search = [&](auto type) {
-    return last_at_most_wide(smaller(groups.count, step) + 1, step, [&](uint32_t g) {
+    return last_at_most_8ary(smaller(groups.count, step) + 1, step, [&](uint32_t g) {
       const int64_t start =
           *reinterpret_cast<const decltype(type)*>(groups.ends.data + (g - 1) * groups.stride);
       return smaller(start, groups.rows()) + g;

@@ -53,14 +53,14 @@ __global__ void __launch_bounds__(kChunkLength)
   const uint32_t key = list.keys[i], row = key >> kEntryRowShift;
   uint32_t alike = 0;
 #pragma unroll
-  for (int gap = 1 - kFewestCombined; gap < kFewestCombined; ++gap) {
+  for (int gap = 1 - kMinCombined; gap < kMinCombined; ++gap) {
     alike += i + gap < kChunkLength && list.row_at(i + gap) == row;
   }
-  const bool is_combined = alike >= kFewestCombined && !(key & kNoRow);
+  const bool is_combined = alike >= kMinCombined && !(key & kNoRow);
   const bool leads = is_combined && (i == 0 || list.row_at(i - 1) != row);
   if (leads) atomicAdd(&combined_count, 1u);
-  // Combined rows start at least kFewestCombined keys apart, so each has a partial sum of its own.
-  const uint32_t partial = row << kEntryRowShift | kFlag | i / kFewestCombined;
+  // Combined rows start at least kMinCombined keys apart, so each has a partial sum of its own.
+  const uint32_t partial = row << kEntryRowShift | kFlag | i / kMinCombined;
   if (slice == 0) filter.entries(batch)[first + i] = leads ? partial : is_combined ? kNoRow : key;
   __syncthreads();
   if (combined_count == 0) return;
@@ -72,7 +72,7 @@ __global__ void __launch_bounds__(kChunkLength)
   list.template sum_rows<Sum>(column.exists, heads, ChunkReader<Column>{column, first},
                               [&](uint32_t start, const Sum& sum) {
                                 if (list.keys[start] & kFlag)
-                                  partials[start / kFewestCombined * plan.columns] = sum.sums;
+                                  partials[start / kMinCombined * plan.columns] = sum.sums;
                               });
 }
 
@@ -130,7 +130,7 @@ struct Collector {
   }
 
   GPUOPS_DEVICE void collect_indices() const {
-    constexpr int kCount = kMostUncombined / kFilterThreads;
+    constexpr int kCount = kMaxUncombined / kFilterThreads;
     const auto position = [](int i) { return threadIdx.x + i * kFilterThreads; };
     const auto has = [&](int i) { return position(i) < filter.layout.per_batch; };
     int64_t index[kCount];

@@ -8,7 +8,7 @@ namespace gpuops::kernels {
 namespace {
 
 constexpr int kCellBits = 10, kCells = 1 << kCellBits;
-constexpr uint32_t kNoSlot = ~0u;
+constexpr uint32_t kNoBin = ~0u;
 
 struct FixedSums {
   ScatterLayout layout;
@@ -25,16 +25,16 @@ struct FixedSums {
   }
 
   template <class T>
-  GPUOPS_DEVICE FixedPoint<T> scale_of(uint32_t slot) const {
-    return {std::is_integral_v<T> ? 0 : largest()[slot], plan.limb_bits};
+  GPUOPS_DEVICE FixedPoint<T> scale_of(uint32_t bin) const {
+    return {std::is_integral_v<T> ? 0 : largest()[bin], plan.limb_bits};
   }
 };
 
-// A thread's values of the source, and the slots of the result that they belong to.
+// A thread's values of the source, and the bins of the result that they belong to.
 template <class T>
 struct Terms {
   T values[kTermsPerThread] = {};
-  uint32_t slots[kTermsPerThread];
+  uint32_t bins[kTermsPerThread];
 
   GPUOPS_DEVICE Terms(const FixedSums& job, uint32_t first) {
     const ScatterLayout& layout = job.layout;
@@ -47,7 +47,7 @@ struct Terms {
       const uint32_t column = term - line * plan.width.divisor, outer = plan.positions.divide(line);
       positions[i] = line - outer * plan.positions.divisor;
       const uint32_t slice = plan.per_batch.divide(positions[i]) * layout.outer_points + outer;
-      slots[i] = slice * layout.indices.bound * plan.width.divisor + column;
+      bins[i] = slice * layout.indices.bound * plan.width.divisor + column;
       if (!has(i)) continue;
       values[i] = *reinterpret_cast<const T*>(layout.source + outer * layout.outer.stride[0] +
                                               positions[i] * layout.source_positions.stride[0] +
@@ -60,7 +60,7 @@ struct Terms {
 #pragma unroll
     for (int i = 0; i < kTermsPerThread; ++i) {
       const int64_t row = has(i) ? finder.row_of(index[i]) : -1;
-      slots[i] = row < 0 ? kNoSlot : slots[i] + row * plan.width.divisor;
+      bins[i] = row < 0 ? kNoBin : bins[i] + row * plan.width.divisor;
     }
     finder.finish();
   }
@@ -76,35 +76,35 @@ GPUOPS_DEVICE void for_each_share(const FixedSums& job, Visit visit) {
   }
 }
 
-// Atomics on one address wait for one another. So a block first combines the terms of a slot in a
-// cell of shared memory, if that slot is the first to ask for it. Frequent slots nearly always are.
+// Atomics on one address wait for one another. So a block first combines the terms of a bin in a
+// cell of shared memory, if that bin is the first to ask for it. Frequent bins nearly always are.
 template <int Words>
 struct Cells {
-  uint32_t slots[kCells];
+  uint32_t bins[kCells];
   uint32_t words[Words][kCells];
 
   GPUOPS_DEVICE void clear() {
     for (int cell = threadIdx.x; cell < kCells; cell += kFixedThreads) {
-      slots[cell] = kNoSlot;
+      bins[cell] = kNoBin;
 #pragma unroll
       for (auto& word : words) word[cell] = 0;
     }
     __syncthreads();
   }
 
-  // -1 if another slot has the cell.
-  GPUOPS_DEVICE int claim(uint32_t slot) {
-    const int cell = (slot ^ slot >> kCellBits ^ slot >> 2 * kCellBits) % kCells;
-    const uint32_t holder = atomicCAS(&slots[cell], kNoSlot, slot);
-    return holder == kNoSlot || holder == slot ? cell : -1;
+  // -1 if another bin has the cell.
+  GPUOPS_DEVICE int claim(uint32_t bin) {
+    const int cell = (bin ^ bin >> kCellBits ^ bin >> 2 * kCellBits) % kCells;
+    const uint32_t holder = atomicCAS(&bins[cell], kNoBin, bin);
+    return holder == kNoBin || holder == bin ? cell : -1;
   }
 
-  // Calls visit(cell, slot) once the block has combined all its terms.
+  // Calls visit(cell, bin) once the block has combined all its terms.
   template <class Visit>
   GPUOPS_DEVICE void for_each_claimed(Visit visit) const {
     __syncthreads();
     for (int cell = threadIdx.x; cell < kCells; cell += kFixedThreads) {
-      if (slots[cell] != kNoSlot) visit(cell, slots[cell]);
+      if (bins[cell] != kNoBin) visit(cell, bins[cell]);
     }
   }
 };
@@ -123,17 +123,17 @@ __global__ void __launch_bounds__(kFixedThreads)
   for_each_share<T>(job, [&](const Terms<T>& terms) {
 #pragma unroll
     for (int i = 0; i < kTermsPerThread; ++i) {
-      if (terms.slots[i] == kNoSlot) continue;
+      if (terms.bins[i] == kNoBin) continue;
       const uint32_t magnitude = magnitude_of(widen(terms.values[i]));
-      if (const int cell = cells.claim(terms.slots[i]); cell >= 0) {
+      if (const int cell = cells.claim(terms.bins[i]); cell >= 0) {
         atomicMax(&cells.words[0][cell], magnitude);
       } else {
-        atomicMax(&job.largest()[terms.slots[i]], magnitude);
+        atomicMax(&job.largest()[terms.bins[i]], magnitude);
       }
     }
   });
   cells.for_each_claimed(
-      [&](int cell, uint32_t slot) { atomicMax(&job.largest()[slot], cells.words[0][cell]); });
+      [&](int cell, uint32_t bin) { atomicMax(&job.largest()[bin], cells.words[0][cell]); });
 }
 
 template <class T>
@@ -146,17 +146,17 @@ __global__ void __launch_bounds__(kFixedThreads) add_kernel(const __grid_constan
     FixedPoint<T> scales[kTermsPerThread] = {};
 #pragma unroll
     for (int i = 0; i < kTermsPerThread; ++i) {
-      if (terms.slots[i] != kNoSlot) scales[i] = job.scale_of<T>(terms.slots[i]);
+      if (terms.bins[i] != kNoBin) scales[i] = job.scale_of<T>(terms.bins[i]);
     }
 #pragma unroll
     for (int i = 0; i < kTermsPerThread; ++i) {
-      if (terms.slots[i] == kNoSlot) continue;
+      if (terms.bins[i] == kNoBin) continue;
       const auto term = scales[i].term_of(terms.values[i]);
-      const int cell = cells.claim(terms.slots[i]);
+      const int cell = cells.claim(terms.bins[i]);
 #pragma unroll
       for (int l = 0; l < kLimbs; ++l) {
         if (cell < 0) {
-          add_atomically(&job.sums<T>()[terms.slots[i]].at[l], term.at[l]);
+          add_atomically(&job.sums<T>()[terms.bins[i]].at[l], term.at[l]);
           continue;
         }
         const auto low = static_cast<uint32_t>(term.at[l]);
@@ -165,10 +165,10 @@ __global__ void __launch_bounds__(kFixedThreads) add_kernel(const __grid_constan
       }
     }
   });
-  cells.for_each_claimed([&](int cell, uint32_t slot) {
+  cells.for_each_claimed([&](int cell, uint32_t bin) {
 #pragma unroll
     for (int l = 0; l < kLimbs; ++l) {
-      add_atomically(&job.sums<T>()[slot].at[l],
+      add_atomically(&job.sums<T>()[bin].at[l],
                      uint64_t{cells.words[2 * l + 1][cell]} << 32 | cells.words[2 * l][cell]);
     }
   });
@@ -177,10 +177,9 @@ __global__ void __launch_bounds__(kFixedThreads) add_kernel(const __grid_constan
 template <class T>
 __global__ void round_kernel(const __grid_constant__ FixedSums job) {
   pdl_wait();
-  const uint32_t slot = blockIdx.x * kFixedThreads + threadIdx.x;
-  if (slot >= job.plan.slots) return;
-  reinterpret_cast<T*>(job.layout.result)[slot] =
-      job.scale_of<T>(slot).value_of(job.sums<T>()[slot]);
+  const uint32_t bin = blockIdx.x * kFixedThreads + threadIdx.x;
+  if (bin >= job.plan.bins) return;
+  reinterpret_cast<T*>(job.layout.result)[bin] = job.scale_of<T>(bin).value_of(job.sums<T>()[bin]);
 }
 
 }  // namespace
@@ -198,7 +197,7 @@ void scatter_in_fixed_point(const ScatterLayout& layout, const FixedPlan& plan, 
     using T = decltype(value);
     if constexpr (!std::is_integral_v<T>) start(largest_kernel<T>, adders, job);
     start(add_kernel<T>, adders, job);
-    start(round_kernel<T>, plan.slots, job);
+    start(round_kernel<T>, plan.bins, job);
   });
 }
 

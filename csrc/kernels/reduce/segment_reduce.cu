@@ -4,10 +4,10 @@
 namespace gpuops::kernels {
 namespace {
 
-// One thread's walk over its team's entries. It finishes every group that ends there but the first,
-// which earlier teams may share.
+// One thread's walk over its sub-warp's entries. It finishes every group that ends there but the
+// first, which earlier sub-warps may share.
 template <class Rule, int Count, int Batch>
-struct TeamWalk {
+struct SubwarpWalk {
   using T = typename Rule::Stored;
   using Acc = typename Rule::Acc;
   static constexpr int kBatch = Batch;
@@ -17,22 +17,23 @@ struct TeamWalk {
 
   const SegmentJob& job;
   const int64_t column;
-  const DenseRows tables[2], own_rows, weight_rows;
+  const DenseRows tables[2], own_rows, weight_table;
   Partials<Rule, Count> first, open;
   uint32_t first_group = kNone;
 
-  GPUOPS_DEVICE TeamWalk(const SegmentJob& job, int64_t column, int64_t head)
+  GPUOPS_DEVICE SubwarpWalk(const SegmentJob& job, int64_t column, int64_t head)
       : job(job),
         column(column),
         tables{from_column<Gathered>(job.gathered[0], column),
                from_column<Gathered>(job.gathered[1], column)},
         own_rows(from_column<T>(job.own[0], column)),
-        weight_rows(
+        weight_table(
             from_column<char>(job.weights.rows, head * (job.weights.are_float32 ? 4 : sizeof(T)))) {
     first.clear(), open.clear();
   }
 
-  GPUOPS_DEVICE void add_batch(const StagedEntries& staged, Slots slots, uint32_t start) {
+  GPUOPS_DEVICE void add_batch(const StagedEntries& staged, WeightRows weight_rows,
+                               uint32_t start) {
     const int32_t* const rows = staged.rows + start;
     const uint32_t* const groups = staged.groups + start;
     Held<Gathered, Count> gathered[2][kBatch];
@@ -45,11 +46,11 @@ struct TeamWalk {
                   Rule::kOwnsInTerm && rows[b] >= 0 && groups[b] < job.entries.groups.count);
     }
     Acc weights[kBatch];
-    if (slots == Slots::kWeights) {
+    if (weight_rows == WeightRows::kWeights) {
 #pragma unroll
       for (int b = 0; b < kBatch; ++b) weights[b] = staged.weights[start + b];
     } else {
-      load_weights<T>(weights, job.weights, weight_rows, staged.slots + start);
+      load_weights<T>(weights, job.weights, weight_table, staged.weight_rows + start);
     }
 #pragma unroll
     for (int b = 0; b < kBatch; ++b) {
@@ -79,9 +80,9 @@ GPUOPS_DEVICE void clear_empty_groups(const ReduceLaunch& launch, const EntryTil
   const SegmentJob& job = launch.job;
   auto* const first =
       reinterpret_cast<typename Rule::Result*>(job.result) + tile.first_group * job.width + column;
-  const uint32_t count = smaller(tile.end_group - tile.first_group, kMostTileSteps);
+  const uint32_t count = smaller(tile.end_group - tile.first_group, kMaxTileSteps);
 #pragma unroll 2
-  for (uint32_t g = tile.team; g < count; g += launch.plan.teams) {
+  for (uint32_t g = tile.subwarp; g < count; g += launch.plan.subwarps) {
     if (is_empty[g]) store_once(first + g * job.width, Values{});
   }
 }
@@ -96,42 +97,42 @@ template <class Rule, int Count, int Batch = kUsualBatch<Rule, Count>>
 __global__ void __launch_bounds__(
     kSegmentThreads, Batch > kUsualBatch<Rule, Count> || sizeof(typename Rule::Acc) == 8 ? 3 : 4)
     reduce_kernel(const __grid_constant__ ReduceLaunch launch) {
-  using Walk = TeamWalk<Rule, Count, Batch>;
+  using Walk = SubwarpWalk<Rule, Count, Batch>;
   __shared__ union {
     StagedEntries staged;
     Carry<Rule, Count> carries[kSegmentThreads];
   } shared;
-  __shared__ bool is_empty[kMostTileSteps];
+  __shared__ bool is_empty[kMaxTileSteps];
   const SegmentJob& job = launch.job;
   const SegmentPlan& plan = launch.plan;
   const EntryTile tile(launch);
   // An entry's only weight is loaded once, and not by every lane.
-  const Slots slots = !job.weights.rows.data ? Slots::kNone
-                      : plan.heads.divisor == 1 && sizeof(typename Rule::Acc) == 4
-                          ? Slots::kWeights
-                          : Slots::kNumbers;
-  tile.stage<typename Rule::Stored>(shared.staged, job, slots, is_empty);
+  const WeightRows weight_rows = !job.weights.rows.data ? WeightRows::kNone
+                                 : plan.heads.divisor == 1 && sizeof(typename Rule::Acc) == 4
+                                     ? WeightRows::kWeights
+                                     : WeightRows::kNumbers;
+  tile.stage<typename Rule::Stored>(shared.staged, job, weight_rows, is_empty);
   const uint32_t lanes = plan.lanes.divisor, vector = tile.slice * lanes + tile.lane;
   const int64_t column = int64_t{vector} * Count;
-  const bool works = tile.team < plan.teams && column < job.width;
+  const bool works = tile.subwarp < plan.subwarps && column < job.width;
 
   Walk walk(job, column, plan.per_head.divide(vector));
   if (works) {
-    const uint32_t share = round_up(ceil_div(tile.length, plan.teams), Walk::kBatch);
-    const uint32_t end = smaller((tile.team + 1) * share, tile.length);
+    const uint32_t share = round_up(ceil_div(tile.length, plan.subwarps), Walk::kBatch);
+    const uint32_t end = smaller((tile.subwarp + 1) * share, tile.length);
 #pragma unroll 1
-    for (uint32_t start = tile.team * share; start < end; start += Walk::kBatch)
-      walk.add_batch(shared.staged, slots, start / Walk::kBatch * Walk::kBatch);
-    if (!Rule::kIsWide) clear_empty_groups<Rule, Count>(launch, tile, is_empty, column);
+    for (uint32_t start = tile.subwarp * share; start < end; start += Walk::kBatch)
+      walk.add_batch(shared.staged, weight_rows, start / Walk::kBatch * Walk::kBatch);
+    if (!Rule::kStoresAccumulators) clear_empty_groups<Rule, Count>(launch, tile, is_empty, column);
   }
   const bool has_end = walk.first_group != Walk::kNone;
-  scan_teams(shared.carries, {walk.open, has_end}, lanes);
+  scan_subwarps(shared.carries, {walk.open, has_end}, lanes);
   if (!works) return;
 
-  if (tile.team + 1 == plan.teams && tile.number + 1 < plan.tiles.divisor)
+  if (tile.subwarp + 1 == plan.subwarps && tile.number + 1 < plan.tiles.divisor)
     keep_partials(launch, shared.carries[threadIdx.x].open, tile.number, kOpenGroup, column);
   if (!has_end) return;
-  if (tile.team > 0) prepend(walk.first, shared.carries[threadIdx.x - lanes].open);
+  if (tile.subwarp > 0) prepend(walk.first, shared.carries[threadIdx.x - lanes].open);
   if (tile.number > 0 && job.entries.groups.start(walk.first_group) < tile.first_entry) {
     keep_partials(launch, walk.first, tile.number, kFirstGroup, column);
   } else {
@@ -146,8 +147,8 @@ void launch_reduction(const ReduceLaunch& launch, Stream stream) {
   with_vector<T, has_every_vector(R)>(plan.vector, [&](auto count) {
     constexpr int kCount = decltype(count)::value;
     auto kernel = reduce_kernel<Rule, kCount>;
-    // Wide teams are few, and gain more from a longer batch than from a fourth block. Other sums
-    // would spill.
+    // Wide sub-warps are few, and gain more from a longer batch than from a fourth block. Other
+    // sums would spill.
     if constexpr (std::is_same_v<Rule, RuleOf<Reduction::kSum, float>> && kCount == 4) {
       if (plan.lanes.divisor > 8) kernel = reduce_kernel<Rule, kCount, 8>;
     }

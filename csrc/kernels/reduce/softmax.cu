@@ -7,8 +7,8 @@ namespace {
 
 constexpr int kHeld = kStagedPerThread;
 
-// How groups divide a team's entries into runs. The first run that ends may have begun in an
-// earlier team, and the open one goes on in a later team. Those between are whole groups.
+// How groups divide a sub-warp's entries into runs. The first run that ends may have begun in an
+// earlier sub-warp, and the open one goes on in a later sub-warp. Those between are whole groups.
 struct Runs {
   uint32_t ends;  // a bit for each entry that is its group's last
 
@@ -26,8 +26,8 @@ struct Runs {
   }
 };
 
-// One column of a team's entries. start() finishes the inner runs, and leaves the partials of the
-// other two. Once their groups' totals are known, correction() of each is what result() needs.
+// One column of a sub-warp's entries. start() finishes the inner runs, and leaves the partials of
+// the other two. Once their groups' totals are known, correction() of each is what result() needs.
 
 template <class T>
 struct SoftmaxColumn {
@@ -38,7 +38,7 @@ struct SoftmaxColumn {
   Acc powers[kHeld];
   Partial<Acc> first, last;
 
-  GPUOPS_DEVICE void set(int i, bool counts, Acc x, Acc) { powers[i] = counts ? x : Rule::kLeast; }
+  GPUOPS_DEVICE void set(int i, bool counts, Acc x, Acc) { powers[i] = counts ? x : Rule::kLowest; }
 
   GPUOPS_DEVICE void start(Runs runs) {
     Acc largest[kHeld], sums[kHeld];
@@ -48,7 +48,7 @@ struct SoftmaxColumn {
 #pragma unroll
     for (int i = 0; i < kHeld; ++i)
       sums[i] = powers[i] =
-          exponential<Math>(powers[i] - (largest[i] == Rule::kLeast ? 0 : largest[i]));
+          exponential<Math>(powers[i] - (largest[i] == Rule::kLowest ? 0 : largest[i]));
     runs.spread(sums, [](Acc a, Acc b) { return a + b; });
 #pragma unroll
     for (int i = 0; i < kHeld; ++i)
@@ -59,7 +59,7 @@ struct SoftmaxColumn {
   static constexpr Acc kNoCorrection = 1;
 
   static GPUOPS_DEVICE Acc correction(Partial<Acc> run, Partial<Acc> total) {
-    if (total.value == Rule::kLeast) return 0;
+    if (total.value == Rule::kLowest) return 0;
     return exponential<Math>(run.value - total.value) * Math::reciprocal(total.tally);
   }
 
@@ -100,12 +100,12 @@ struct GradientColumn {
 // Where groups end in a tile.
 class TileEnds {
  public:
-  static constexpr uint32_t kNoTeam = ~0u;
+  static constexpr uint32_t kNoSubwarp = ~0u;
 
   // Every thread of the block must call it. It checks the tile's offsets.
   GPUOPS_DEVICE void mark(const EntryTile& tile, const Groups& groups) {
-    if (threadIdx.x < kMostTileSteps / 32) entries_[threadIdx.x] = 0;
-    if (threadIdx.x < kTeamWords) teams_[threadIdx.x] = 0;
+    if (threadIdx.x < kMaxTileSteps / 32) entries_[threadIdx.x] = 0;
+    if (threadIdx.x < kSubwarpWords) subwarps_[threadIdx.x] = 0;
     __syncthreads();
 #pragma unroll 2
     for (uint32_t g = tile.first_group + threadIdx.x; g < tile.end_group; g += kSegmentThreads) {
@@ -118,26 +118,26 @@ class TileEnds {
         report_bad_offset(groups, g);
       } else if (bounds[0] < bounds[1] && last < tile.length) {
         atomicOr(&entries_[last / 32], 1u << last % 32);
-        atomicOr(&teams_[last / kHeld / 32], 1u << last / kHeld % 32);
+        atomicOr(&subwarps_[last / kHeld / 32], 1u << last / kHeld % 32);
       }
     }
     __syncthreads();
   }
 
-  GPUOPS_DEVICE Runs runs_of(uint32_t team) const {
-    return {entries_[team * kHeld / 32] >> team * kHeld % 32 & ((1 << kHeld) - 1)};
+  GPUOPS_DEVICE Runs runs_of(uint32_t subwarp) const {
+    return {entries_[subwarp * kHeld / 32] >> subwarp * kHeld % 32 & ((1 << kHeld) - 1)};
   }
 
-  // The first later team in which a group ends.
-  GPUOPS_DEVICE uint32_t team_after(uint32_t team) const {
-    uint32_t word = team / 32, bits = teams_[word] & ~1u << team % 32;
-    while (bits == 0 && ++word < kTeamWords) bits = teams_[word];
-    return bits ? 32 * word + count_ones(~bits & (bits - 1)) : kNoTeam;
+  // The first later sub-warp in which a group ends.
+  GPUOPS_DEVICE uint32_t subwarp_after(uint32_t subwarp) const {
+    uint32_t word = subwarp / 32, bits = subwarps_[word] & ~1u << subwarp % 32;
+    while (bits == 0 && ++word < kSubwarpWords) bits = subwarps_[word];
+    return bits ? 32 * word + count_ones(~bits & (bits - 1)) : kNoSubwarp;
   }
 
  private:
-  static constexpr uint32_t kTeamWords = kSegmentThreads / 32;
-  uint32_t entries_[kMostTileSteps / 32], teams_[kTeamWords];
+  static constexpr uint32_t kSubwarpWords = kSegmentThreads / 32;
+  uint32_t entries_[kMaxTileSteps / 32], subwarps_[kSubwarpWords];
 };
 
 template <int Count, class Has, class Entry>
@@ -162,14 +162,14 @@ __global__ void __launch_bounds__(kSegmentThreads, kBlocksPerSm<Column, Count>)
   using Acc = typename Rule::Acc;
   __shared__ TileEnds ends;
   __shared__ Carry<Rule, Count> carries[kSegmentThreads];
-  __shared__ Partials<Rule, Count> totals[kSegmentThreads];  // of each team's first group
+  __shared__ Partials<Rule, Count> totals[kSegmentThreads];  // of each sub-warp's first group
   const SegmentJob& job = launch.job;
   const SegmentPlan& plan = launch.plan;
   const Groups& groups = job.entries.groups;
   const EntryTile tile(launch);
-  const uint32_t lanes = plan.lanes.divisor, start = tile.team * kHeld;
+  const uint32_t lanes = plan.lanes.divisor, start = tile.subwarp * kHeld;
   const int64_t column = int64_t{tile.slice * lanes + tile.lane} * Count;
-  const bool works = tile.team < plan.teams && column < job.width;
+  const bool works = tile.subwarp < plan.subwarps && column < job.width;
 
   int32_t rows[kHeld];
   find_rows(
@@ -185,10 +185,10 @@ __global__ void __launch_bounds__(kSegmentThreads, kBlocksPerSm<Column, Count>)
   const bool is_continued = tile.number > 0 && tile.first_group < groups.count &&
                             groups.start(tile.first_group) < tile.first_entry;
   ends.mark(tile, groups);
-  const Runs runs = ends.runs_of(tile.team);
-  const uint32_t closer = ends.team_after(tile.team);
+  const Runs runs = ends.runs_of(tile.subwarp);
+  const uint32_t closer = ends.subwarp_after(tile.subwarp);
   // Rows past the last group count for nothing, and so get zeros.
-  const bool is_spare = closer == ends.kNoTeam && tile.end_group >= groups.count;
+  const bool is_spare = closer == ends.kNoSubwarp && tile.end_group >= groups.count;
 
   Column columns[Count];
   Partials<Rule, Count> first, open;
@@ -203,15 +203,16 @@ __global__ void __launch_bounds__(kSegmentThreads, kBlocksPerSm<Column, Count>)
     first.set(c, columns[c].first);
     open.set(c, runs.is_open(kHeld - 1) ? columns[c].last : Rule::none());
   }
-  scan_teams(carries, {open, runs.ends != 0}, lanes);
-  if (tile.team > 0) prepend(first, carries[threadIdx.x - lanes].open);
+  scan_subwarps(carries, {open, runs.ends != 0}, lanes);
+  if (tile.subwarp > 0) prepend(first, carries[threadIdx.x - lanes].open);
   totals[threadIdx.x] = first;
   __syncthreads();
   if (!works) return;
 
-  const bool first_spans = is_continued && !(tile.team > 0 && carries[threadIdx.x - lanes].has_end);
-  const bool open_spans = closer == ends.kNoTeam ? !is_spare : first_spans && runs.ends == 0;
-  if (tile.team + 1 == plan.teams && tile.number + 1 < plan.tiles.divisor)
+  const bool first_spans =
+      is_continued && !(tile.subwarp > 0 && carries[threadIdx.x - lanes].has_end);
+  const bool open_spans = closer == ends.kNoSubwarp ? !is_spare : first_spans && runs.ends == 0;
+  if (tile.subwarp + 1 == plan.subwarps && tile.number + 1 < plan.tiles.divisor)
     keep_partials(launch, carries[threadIdx.x].open, tile.number, kOpenGroup, column);
   if (first_spans && runs.ends != 0) keep_partials(launch, first, tile.number, kFirstGroup, column);
 
@@ -220,7 +221,7 @@ __global__ void __launch_bounds__(kSegmentThreads, kBlocksPerSm<Column, Count>)
   for (int c = 0; c < Count; ++c) {
     of_first[c] = Column::correction(columns[c].first, first.at(c));
     of_open[c] =
-        closer == ends.kNoTeam
+        closer == ends.kNoSubwarp
             ? 0
             : Column::correction(columns[c].last, totals[closer * lanes + tile.lane].at(c));
   }
@@ -253,12 +254,12 @@ __global__ void __launch_bounds__(kSpanningThreads, 8)
   const Groups& groups = job.entries.groups;
   const uint32_t slice = plan.tiles.divide(blockIdx.x),
                  tile = blockIdx.x - slice * plan.tiles.divisor;
-  const uint32_t lanes = plan.lanes.divisor, teams = plan.lanes.divide(kSpanningThreads);
-  const uint32_t team = plan.lanes.divide(threadIdx.x);
-  const int64_t column = int64_t{(slice - team) * lanes + threadIdx.x} * Count;
+  const uint32_t lanes = plan.lanes.divisor, subwarps = plan.lanes.divide(kSpanningThreads);
+  const uint32_t subwarp = plan.lanes.divide(threadIdx.x);
+  const int64_t column = int64_t{(slice - subwarp) * lanes + threadIdx.x} * Count;
   pdl_wait();
   const TileStart from = launch.start_of(tile), to = launch.start_of(tile + 1);
-  if (team >= teams || column >= job.width || to.entry <= from.entry) return;
+  if (subwarp >= subwarps || column >= job.width || to.entry <= from.entry) return;
   const auto within = [&](int64_t entry) {
     return static_cast<uint32_t>(smaller(larger(entry, from.entry), to.entry));
   };
@@ -273,8 +274,8 @@ __global__ void __launch_bounds__(kSpanningThreads, 8)
   }
 
 #pragma unroll 1
-  for (uint32_t first = team; first < head + tail; first += kBatch * teams) {
-    const auto place = [&](int b) { return first + b * teams; };
+  for (uint32_t first = subwarp; first < head + tail; first += kBatch * subwarps) {
+    const auto place = [&](int b) { return first + b * subwarps; };
     int32_t rows[kBatch];
     find_rows(
         rows, job.entries.rows, [&](int b) { return place(b) < head + tail; },

@@ -6,8 +6,8 @@ namespace {
 
 // Checks the list, and returns the dtype that its tensors promote to.
 at::ScalarType check_pieces(const Call& call, at::TensorList tensors) {
-  TORCH_CHECK(static_cast<int64_t>(tensors.size()) <= kMostTensors, call, "one call takes at most ",
-              kMostTensors, " tensors, not ", tensors.size());
+  TORCH_CHECK(static_cast<int64_t>(tensors.size()) <= kMaxTensors, call, "one call takes at most ",
+              kMaxTensors, " tensors, not ", tensors.size());
   at::ScalarType dtype = at::ScalarType::Undefined;
   for (const at::Tensor& tensor : tensors) {
     call.check_operand("every input", tensor, tensors[0]);

@@ -8,7 +8,7 @@ namespace {
 int64_t check_whole(const Call& call, const at::Tensor& x, int64_t dim, int64_t count) {
   call.check_operand("x", x, x);
   TORCH_CHECK(x.dim() > 0, call, "x must have at least one dimension, but is a scalar");
-  TORCH_CHECK(count >= 1 && count <= kMostTensors, call, "one call makes 1 to ", kMostTensors,
+  TORCH_CHECK(count >= 1 && count <= kMaxTensors, call, "one call makes 1 to ", kMaxTensors,
               " pieces, not ", count);
   return call.wrap_dim(dim, x.dim());
 }

@@ -19,7 +19,7 @@ Shape activated_shape(const Call& call, c10::SymIntArrayRef shape, Activation ac
   return activated;
 }
 
-// Our kernels write a wide result in pairs.
+// Our kernels write an unrounded result in pairs.
 int64_t pitch_of(at::ScalarType product, at::ScalarType result, int64_t columns) {
   return product == result ? columns : partial_pitch(columns);
 }

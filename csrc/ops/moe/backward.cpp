@@ -1,4 +1,4 @@
-// moe's derivatives. Backward keeps neither the activation nor the experts' answers. The product of
+// moe's derivatives. Backward keeps neither the activation nor the experts' outputs. The product of
 // the gradient with `down` rebuilds the first in its epilogue, and the routing weights' gradient is
 // the dot product of those two.
 #include "ops/decomposed.h"
@@ -32,7 +32,7 @@ struct MoeRule : Rule {
 };
 
 // Fills in the gradients that are wanted.
-void differentiate_layer(at::Tensor (&of)[kMoeInputs], const ExpertLayer& layer, Input gradient,
+void differentiate_layer(at::Tensor (&grads)[kMoeInputs], const ExpertLayer& layer, Input gradient,
                          Input preactivation, Input routes, Input offsets, int64_t wanted) {
   const Call& call = layer.call;
   const auto wants = [wanted](MoeInput input) { return wanted >> input & 1; };
@@ -44,42 +44,46 @@ void differentiate_layer(at::Tensor (&of)[kMoeInputs], const ExpertLayer& layer,
     return GroupedOuter::run(call, rows.x, y, offsets, index, transposed, rows.mode);
   };
   const at::ScalarType dtype = gradient.scalar_type(),
-                       wide = dtype == at::kDouble ? dtype : at::kFloat;
+                       accumulator = dtype == at::kDouble ? dtype : at::kFloat;
   const at::Device device = gradient.device();
   const int64_t count = routes.size(1), inner = layer.inner_width().expect_int();
-  const at::Tensor scales = pick(layer.expert_weights.flatten().to(wide), kOrder);
-  const at::Tensor of_pre = temporary(call, preactivation.sizes(), dtype, device);
+  const at::Tensor scales = pick(layer.expert_weights.flatten().to(accumulator), kOrder);
+  const at::Tensor grad_preactivation = temporary(call, preactivation.sizes(), dtype, device);
   {
     const SortedRows rows(call, gradient, routes, offsets, 2 * inner);
     const at::Tensor scaled = temporary(call, {count, inner}, dtype, device);
-    const at::Tensor dots = temporary(call, {count, ceil_div(inner, kDotSpan)}, wide, device);
+    const at::Tensor dots =
+        temporary(call, {count, ceil_div(inner, kDotSpan)}, accumulator, device);
     multiply_groups_into_gradient(call, {rows.get(), layer.down, {}, !layer.transposed},
                                   layer.activation,
-                                  {readable(preactivation), writable(of_pre), readable(scales),
-                                   writable(scaled), writable(dots)});
-    if (wants(kDown)) of[kDown] = outer(rows.get(), scaled, !layer.transposed);
+                                  {readable(preactivation), writable(grad_preactivation),
+                                   readable(scales), writable(scaled), writable(dots)});
+    if (wants(kDown)) grads[kDown] = outer(rows.get(), scaled, !layer.transposed);
     if (wants(kDownBias))
-      of[kDownBias] = outer(rows.get(), scales.to(dtype).unsqueeze(1), false).squeeze(2);
+      grads[kDownBias] = outer(rows.get(), scales.to(dtype).unsqueeze(1), false).squeeze(2);
     if (wants(kWeights)) {
-      at::Tensor sums = pick(dots, kPlaces).sum(1);
+      at::Tensor sums = pick(dots, kInverseOrder).sum(1);
       if (layer.down_bias.defined()) {
         const at::Tensor columns = layer.down_bias.unsqueeze(1);
-        sums += pick(std::get<0>(multiply_groups(call, {rows.get(), columns, {}, true})), kPlaces)
-                    .squeeze(1);
+        sums +=
+            pick(std::get<0>(multiply_groups(call, {rows.get(), columns, {}, true})), kInverseOrder)
+                .squeeze(1);
       }
-      of[kWeights] = sums.view(layer.expert_weights.sizes()).to(layer.expert_weights.scalar_type());
+      grads[kWeights] =
+          sums.view(layer.expert_weights.sizes()).to(layer.expert_weights.scalar_type());
     }
   }
   if (wants(kUp)) {
     const SortedRows rows(call, layer.x, routes, offsets, preactivation.size(1));
-    of[kUp] = outer(rows.get(), of_pre, layer.transposed);
+    grads[kUp] = outer(rows.get(), grad_preactivation, layer.transposed);
   }
-  if (wants(kUpBias)) of[kUpBias] = sum_group_rows(of_pre, offsets);
+  if (wants(kUpBias)) grads[kUpBias] = sum_group_rows(grad_preactivation, offsets);
   if (wants(kX)) {
-    const GroupedProduct product{{of_pre, offsets, {}, "pad"}, layer.up, {}, !layer.transposed};
-    of[kX] = temporary(call, layer.x.sizes(), dtype, device);
-    layer.combine(of[kX], std::get<0>(multiply_groups(call, product)), route_data(routes, kPlaces),
-                  false);
+    const GroupedProduct product{
+        {grad_preactivation, offsets, {}, "pad"}, layer.up, {}, !layer.transposed};
+    grads[kX] = temporary(call, layer.x.sizes(), dtype, device);
+    layer.combine(grads[kX], std::get<0>(multiply_groups(call, product)),
+                  route_data(routes, kInverseOrder), false);
   }
 }
 
@@ -102,18 +106,18 @@ MoeGradients MoeBackward::run(const Call& own, Input gradient, Input x, Input up
   check_shape(call, "routes", routes, {3, weights.sym_numel()});
 
   const at::Tensor inputs[] = {x, up, down, weights, layer.up_bias, layer.down_bias};
-  at::Tensor of[kMoeInputs];
+  at::Tensor grads[kMoeInputs];
   for (int i = 0; i < kMoeInputs; ++i) wanted &= ~(int64_t{!inputs[i].defined()} << i);
   if (call.has_data())
-    differentiate_layer(of, layer, gradient, preactivation.contiguous(), routes.contiguous(),
+    differentiate_layer(grads, layer, gradient, preactivation.contiguous(), routes.contiguous(),
                         offsets, wanted);
   for (int i = 0; i < kMoeInputs; ++i) {
-    if (of[i].defined()) continue;
-    of[i] = wanted >> i & 1
-                ? call.result(inputs[i].sym_sizes(), inputs[i].scalar_type(), x.device())
-                : call.result({c10::SymInt(0)}, x.scalar_type(), x.device());
+    if (grads[i].defined()) continue;
+    grads[i] = wanted >> i & 1
+                   ? call.result(inputs[i].sym_sizes(), inputs[i].scalar_type(), x.device())
+                   : call.result({c10::SymInt(0)}, x.scalar_type(), x.device());
   }
-  return {of[kX], of[kUp], of[kDown], of[kWeights], of[kUpBias], of[kDownBias]};
+  return {grads[kX], grads[kUp], grads[kDown], grads[kWeights], grads[kUpBias], grads[kDownBias]};
 }
 
 MoeGradients MoeBackward::differentiate(Input gradient, Input x, Input up, Input down,

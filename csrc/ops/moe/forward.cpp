@@ -24,7 +24,7 @@ class Forward {
       if (keeps_) make_routes(), make_preactivation();
     } else if (!decode(result)) {
       if (!routes_.defined()) sort();
-      layer_.combine(result, multiply_sorted(), route_data(routes_, kPlaces), true);
+      layer_.combine(result, multiply_sorted(), route_data(routes_, kInverseOrder), true);
     }
     return {std::move(result), preactivation_, routes_, offsets_};
   }
@@ -51,7 +51,7 @@ class Forward {
     make_routes();
     call_.kernels().run(SortJob{ids(), ids_.numel(), ids_.element_size(), writable(routes_),
                                 writable(offsets_), false, route_data(routes_, kTokens),
-                                route_data(routes_, kPlaces), larger(ids_.size(1), 1)},
+                                route_data(routes_, kInverseOrder), larger(ids_.size(1), 1)},
                         ids_.device());
   }
 
@@ -89,24 +89,24 @@ class Forward {
         experts == 0 || !is_decoding(count, ids_.size(1), experts)) {
       return false;
     }
-    const at::Tensor hidden = make({count, inner}), answers = make({count, x.size(1)});
-    const at::Tensor places = make({count}, at::kInt);
+    const at::Tensor hidden = make({count, inner}), outputs = make({count, x.size(1)});
+    const at::Tensor inverse_order = make({count}, at::kInt);
     DecodeJob job{*dtype_of(x.scalar_type()),
                   ids(),
                   count,
                   describe({readable(x), x.stride(0), x.stride(1)}, layer_.up, layer_.up_bias),
                   describe({writable(hidden), inner, 1}, layer_.down, layer_.down_bias),
-                  reinterpret_cast<int32_t*>(writable(places))};
+                  reinterpret_cast<int32_t*>(writable(inverse_order))};
     job.up.assignments_per_row = ids_.size(1);
     job.up.activation = layer_.activation;
-    job.up.result = writable(hidden), job.down.result = writable(answers);
+    job.up.result = writable(hidden), job.down.result = writable(outputs);
     if (keeps_) {
       sort(), make_preactivation();
       job.preactivation = writable(preactivation_.zero_());
-      job.kept_places = route_data(routes_, kPlaces);
+      job.kept_inverse_order = route_data(routes_, kInverseOrder);
     }
     if (!call_.kernels().run_fused(job, x.device())) return false;
-    layer_.combine(result, answers, job.places, true);
+    layer_.combine(result, outputs, job.inverse_order, true);
     return true;
   }
 

@@ -53,13 +53,15 @@ ExpertLayer::ExpertLayer(const Backend& backend, Input x, Input up, Input down,
               "T k must be under 2^31, but is ", assignments);
 }
 
-void ExpertLayer::combine(Input result, Input rows, const int32_t* places, bool is_weighted) const {
+void ExpertLayer::combine(Input result, Input rows, const int32_t* inverse_order,
+                          bool is_weighted) const {
   if (result.numel() == 0) return;
   const at::Tensor weights = expert_weights.contiguous();
-  call.kernels().run(CombineJob{*dtype_of(x.scalar_type()), x.size(0), weights.size(1), x.size(1),
-                                readable(rows), places, is_weighted ? readable(weights) : nullptr,
-                                weights.scalar_type() == at::kFloat, writable(result)},
-                     x.device());
+  call.kernels().run(
+      CombineJob{*dtype_of(x.scalar_type()), x.size(0), weights.size(1), x.size(1), readable(rows),
+                 inverse_order, is_weighted ? readable(weights) : nullptr,
+                 weights.scalar_type() == at::kFloat, writable(result)},
+      x.device());
 }
 
 SortedRows::SortedRows(const Call& call, Input values, Input routes, Input offsets, int64_t uses)
@@ -68,8 +70,8 @@ SortedRows::SortedRows(const Call& call, Input values, Input routes, Input offse
       offsets_(offsets) {
   // On a GPU, gathering inside a product slows it by about a twentieth. From here on, that is more
   // than a copy of the rows takes.
-  constexpr int64_t kFewestStoredUses = 4096;
-  if (values.is_cpu() || uses < kFewestStoredUses) return;
+  constexpr int64_t kMinStoredUses = 4096;
+  if (values.is_cpu() || uses < kMinStoredUses) return;
   values_ = Gather::run(call, values, index_, 0, 0, "pad");
   index_.reset();
 }

@@ -23,11 +23,11 @@ struct ExpertLayer {
   c10::SymInt preactivation_width() const { return inner_width() * activation.halves(); }
 
   // Fills `result` with the sum of each token's rows, weighted or not.
-  void combine(Input result, Input rows, const int32_t* places, bool is_weighted) const;
+  void combine(Input result, Input rows, const int32_t* inverse_order, bool is_weighted) const;
 };
 
 // The rows of _moe_forward's `routes`.
-enum RouteRow { kOrder, kTokens, kPlaces };
+enum RouteRow { kOrder, kTokens, kInverseOrder };
 
 // A row of `values` for each sorted assignment, as the input of products that use each row `uses`
 // times. They are gathered as they are multiplied, unless storing them is quicker.

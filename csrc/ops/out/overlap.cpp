@@ -13,7 +13,7 @@ using Steps = std::vector<Step>;
 
 // A few milliseconds of search. Slices and permutations of one buffer need a few trials a
 // dimension.
-constexpr int64_t kMostTrials = 1 << 20;
+constexpr int64_t kMaxTrials = 1 << 20;
 
 int64_t reach_of(c10::ArrayRef<Step> steps) {
   int64_t reach = 0;
@@ -39,7 +39,7 @@ bool search_sum(c10::ArrayRef<Step> steps, int64_t low, int64_t high, int64_t& t
   for (int64_t count = std::min(longest.most, high / longest.stride);
        count >= 0 && count * longest.stride >= least; --count) {
     const int64_t taken = count * longest.stride;
-    if (++trials > kMostTrials || search_sum(rest, low - taken, high - taken, trials)) return true;
+    if (++trials > kMaxTrials || search_sum(rest, low - taken, high - taken, trials)) return true;
   }
   return false;
 }

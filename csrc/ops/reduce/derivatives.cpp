@@ -15,15 +15,15 @@ struct ReduceRule : Rule {
     const auto kept = [&](int i) { return if_present(saved[i]); };
     auto& data = context->saved_data;
     const bool wants_x = context->needs_input_grad(0), wants_weights = context->needs_input_grad(1);
-    const auto [of_x, of_weights] = dispatch<GatherReduceBackward>(
+    const auto [grad_x, grad_weights] = dispatch<GatherReduceBackward>(
         gradients[0], kept(0), saved[1], kept(2), kept(3), data["reduce"].toStringView(),
         data["mode"].toStringView(), kept(4), kept(5), kept(6), kept(7), data["rows"].toSymInt(),
         wants_x + 2 * wants_weights);
-    return {wants_x ? of_x : at::Tensor(), wants_weights ? of_weights : at::Tensor()};
+    return {wants_x ? grad_x : at::Tensor(), wants_weights ? grad_weights : at::Tensor()};
   }
 };
 
-// `sorted` is the order and the inverse entries, if they are known.
+// `sorted` is the order and the transposed graph, if known.
 template <class Op, class Index, class... Sorted>
 at::Tensor differentiate_reduce(Input x, Input offsets, const Index& index, OptionalInput weights,
                                 Text reduce, Text mode, const Sorted&... sorted) {

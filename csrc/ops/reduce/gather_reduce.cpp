@@ -1,4 +1,5 @@
-// gather_reduce and its gradients. Backward is the same reduction, over the inverse entries.
+// gather_reduce, which is an SpMM, and its gradients. That of x is the same reduction over the
+// transposed graph (CSC), and that of the weights is an SDDMM.
 #include <ATen/ops/arange.h>
 
 #include "ops/operators.h"
@@ -55,29 +56,29 @@ at::Tensor pick(const Call& call, Input values, Input index, IndexMode mode) {
 }
 
 // An entry past the last offset gets a group that does not exist, and so stays left out.
-void invert(Segments& inverse, const Call& call, const Segments& segments, Input like,
-            bool needs_order) {
+void transpose(Segments& transposed, const Call& call, const Segments& segments, Input like,
+               bool needs_order) {
   const auto list = [&](int64_t length) {
     return temporary(call, {length}, at::kInt, like.device());
   };
   const int64_t count = segments.entries().expect_int(), rows = segments.rows.expect_int();
-  inverse.index = list(count);
+  transposed.index = list(count);
   SegmentWork(call, {segments.offsets, {}, {}, segments.mode, count}, like)
-      .compute(EntryValue::kGroup, inverse.index);
+      .compute(EntryValue::kGroup, transposed.index);
   const at::Tensor& index = segments.index;
   if (!index.defined()) return;
   const at::Tensor sorted = list(count);
-  inverse.offsets = list(rows);
-  SortJob sort{Indexing{index, inverse.mode, 0, 0}.indices(call, rows),
+  transposed.offsets = list(rows);
+  SortJob sort{Indexing{index, transposed.mode, 0, 0}.indices(call, rows),
                count,
                index.stride(0) * index.element_size(),
                writable(sorted),
-               writable(inverse.offsets),
+               writable(transposed.offsets),
                false};
-  if (!needs_order) sort.labels = inverse.index.const_data_ptr<int32_t>();
+  if (!needs_order) sort.labels = transposed.index.const_data_ptr<int32_t>();
   call.kernels().run(sort, like.device());
-  if (needs_order) inverse.order = sorted;
-  inverse.index = needs_order ? pick(call, inverse.index, sorted, inverse.mode) : sorted;
+  if (needs_order) transposed.order = sorted;
+  transposed.index = needs_order ? pick(call, transposed.index, sorted, transposed.mode) : sorted;
 }
 
 at::Tensor reciprocal_counts(const Call& call, const Segments& segments, at::ScalarType dtype) {
@@ -99,11 +100,11 @@ class ReduceGradients {
         gradient_(with_dense_rows(gradient)),
         x_(with_dense_rows(x)),
         weights_(with_dense_rows(weights)) {
-    if (reduce.is_mean) scales_ = reciprocal_counts(call, segments, wide_dtype(gradient));
+    if (reduce.is_mean) scales_ = reciprocal_counts(call, segments, accumulator_dtype(gradient));
     if (reduce.is_extreme) ties_ = over_entries().owning(gradient_).share_among_ties();
   }
 
-  at::Tensor of_weights() const {
+  at::Tensor grad_weights() const {
     const at::Tensor result =
         temporary(call_, weights_.sizes(), weights_.scalar_type(), weights_.device());
     if (reduce_.is_extreme) {
@@ -114,18 +115,20 @@ class ReduceGradients {
     return result;
   }
 
-  at::Tensor of_x(Segments inverse) const {
-    if (!inverse.index.defined()) invert(inverse, call_, segments_, gradient_, weights_.defined());
-    if (!inverse.offsets.defined()) {
+  at::Tensor grad_x(Segments transposed) const {
+    if (!transposed.index.defined())
+      transpose(transposed, call_, segments_, gradient_, weights_.defined());
+    if (!transposed.offsets.defined()) {
       if (!weights_.defined() && !reduce_.is_extreme && !reduce_.is_mean)
-        return pick(call_, gradient_, inverse.index, inverse.mode);
-      inverse.offsets =
-          at::arange(1, inverse.index.size(0) + 1, gradient_.options().dtype(at::kInt));
+        return pick(call_, gradient_, transposed.index, transposed.mode);
+      transposed.offsets =
+          at::arange(1, transposed.index.size(0) + 1, gradient_.options().dtype(at::kInt));
     }
-    const at::Tensor weights = reduce_.is_mean ? weights_of_mean(inverse) : weights_for(inverse);
+    const at::Tensor weights =
+        reduce_.is_mean ? weights_of_mean(transposed) : weights_for(transposed);
     const at::Tensor result = call_.result(with_rows(segments_.rows, gradient_),
                                            gradient_.scalar_type(), gradient_.device());
-    SegmentWork work(call_, inverse, gradient_);
+    SegmentWork work(call_, transposed, gradient_);
     work.weighted(weights, reduce_.sign);
     if (reduce_.is_extreme) {
       work.gathering(ties_[0], ties_[1]).owning(x_).reduce(Reduction::kWinners, result);
@@ -142,25 +145,28 @@ class ReduceGradients {
 
   // A GPU reads the weights once for each slice of a wide row, and out of order that misses its
   // caches.
-  at::Tensor weights_for(Segments& inverse) const {
+  at::Tensor weights_for(Segments& transposed) const {
     constexpr int64_t kSlicedRowBytes = 512, kCachedBytes = 16 << 20;
-    if (!inverse.order.defined() || weights_.is_cpu() ||
+    if (!transposed.order.defined() || weights_.is_cpu() ||
         weights_.numel() * weights_.element_size() < kCachedBytes ||
         row_width(gradient_) * gradient_.element_size() < kSlicedRowBytes) {
       return weights_;
     }
-    return pick(call_, weights_, std::exchange(inverse.order, {}), inverse.mode);
+    return pick(call_, weights_, std::exchange(transposed.order, {}), transposed.mode);
   }
 
   // Dividing the gradient instead would take a pass over it, and round a half type twice.
-  at::Tensor weights_of_mean(Segments& inverse) const {
-    const at::Tensor order = std::exchange(inverse.order, {});
-    if (!weights_.defined()) return inverse.order = inverse.index, scales_;
+  at::Tensor weights_of_mean(Segments& transposed) const {
+    const at::Tensor order = std::exchange(transposed.order, {});
+    if (!weights_.defined()) {
+      transposed.order = transposed.index;
+      return scales_;
+    }
     std::vector<int64_t> column(weights_.dim(), 1);
-    column[0] = inverse.index.size(0);
+    column[0] = transposed.index.size(0);
     const at::Tensor sorted =
-        order.defined() ? pick(call_, weights_, order, inverse.mode) : weights_;
-    const at::Tensor scales = pick(call_, scales_, inverse.index, inverse.mode).view(column);
+        order.defined() ? pick(call_, weights_, order, transposed.mode) : weights_;
+    const at::Tensor scales = pick(call_, scales_, transposed.index, transposed.mode).view(column);
     return sorted.to(scales.scalar_type()).mul(scales).contiguous();
   }
 
@@ -172,18 +178,19 @@ class ReduceGradients {
   Tensors ties_;       // of an extreme
 };
 
-void check_inverse(const Call& call, const Segments& inverse, const Segments& segments,
-                   Input gradient) {
-  if (!inverse.index.defined()) {
-    TORCH_CHECK(!segments.order.defined() && !inverse.order.defined() && !inverse.offsets.defined(),
-                call, "an order and inverse offsets need the inverse index");
+void check_transposed(const Call& call, const Segments& transposed, const Segments& segments,
+                      Input gradient) {
+  if (!transposed.index.defined()) {
+    TORCH_CHECK(
+        !segments.order.defined() && !transposed.order.defined() && !transposed.offsets.defined(),
+        call, "an order and inverse offsets need the inverse index");
     return;
   }
-  Segments whole = inverse;
-  if (!whole.offsets.defined()) whole.offsets = inverse.index;  // which must be as long
+  Segments whole = transposed;
+  if (!whole.offsets.defined()) whole.offsets = transposed.index;  // which must be as long
   whole.check(call, gradient);
   check_shape(call, "inverse_offsets", whole.offsets, {segments.rows});
-  check_shape(call, "inverse_index", inverse.index, {segments.entries()});
+  check_shape(call, "inverse_index", transposed.index, {segments.entries()});
 }
 
 }  // namespace
@@ -218,10 +225,11 @@ TensorPair GatherReduceBackward::run(const Call& own, Input gradient, OptionalIn
   const auto if_weighted = [&](OptionalInput t) { return weights ? or_absent(t) : at::Tensor(); };
   const Segments segments{offsets, or_absent(index), if_weighted(order), parse_mode(call, mode),
                           rows};
-  const Segments inverse{or_absent(inverse_offsets), or_absent(inverse_index),
-                         if_weighted(inverse_order), lenient(segments.mode), gradient.sym_size(0)};
+  const Segments transposed{or_absent(inverse_offsets), or_absent(inverse_index),
+                            if_weighted(inverse_order), lenient(segments.mode),
+                            gradient.sym_size(0)};
   segments.check(call, gradient);
-  check_inverse(call, inverse, segments, gradient);
+  check_transposed(call, transposed, segments, gradient);
   check_shape(call, "offsets", offsets, {gradient.sym_size(0)});
   check_weights(call, or_absent(weights), gradient, segments.entries());
   const bool wants_x = wanted & 1, wants_weights = weights && wanted & 2;
@@ -230,23 +238,23 @@ TensorPair GatherReduceBackward::run(const Call& own, Input gradient, OptionalIn
     check_shape(call, "x", *x, with_rows(rows, gradient));
   }
 
-  at::Tensor of_x, of_weights;
+  at::Tensor grad_x, grad_weights;
   if (call.has_data() && row_width(gradient) > 0) {
     const ReduceGradients gradients(call, segments, reduce, gradient, or_absent(x),
                                     or_absent(weights));
-    if (wants_x) of_x = gradients.of_x(inverse);
-    if (wants_weights) of_weights = gradients.of_weights();
+    if (wants_x) grad_x = gradients.grad_x(transposed);
+    if (wants_weights) grad_weights = gradients.grad_weights();
   }
   const auto result = [&](c10::SymIntArrayRef shape, Input like) {
     const at::Tensor empty = call.result(shape, like.scalar_type(), like.device());
     return call.has_data() && empty.numel() > 0 ? empty.zero_() : empty;
   };
   const Shape unwanted{c10::SymInt(0)};
-  if (!of_x.defined()) of_x = result(wants_x ? with_rows(rows, gradient) : unwanted, gradient);
-  if (!of_weights.defined())
-    of_weights =
+  if (!grad_x.defined()) grad_x = result(wants_x ? with_rows(rows, gradient) : unwanted, gradient);
+  if (!grad_weights.defined())
+    grad_weights =
         wants_weights ? result(weights->sym_sizes(), *weights) : result(unwanted, gradient);
-  return {std::move(of_x), std::move(of_weights)};
+  return {std::move(grad_x), std::move(grad_weights)};
 }
 
 }  // namespace gpuops

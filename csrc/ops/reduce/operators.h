@@ -21,8 +21,8 @@ struct GatherReduce : Operator<at::Tensor(Input, Input, OptionalInput, OptionalI
 };
 
 // gather_reduce over edges that are sorted both ways, so that backward need not sort. Entry j takes
-// weights[order[j]]. The inverse entries are grouped by the row that they gather, and index their
-// group. Without inverse offsets, each row has one.
+// weights[order[j]]. The inverse_* lists are the transposed graph (CSC): entries are grouped by the
+// row that they gather, and index their group. Without inverse offsets, each row has one.
 struct GraphReduce : Operator<at::Tensor(Input, Input, Input, OptionalInput, Text, Text,
                                          OptionalInput, OptionalInput, Input, OptionalInput)> {
   static constexpr Text kSchema =

@@ -36,7 +36,7 @@ ScatterJob describe_sums(const Call& call, const at::Tensor& src, const Indexing
 void sum_into(const Call& call, const at::Tensor& src, const Indexing& indexing,
               const at::Tensor& result) {
   const ScatterJob job = describe_sums(call, src, indexing, result);
-  if (std::max({job.positions.size(), job.outer.size(), job.inner.size()}) <= kMostScatterAxes) {
+  if (std::max({job.positions.size(), job.outer.size(), job.inner.size()}) <= kMaxScatterAxes) {
     call.kernels().run(job, src.device());
     return;
   }

@@ -88,7 +88,7 @@ DenseRows dense_rows(Input rows) {
 }
 
 SegmentWork::SegmentWork(const Call& call, const Segments& segments, Input like)
-    : call_(call), device_(like.device()), wide_(wide_dtype(like)) {
+    : call_(call), device_(like.device()), accumulator_dtype_(accumulator_dtype(like)) {
   const auto& [offsets, index, order, mode, rows] = segments;
   const int64_t count = segments.entries().expect_int();
   operands_.dtype = *dtype_of(like.scalar_type());
@@ -115,7 +115,7 @@ SegmentWork& SegmentWork::weighted(Input weights, float sign) {
   if (!weights.defined()) return *this;
   operands_.weights = {dense_rows(weights), weights.dtype() == at::kFloat,
                        operands_.width / row_width(weights)};
-  operands_.entries.slots.indices.bound = weights.size(0);
+  operands_.entries.weight_rows.indices.bound = weights.size(0);
   return *this;
 }
 
@@ -125,13 +125,13 @@ void SegmentWork::reduce(Reduction reduction, Input result, bool divides) const 
   if (job.entries.groups.count > 0) call_.kernels().run(job, device_);
 }
 
-at::Tensor SegmentWork::wide_result(int64_t planes) const {
-  return temporary(call_, {operands_.entries.groups.count, planes, operands_.width}, wide_,
-                   device_);
+at::Tensor SegmentWork::accumulator_result(int64_t planes) const {
+  return temporary(call_, {operands_.entries.groups.count, planes, operands_.width},
+                   accumulator_dtype_, device_);
 }
 
 Tensors SegmentWork::share_among_ties() const {
-  const at::Tensor result = wide_result(2);
+  const at::Tensor result = accumulator_result(2);
   reduce(Reduction::kTies, result);
   return result.unbind(1);
 }
@@ -147,7 +147,7 @@ void SegmentWork::normalise(Input result) const {
   SoftmaxJob job{{operands_, is_gradient ? Reduction::kProducts : Reduction::kSoftmax, false},
                  {operands_, is_gradient ? EntryValue::kSoftmaxGradient : EntryValue::kSoftmax}};
   const int64_t groups = operands_.entries.groups.count, planes = is_gradient ? 1 : 2;
-  const at::Tensor summary = wide_result(planes);
+  const at::Tensor summary = accumulator_result(planes);
   job.summary.result = writable(summary), job.shares.result = writable(result);
   const auto plane_bytes = static_cast<uint32_t>(operands_.width * summary.element_size());
   for (uint32_t plane = 0; plane < planes; ++plane)

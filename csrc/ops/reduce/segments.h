@@ -24,7 +24,7 @@ void check_weights(const Call& call, Input weights, Input values, const c10::Sym
 
 Shape with_rows(const c10::SymInt& rows, Input like);
 int64_t row_width(Input rows);
-inline at::ScalarType wide_dtype(Input x) {
+inline at::ScalarType accumulator_dtype(Input x) {
   return x.dtype() == at::kDouble ? at::kDouble : at::kFloat;
 }
 
@@ -50,11 +50,11 @@ class SegmentWork {
   void normalise(Input result) const;
 
  private:
-  at::Tensor wide_result(int64_t planes) const;
+  at::Tensor accumulator_result(int64_t planes) const;
 
   const Call& call_;
   const at::Device device_;
-  const at::ScalarType wide_;
+  const at::ScalarType accumulator_dtype_;
   SegmentOperands operands_{};
 };
 

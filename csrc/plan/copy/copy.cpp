@@ -6,9 +6,9 @@ namespace gpuops {
 namespace {
 
 // A tile of fewer rows cannot fill one vector of a one-element strand.
-constexpr int64_t kFewestInterleavedRows = 16;
+constexpr int64_t kMinInterleavedRows = 16;
 // Along a shorter axis, neighbouring strided accesses share cache lines anyway.
-constexpr int64_t kShortestTransposedSide = 8;
+constexpr int64_t kMinTransposedSide = 8;
 
 bool same_layout(const Piece& a, const Piece& b) {
   return a.length == b.length && a.rank == b.rank &&
@@ -88,7 +88,7 @@ class Interleaver {
 
   bool is_narrow(const Series& series) const {
     return series.axes.size() == 1 && series.run <= rule_.widest_strand &&
-           series.whole_step == series.run && series.axes[0].size >= kFewestInterleavedRows &&
+           series.whole_step == series.run && series.axes[0].size >= kMinInterleavedRows &&
            series.axes[0].stride[piece_side_] < kInt32Bound;
   }
 
@@ -109,7 +109,7 @@ class Interleaver {
       edges |= series->run;
     }
     return pieces > 1 && width <= pitch && edges % rule_.tidy_bytes != 0 &&
-           rows * pieces >= rule_.fewest_runs;
+           rows * pieces >= rule_.min_runs;
   }
 
   void add_strands(const Series& series) {
@@ -136,11 +136,11 @@ CopyPlan plan_copy(const CopyJob& job, const InterleaveRule& rule) {
 size_t transposed_axis(const Series& series) {
   const Axes<2>& axes = series.axes;
   if (!is_word_size(series.run) || axes.empty() || axes[0].stride[kTo] != series.run ||
-      axes[0].size < kShortestTransposedSide || axes[0].stride[kFrom] == 0) {
+      axes[0].size < kMinTransposedSide || axes[0].stride[kFrom] == 0) {
     return 0;
   }
   for (size_t a = 1; a < axes.size(); ++a) {
-    if (axes[a].stride[kFrom] == series.run && axes[a].size >= kShortestTransposedSide) return a;
+    if (axes[a].stride[kFrom] == series.run && axes[a].size >= kMinTransposedSide) return a;
   }
   return 0;
 }

@@ -69,7 +69,7 @@ struct InterleaveRule {
   // Pieces that start and end on multiples of this many bytes copy well alone.
   int64_t tidy_bytes;
   // Interleaving saves a little on every run. With fewer than this, it does not repay its set-up.
-  int64_t fewest_runs;
+  int64_t min_runs;
 };
 
 // The plan points into job.pieces.

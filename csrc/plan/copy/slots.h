@@ -37,17 +37,17 @@ struct RunCut {
 constexpr int kCopyThreads = 256;
 
 // A longer run is cut up, so that offsets within a run and between runs add up within 32 bits.
-constexpr int64_t kLongestRun = int64_t{1} << 30;
+constexpr int64_t kMaxRun = int64_t{1} << 30;
 
 // Calls visit(run, axes, origin) for parts that together cover the runs along `axes`, each small
 // enough for 32-bit arithmetic. `step` is how far each operand moves per byte of the run.
 template <size_t Operands, class Visit>
 void for_each_32_bit_run(int64_t run, const Axes<Operands>& axes, const Offsets<Operands>& step,
                          Visit&& visit) {
-  for (int64_t start = 0; start < run; start += kLongestRun) {
+  for (int64_t start = 0; start < run; start += kMaxRun) {
     Offsets<Operands> origin;
     for (size_t i = 0; i < Operands; ++i) origin[i] = start * step[i];
-    const int64_t length = std::min(kLongestRun, run - start);
+    const int64_t length = std::min(kMaxRun, run - start);
     for_each_32_bit_part(
         axes, [&](const auto& part, const auto& at) { visit(length, part, at); }, origin,
         /*weight=*/length);

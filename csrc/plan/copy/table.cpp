@@ -11,11 +11,11 @@ using Launch = std::function<void(const CopyLaunch&)>;
 // The interleave takes a microsecond longer to start, in which the plain kernel copies 32K runs.
 constexpr InterleaveRule kInterleaveRule{512, 128, 32 << 10};
 // The widest group that leaves a tile 32 rows, padding included.
-constexpr int64_t kWidestGroup = kInterleaveTileBytes / 32 - 2 * kWidestWord;
+constexpr int64_t kMaxGroupWidth = kInterleaveTileBytes / 32 - 2 * kWidestWord;
 // A transpose whose tiles would be emptier than one part in this many is copied as plain runs.
 constexpr int64_t kEmptiestTile = 8;
 // So is a small one with short rows, whose few tiles would leave most of the chip idle.
-constexpr int64_t kShortSide = 32, kFewestShortTransposed = 512 << 10;
+constexpr int64_t kShortSide = 32, kMinShortTransposed = 512 << 10;
 
 // Returns where the value starts.
 template <class T>
@@ -135,7 +135,7 @@ bool add_transposed(SeriesTable& table, const Series& series, CopyDirection dire
   }
 
   if (series.axes[0].size < kShortSide &&
-      series.count * count_points(series.axes) < kFewestShortTransposed)
+      series.count * count_points(series.axes) < kMinShortTransposed)
     return false;
 
   Axes<2> axes = series.axes;
@@ -172,8 +172,8 @@ std::vector<size_t> group_strands(const std::vector<Strand>& strands) {
   std::vector<size_t> starts{0};
   for (size_t s = 1; s < strands.size(); ++s) {
     const Strand &strand = strands[s], &before = strands[s - 1];
-    if (strand.column != before.column + before.width || s - starts.back() == kMostGroupStrands ||
-        strand.column + strand.width - strands[starts.back()].column > kWidestGroup) {
+    if (strand.column != before.column + before.width || s - starts.back() == kMaxGroupStrands ||
+        strand.column + strand.width - strands[starts.back()].column > kMaxGroupWidth) {
       starts.push_back(s);
     }
   }

@@ -46,7 +46,7 @@ struct StrandEntry {
 };
 
 constexpr int kInterleaveTileBytes = 24 << 10;
-constexpr int kMostGroupStrands = 128;
+constexpr int kMaxGroupStrands = 128;
 
 // How many words of a strand one thread moves as a vector.
 GPUOPS_HOST_DEVICE constexpr int strand_vector_words(int word) { return kWidestWord / word; }

@@ -68,17 +68,17 @@ GPUOPS_MATH V activated(V x) {
 // What one value's gradient needs. Without gating, `value` is 1 and its gradient means nothing.
 template <class V>
 struct Derivatives {
-  V result, of_gate, of_value;
+  V result, grad_gate, grad_value;
 };
 
 template <ActivationFunction F, class Math, class V>
 GPUOPS_MATH Derivatives<V> derivatives(V gradient, V x, V value) {
-  const V y = activated<F, Math>(x), of_y = gradient * value;
+  const V y = activated<F, Math>(x), grad_y = gradient * value;
   if constexpr (F == ActivationFunction::kRelu) {
-    return {y * value, x <= V{} ? V{} : of_y, gradient * y};
+    return {y * value, x <= V{} ? V{} : grad_y, gradient * y};
   } else {
     const Gate<V> gate = gate_of<F, Math>(x);
-    return {y * value, of_y * (gate.value + x * gate.slope), gradient * y};
+    return {y * value, grad_y * (gate.value + x * gate.slope), gradient * y};
   }
 }
 

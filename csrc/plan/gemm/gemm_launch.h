@@ -25,13 +25,13 @@ struct GemmLaunch {
 
   // Whether c is in the accumulator's dtype, and that is not a's. Its rows are then padded to
   // pairs.
-  GPUOPS_HOST_DEVICE bool has_wide_result() const { return dtypes[kC] != dtypes[kA]; }
+  GPUOPS_HOST_DEVICE bool has_accumulator_result() const { return dtypes[kC] != dtypes[kA]; }
 
   // The operand of the product at (inner, outer) in the batch.
   template <class T>
   GPUOPS_HOST_DEVICE Matrix operand(GemmOperand which, int64_t inner, int64_t outer) const {
     Matrix moved = matrix[which];
-    const size_t bytes = which == kC && has_wide_result() ? sizeof(AccOf<T>) : sizeof(T);
+    const size_t bytes = which == kC && has_accumulator_result() ? sizeof(AccOf<T>) : sizeof(T);
     moved.data += (inner * batch_stride[0][which] + outer * batch_stride[1][which]) * bytes;
     return moved;
   }
@@ -65,10 +65,9 @@ inline int64_t partial_bytes(const GemmLaunch& gemm, int splits) {
 }
 
 // From 1 to `wanted`, and few enough that the partial sums stay in L2.
-inline int64_t most_splits(const GemmLaunch& gemm, int64_t wanted) {
-  constexpr int64_t kMostPartialBytes = 24 << 20;
-  return wanted < 2 ? 1
-                    : std::clamp<int64_t>(kMostPartialBytes / partial_bytes(gemm, 1), 1, wanted);
+inline int64_t max_splits(const GemmLaunch& gemm, int64_t wanted) {
+  constexpr int64_t kMaxPartialBytes = 24 << 20;
+  return wanted < 2 ? 1 : std::clamp<int64_t>(kMaxPartialBytes / partial_bytes(gemm, 1), 1, wanted);
 }
 
 template <class Visit>

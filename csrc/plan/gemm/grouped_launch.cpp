@@ -8,8 +8,8 @@ namespace {
 // With this many pieces of work each, SMs finish at about the same time.
 constexpr int64_t kWorkPerSm = 8;
 // Writing and reading the partial sums of a shorter part would take longer than summing it.
-constexpr int64_t kShortestPart = 512;
-constexpr int64_t kMostPartialBytes = 48 << 20;
+constexpr int64_t kMinPart = 512;
+constexpr int64_t kMaxPartialBytes = 48 << 20;
 constexpr int64_t kPartUnit = 64;
 
 }  // namespace
@@ -33,8 +33,8 @@ GroupPlan plan_groups(const GroupedGemm& job, TileShape tile, const Chip& chip) 
       gemm.m * partial_pitch(gemm.n) * bytes_of(accumulator_of(gemm.dtypes[kA]));
   const int64_t cuts = tiles == 0 ? 0
                                   : std::min(kWorkPerSm * chip.sm_count / tiles,
-                                             kMostPartialBytes / (2 * slot_bytes));
-  const int64_t part_rows = round_up(std::max(ceil_div(rows, cuts + 1), kShortestPart), kPartUnit);
+                                             kMaxPartialBytes / (2 * slot_bytes));
+  const int64_t part_rows = round_up(std::max(ceil_div(rows, cuts + 1), kMinPart), kPartUnit);
   const int64_t extra_parts = rows > 0 ? (rows - 1) / part_rows : 0;
   return {part_rows, groups + extra_parts, 2 * extra_parts * slot_bytes};
 }

@@ -8,7 +8,7 @@
 namespace gpuops {
 
 // Rows and groups together, so that no sum of rows and parts leaves 31 bits.
-constexpr int64_t kMostGroupedRows = int64_t{1} << 30;
+constexpr int64_t kMaxGroupedRows = int64_t{1} << 30;
 
 // One for each group, and one more for the end.
 struct GroupStart {
@@ -25,7 +25,7 @@ struct GroupPart {
 struct GroupTable {
   GroupStart* starts;
   uint32_t groups, part_rows;
-  uint32_t most_parts;
+  uint32_t max_parts;
   char* partials;
 
   GPUOPS_HOST_DEVICE uint32_t parts() const { return starts[groups].part; }
@@ -71,7 +71,7 @@ struct SpareRows {
 SpareRows spare_rows_of(const GroupedGemm& job, const Fusion& fusion);
 
 struct GroupPlan {
-  int64_t part_rows, most_parts, partial_bytes;
+  int64_t part_rows, max_parts, partial_bytes;
 };
 
 GroupPlan plan_groups(const GroupedGemm& job, TileShape tile, const Chip& chip);

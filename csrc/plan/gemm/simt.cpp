@@ -4,7 +4,7 @@ namespace gpuops {
 namespace {
 
 // A second launch and its memory also cost the host, so a split must save this much more.
-constexpr double kLeastSaving = 1.5;
+constexpr double kMinSaving = 1.5;
 
 double count_tiles(const GemmLaunch& gemm, int tile) {
   const int side = kSimtTiles[tile].side;
@@ -17,7 +17,7 @@ SimtPlan make_simt_plan(const GemmLaunch& gemm, int tile, int64_t wanted, const 
   const SimtCosts& all = chip.tuning->simt;
   const SimtTileCosts& costs = all.tiles[tile];
   const int64_t all_steps = std::max<int64_t>(ceil_div(gemm.k, kSimtTiles[tile].step_k), 1);
-  const int64_t steps = ceil_div(all_steps, most_splits(gemm, wanted));
+  const int64_t steps = ceil_div(all_steps, max_splits(gemm, wanted));
   const auto splits = static_cast<int>(ceil_div(all_steps, steps));
   const double waves = count_tiles(gemm, tile) * splits / chip.sm_count;
   double time =
@@ -40,7 +40,7 @@ SmallVector<SimtPlan, 12> simt_candidates(const GemmLaunch& gemm, const Chip& ch
 }
 
 SimtPlan plan_simt(const GemmLaunch& gemm, const Chip& chip) {
-  const auto cost = [](const SimtPlan& p) { return p.time + (p.splits > 1) * kLeastSaving; };
+  const auto cost = [](const SimtPlan& p) { return p.time + (p.splits > 1) * kMinSaving; };
   const auto plans = simt_candidates(gemm, chip);
   return *std::min_element(plans.begin(), plans.end(),
                            [&](auto& a, auto& b) { return cost(a) < cost(b); });

@@ -3,9 +3,9 @@
 namespace gpuops {
 namespace {
 
-constexpr int64_t kFewestStepsPerSplit = 8;
+constexpr int64_t kMinStepsPerSplit = 8;
 // With a shorter K, the epilogue counts. Two square tiles share an SM, and hide one another's.
-constexpr int64_t kShortestWideK = 1024;
+constexpr int64_t kMinWideK = 1024;
 
 int64_t count_tiles(int64_t m, int64_t n, int tile) {
   const TileShape shape = kSm80Tiles[tile].shape;
@@ -18,7 +18,7 @@ int choose_tile(int64_t m, int64_t n, int64_t k, int64_t count, const Chip& chip
   // Wide tiles load a quarter less, which is lost if they leave SMs or columns empty.
   const bool fills = count * count_tiles(m, n, kSm80Wide) >= 4 * chip.sm_count &&
                      15 * round_up(n, 256) <= 16 * round_up(n, 128);
-  return fills && k >= kShortestWideK ? kSm80Wide : kSm80Square;
+  return fills && k >= kMinWideK ? kSm80Wide : kSm80Square;
 }
 
 }  // namespace
@@ -33,7 +33,7 @@ bool suits_sm80(const GemmLaunch& gemm) {
 Sm80Plan make_sm80_plan(const GemmLaunch& gemm, int tile, int64_t splits) {
   const int64_t steps = ceil_div(gemm.k, kSm80StepK);
   const int64_t each =
-      ceil_div(steps, most_splits(gemm, std::min(splits, steps / kFewestStepsPerSplit)));
+      ceil_div(steps, max_splits(gemm, std::min(splits, steps / kMinStepsPerSplit)));
   return {tile, static_cast<int>(ceil_div(steps, each)), each * kSm80StepK};
 }
 
@@ -48,7 +48,7 @@ int choose_sm80_tile(const GroupedGemm& job, const Chip& chip) {
   const int64_t groups = job.groups.count, mean = job.groups.rows() / groups;
   if (!job.groups_along_k) return choose_tile(mean, gemm.n, gemm.k, groups, chip);
   // Long groups are cut into parts when tiles are few.
-  return choose_tile(gemm.m, gemm.n, mean, groups + job.groups.rows() / kShortestWideK / 2, chip);
+  return choose_tile(gemm.m, gemm.n, mean, groups + job.groups.rows() / kMinWideK / 2, chip);
 }
 
 }  // namespace gpuops

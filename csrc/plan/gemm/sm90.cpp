@@ -5,11 +5,11 @@
 namespace gpuops {
 namespace {
 
-constexpr int64_t kFewestStepsPerSplit = 2;
+constexpr int64_t kMinStepsPerSplit = 2;
 // A cluster takes longer to start and to end than sharing saves in fewer steps.
-constexpr int64_t kFewestClusterSteps = 20;
+constexpr int64_t kMinClusterSteps = 20;
 // Past this many tiles an SM, two blocks on each only get in one another's way.
-constexpr int64_t kMostPairedWaves = 12;
+constexpr int64_t kMaxPairedWaves = 12;
 
 }  // namespace
 
@@ -22,11 +22,11 @@ Sm90Plan make_sm90_plan(const GemmLaunch& gemm, int shape, int cluster, int64_t 
                         const Chip& chip) {
   const TileShape tile = kTileShapes[shape];
   const int64_t steps = ceil_div(gemm.k, kBlockK);
-  splits = most_splits(gemm, std::min(splits, steps / kFewestStepsPerSplit));
+  splits = max_splits(gemm, std::min(splits, steps / kMinStepsPerSplit));
   splits = ceil_div(steps, ceil_div(steps, splits));  // so that none is left without work
   const int64_t work = count_tiles(gemm, tile, cluster) * splits;
   const int64_t room =
-      chip.sm_count * (work <= kMostPairedWaves * chip.sm_count ? blocks_at_once(tile) : 1);
+      chip.sm_count * (work <= kMaxPairedWaves * chip.sm_count ? blocks_at_once(tile) : 1);
   return {shape, cluster, static_cast<int>(splits), larger(raster_swizzle(chip) / cluster, 1),
           static_cast<int>(std::min(work, room / cluster * cluster))};
 }
@@ -45,7 +45,7 @@ std::vector<Sm90Plan> sm90_candidates(const GemmLaunch& gemm, bool b_is_k_major,
     const int64_t tiles = count_tiles(gemm, tile);
     const int64_t steps = ceil_div(tiles, chip.sm_count) * ceil_div(gemm.k, kBlockK);
     plans.push_back(make_sm90_plan(gemm, shape, 1, 1, chip));
-    if (gemm.m > tile.rows && steps >= kFewestClusterSteps)
+    if (gemm.m > tile.rows && steps >= kMinClusterSteps)
       plans.push_back(make_sm90_plan(gemm, shape, 2, 1, chip));
     for (int halves = 1; halves <= 2 * blocks_at_once(tile); halves *= 2) {
       const Sm90Plan plan =
@@ -68,30 +68,30 @@ Sm90Plan plan_sm90(const GemmLaunch& gemm, bool b_is_k_major, const Chip& chip) 
 
 bool suits_gemv(const GemmLaunch& gemm) {
   // A lane should have at least one vector to load.
-  constexpr int64_t kShortestGemvBytes = 32 * kWidestWord;
+  constexpr int64_t kMinGemvBytes = 32 * kWidestWord;
   // Past this many products per value of b, or in all, tensor cores are quicker for half types.
-  constexpr int64_t kMostHalfProducts = 16 << 20;
+  constexpr int64_t kMaxHalfProducts = 16 << 20;
   // A block that loads less than this spends most of its time starting, which adds up over many.
-  constexpr int64_t kShortKBytes = 2048, kMostShortKColumns = 4096;
+  constexpr int64_t kShortKBytes = 2048, kMaxShortKColumns = 4096;
   const int64_t k_bytes = gemm.k * bytes_of(gemm.dtypes[kA]);
-  if (k_bytes < kShortKBytes && gemm.n * gemm.batch() > kMostShortKColumns) return false;
-  return gemm.dtypes[kA] != DType::kFloat64 && gemm.m <= kMostGemvRows && gemm.k < kInt32Bound &&
-         k_bytes >= kShortestGemvBytes && k_bytes % kWidestWord == 0 &&
+  if (k_bytes < kShortKBytes && gemm.n * gemm.batch() > kMaxShortKColumns) return false;
+  return gemm.dtypes[kA] != DType::kFloat64 && gemm.m <= kMaxGemvRows && gemm.k < kInt32Bound &&
+         k_bytes >= kMinGemvBytes && k_bytes % kWidestWord == 0 &&
          gemm.n * gemm.batch() < kInt32Bound &&
          gemm.k <= 1024 * gemm.n * gemm.batch() + (16 << 10) &&
          has_aligned_rows(gemm, kA, lines_of(gemm, kA)) &&
          has_aligned_rows(gemm, kB, lines_of(gemm, kB)) &&
          (!is_half(gemm.dtypes[kA]) || gemm.m == 1 ||
-          gemm.m * gemm.n * gemm.k * gemm.batch() <= kMostHalfProducts);
+          gemm.m * gemm.n * gemm.k * gemm.batch() <= kMaxHalfProducts);
 }
 
 bool gains_from_gathering_first(const GroupedGemm& job) {
-  constexpr int64_t kFewestUses = 2048;
+  constexpr int64_t kMinUses = 2048;
   const GemmOperand other = job.picked == kA ? kB : kA;
   const int64_t uses = job.width_of(other);
   // The last two conditions keep the copy within the workspace that matmul allows itself.
   return job.groups_along_k && job.picker.has_index() && is_half(job.gemm.dtypes[kA]) &&
-         uses >= kFewestUses && 2 * job.width_of(job.picked) <= 3 * uses &&
+         uses >= kMinUses && 2 * job.width_of(job.picked) <= 3 * uses &&
          has_aligned_rows(job.gemm, kA, job.rows_of(other));
 }
 
@@ -148,7 +148,7 @@ Sm90Plan plan_fused(const GemmLaunch& gemm, const Fusion& fusion, const Chip& ch
         (waves * (steps * cost + epilogue_steps) + activation_steps - epilogue_steps);
     const bool shares = tile.rows > 64 &&
                         ceil_div(gemm.m, tile.rows) % 2 * 16 <= gemm.m / tile.rows &&
-                        gemm.m > tile.rows && waves * steps >= kFewestClusterSteps;
+                        gemm.m > tile.rows && waves * steps >= kMinClusterSteps;
     if (best.blocks == 0 || time < best_time)
       best = make_sm90_plan(gemm, shape, shares ? 2 : 1, 1, chip), best_time = time;
   }

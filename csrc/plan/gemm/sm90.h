@@ -62,7 +62,7 @@ std::vector<Sm90Plan> sm90_candidates(const GemmLaunch& gemm, bool b_is_k_major,
 // `b_is_k_major` is about b as the kernel will read it, which may be a copy.
 Sm90Plan plan_sm90(const GemmLaunch& gemm, bool b_is_k_major, const Chip& chip);
 
-constexpr int kMostGemvRows = 8;
+constexpr int kMaxGemvRows = 8;
 
 // A product with few columns is a product with few rows, seen from the other side.
 inline GemmLaunch for_gemv(const GemmLaunch& gemm) {

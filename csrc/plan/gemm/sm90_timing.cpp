@@ -95,8 +95,8 @@ bool beats_cublas_when_aligned(const GemmLaunch& gemm, uint64_t alignment, doubl
 
 // On small products, cuBLAS is quick while K is short, but spreads a longer K over too few blocks.
 bool simt_beats_cublas(const GemmLaunch& gemm, bool allows_tf32, double ours, const Chip& chip) {
-  constexpr double kLongestFitted = 40;
-  return ours < std::min(least_cublas_time(gemm, allows_tf32, chip), kLongestFitted);
+  constexpr double kMaxFitted = 40;
+  return ours < std::min(least_cublas_time(gemm, allows_tf32, chip), kMaxFitted);
 }
 
 }  // namespace
@@ -154,10 +154,11 @@ Routing choose_route(const GemmLaunch& gemm, bool allows_tf32, const Chip& chip)
   if (gemm.dtypes[kA] == DType::kFloat64) return {Route::kSimt, false};
   if (suits_gemv(for_gemv(gemm))) return {Route::kGemv, true};
   const bool is_float = gemm.dtypes[kA] == DType::kFloat32;
-  const uint64_t of_factors = std::min(alignment_of(gemm, kA), alignment_of(gemm, kB));
+  const uint64_t factor_alignment = std::min(alignment_of(gemm, kA), alignment_of(gemm, kB));
   const double simt = plan_simt(gemm, chip).time;
   // Tensor cores are quicker for any operands that they can read in place.
-  if ((is_float || of_factors < kWidestWord) && simt_beats_cublas(gemm, allows_tf32, simt, chip)) {
+  if ((is_float || factor_alignment < kWidestWord) &&
+      simt_beats_cublas(gemm, allows_tf32, simt, chip)) {
     return {Route::kSimt, true};
   }
   if (!suits_tensor_cores(gemm)) return {Route::kSimt, false};
@@ -169,11 +170,12 @@ Routing choose_route(const GemmLaunch& gemm, bool allows_tf32, const Chip& chip)
     if (simt < whole) return {Route::kSimt, false};
     return {Route::kTensorCores, !allows_tf32 && beats_cublas_in_float32(gemm, whole)};
   }
-  const uint64_t of_all = std::min(of_factors, alignment_of(gemm, kC));
+  const uint64_t alignment = std::min(factor_alignment, alignment_of(gemm, kC));
   return {Route::kTensorCores,
-          of_all < kWidestWord ? beats_cublas_when_misaligned(gemm, of_all, ours, chip.tuning->sm90)
-                               : beats_cublas_when_aligned(gemm, of_factors, ours,
-                                                           fills_wide_tiles(gemm, plan, chip))};
+          alignment < kWidestWord
+              ? beats_cublas_when_misaligned(gemm, alignment, ours, chip.tuning->sm90)
+              : beats_cublas_when_aligned(gemm, factor_alignment, ours,
+                                          fills_wide_tiles(gemm, plan, chip))};
 }
 
 }  // namespace gpuops

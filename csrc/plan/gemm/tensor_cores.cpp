@@ -4,7 +4,7 @@ namespace gpuops {
 namespace {
 
 // Below this K, plain float32 sums are more exact than tensor cores, which round towards zero.
-constexpr int64_t kShortestBf16x3K = 128;
+constexpr int64_t kMinBf16x3K = 128;
 
 // Padding can make a narrow row several times as long.
 bool padding_fits_workspace(const GroupedGemm& job) {
@@ -33,14 +33,14 @@ bool has_aligned_rows(const GemmLaunch& gemm, GemmOperand which, const Matrix& m
 
 bool suits_tensor_cores(const GemmLaunch& gemm) {
   // Coordinates and tile numbers are 32-bit.
-  constexpr int64_t kLongestSide = kInt32Bound - 1024;
-  const bool fits = std::max({gemm.m, gemm.n, gemm.k}) < kLongestSide &&
+  constexpr int64_t kMaxSide = kInt32Bound - 1024;
+  const bool fits = std::max({gemm.m, gemm.n, gemm.k}) < kMaxSide &&
                     ceil_div(gemm.m, 64) * ceil_div(gemm.n, 32) * gemm.batch() < kInt32Bound / 2;
   // Padding an operand with both sides this short would more than double it.
   const bool is_mostly_padding = gemm.k < 4 && std::min(gemm.m, gemm.n) < 4;
   return fits && gemm.k > 0 && !is_mostly_padding &&
          (is_half(gemm.dtypes[kA]) ||
-          (gemm.dtypes[kA] == DType::kFloat32 && gemm.k >= kShortestBf16x3K));
+          (gemm.dtypes[kA] == DType::kFloat32 && gemm.k >= kMinBf16x3K));
 }
 
 bool suits_tensor_cores(const GroupedGemm& job) {
@@ -52,9 +52,9 @@ bool suits_tensor_cores(const GroupedGemm& job) {
     one_group.batch_size[0] = 1;
   }
   // The threads that gather keep a row's number, and the length of a row in bytes, in 32 bits.
-  constexpr int64_t kLongestRow = kInt32Bound / 4;
+  constexpr int64_t kMaxRow = kInt32Bound / 4;
   const auto fits = [&](GemmOperand which) {
-    return std::max(job.rows_of(which).row_stride, job.width_of(which)) < kLongestRow;
+    return std::max(job.rows_of(which).row_stride, job.width_of(which)) < kMaxRow;
   };
   const int64_t stored = job.stored_rows(job.picked);
   return suits_tensor_cores(one_group) && fits(kA) && fits(kB) && stored > 0 &&
@@ -74,7 +74,7 @@ bool suits_fusion(const GemmLaunch& gemm, const Fusion& fusion) {
 
 bool suits_grouped_mm(const GroupedGemm& job, const Chip& chip) {
   // One block of threads sets up its groups.
-  constexpr int64_t kMostGroups = 1023;
+  constexpr int64_t kMaxGroups = 1023;
   const GemmLaunch& gemm = job.gemm;
   const auto is_dense = [&](GemmOperand which, const Matrix& rows, int64_t width) {
     return has_aligned_rows(gemm, which, rows) && rows.row_stride >= width &&
@@ -89,7 +89,7 @@ bool suits_grouped_mm(const GroupedGemm& job, const Chip& chip) {
                            : gemm.n % kPaddedRowUnit == 0 && gemm.batch_stride[0][kB] > 0 &&
                                  (is_dense(kB, b, gemm.n) || is_dense(kB, b.transposed(), gemm.k));
   return (chip.generation == 9 || chip.generation == 10) && gemm.dtypes[kA] == DType::kBFloat16 &&
-         !gemm.matrix[kBias].data && job.groups.count <= kMostGroups && suits_tensor_cores(job) &&
+         !gemm.matrix[kBias].data && job.groups.count <= kMaxGroups && suits_tensor_cores(job) &&
          are_dense_rows(kA) && takes_b;
 }
 

@@ -4,32 +4,32 @@ namespace gpuops {
 namespace {
 
 // A warp's picks from a shorter line fall in a few cache lines, and are cheap without staging.
-constexpr int64_t kShortestStagedLine = 512;
+constexpr int64_t kMinStagedLine = 512;
 // Staging reads every 32-byte sector of a line, so most should be wanted.
 constexpr int64_t kSectorBytes = 32;
 // Every block reads the indices again, so it should serve several lines.
-constexpr int64_t kFewestStagedLines = 4, kMostStagedLines = 16;
+constexpr int64_t kMinStagedLines = 4, kMaxStagedLines = 16;
 // Enough blocks that the last wave is a small part of the whole.
 constexpr int64_t kBlocksPerSm = 16;
 
 // From here on, the portable kernel has room for only one line, and waits for each.
-constexpr int64_t kShortestPipelinedLine = kStagedBytes / 2;
+constexpr int64_t kMinPipelinedLine = kStagedBytes / 2;
 
 // How many lines the pipeline would hold. It needs two, and else has none.
 int64_t count_stages(int64_t line, const Chip& chip) {
   const int64_t fitting = chip.dynamic_shared_bytes / (line + 2 * kWidestWord);
-  return line < kShortestPipelinedLine || fitting < 2 ? 0 : smaller(fitting, kMostGatherStages);
+  return line < kMinPipelinedLine || fitting < 2 ? 0 : smaller(fitting, kMaxGatherStages);
 }
 
 // Single narrow words, picked from contiguous lines that share their indices.
 bool suits_staging(const GatherLaunch& launch, const Axes<3>& axes, const Chip& chip) {
   const int64_t word = launch.cut.word, line = launch.indices.bound * word;
   return launch.run == word && word <= 4 && launch.row_stride == word && axes.size() >= 2 &&
-         line >= kShortestStagedLine &&
+         line >= kMinStagedLine &&
          (line <= kStagedBytes - 2 * kWidestWord || count_stages(line, chip) > 0) &&
          axes[0].size >= kCopyThreads / 2 && axes[0].size * kSectorBytes >= line &&
          axes[0].stride[kGatherSource] == 0 && axes[0].stride[kGatherResult] == word &&
-         axes[1].stride[kGatherIndex] == 0 && axes[1].size >= kFewestStagedLines;
+         axes[1].stride[kGatherIndex] == 0 && axes[1].size >= kMinStagedLines;
 }
 
 void plan_staging(GatherLaunch& launch, const Axes<3>& axes, const Chip& chip) {
@@ -46,7 +46,7 @@ void plan_staging(GatherLaunch& launch, const Axes<3>& axes, const Chip& chip) {
   const int64_t per_block =
       stages ? ceil_div(axes[1].size, larger(chip.sm_count / (stretches * outer), 1))
              : std::clamp<int64_t>(ceil_div(lines, kBlocksPerSm * chip.sm_count), 1,
-                                   std::max(kMostStagedLines, fitting));
+                                   std::max(kMaxStagedLines, fitting));
   launch.staging = {
       static_cast<uint32_t>(line_bytes), static_cast<uint32_t>(fitting),
       static_cast<uint32_t>(per_block), static_cast<uint32_t>(stages),

@@ -10,13 +10,13 @@
 namespace gpuops {
 
 // Under 2^31 points allow 30 axes longer than 1, and the first two are kept whatever their length.
-constexpr int kMostGatherAxes = 32;
+constexpr int kMaxGatherAxes = 32;
 
 // Staging: whole source lines go to shared memory, where picking single words is cheap.
 constexpr int kStagedIndicesPerThread = 16;
 constexpr int kStagedBytes = kPortableSharedBytes;
 // On CUDA, one large block to an SM takes long lines, and loads the next ones meanwhile.
-constexpr int kPipelinedThreads = 1024, kMostGatherStages = 4;
+constexpr int kPipelinedThreads = 1024, kMaxGatherStages = 4;
 
 struct Staging {
   uint32_t line_bytes;  // in shared memory; equal to the source's pitch modulo 16
@@ -37,7 +37,7 @@ struct GatherLaunch {
   Staging staging;
   // Staged: axis 0 walks the indices and axis 1 the lines. Otherwise axis 0 is the run's.
   int rank;
-  Axis32<3> axes[kMostGatherAxes];
+  Axis32<3> axes[kMaxGatherAxes];
 };
 
 void for_each_gather_launch(const GatherJob& job, const Chip& chip,

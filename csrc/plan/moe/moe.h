@@ -8,13 +8,13 @@
 
 namespace gpuops {
 
-// result[t] is the sum over j of weights[t, j] * rows[places[t, j]], in that order. A negative
-// place adds nothing. All four are contiguous.
+// result[t] is the sum over j of weights[t, j] * rows[inverse_order[t, j]], in that order. A
+// negative place adds nothing. All four are contiguous.
 struct CombineJob {
   DType dtype;
   int64_t tokens, per_token, width;
   const char* rows;
-  const int32_t* places;
+  const int32_t* inverse_order;
   const char* weights;  // null for ones
   bool weights_are_float32;
   char* result;
@@ -36,19 +36,19 @@ struct DecodeJob {
   Indices ids;  // contiguous; the bound is the number of experts
   int64_t assignments;
   DecodeProduct up, down;
-  // Without a gradient, `places` is written: p, or -1 for an absent expert. With one, the first
-  // product's pre-activation is also kept, in the rows that `kept_places` gives.
-  int32_t* places;
+  // Without a gradient, `inverse_order` is written: p, or -1 for an absent expert. With one, the
+  // first product's pre-activation is also kept, in the rows that `kept_inverse_order` gives.
+  int32_t* inverse_order;
   char* preactivation;
-  const int32_t* kept_places;
+  const int32_t* kept_inverse_order;
 };
 
 // Every block reads all the ids, and takes an expert's assignments this many at a time.
-constexpr int kMostDecodedAssignments = 512, kDecodedAtOnce = 8;
+constexpr int kMaxDecodedAssignments = 512, kDecodedAtOnce = 8;
 
 // Whether few experts would need a second pass over their matrices.
 inline bool is_decoding(int64_t assignments, int64_t per_token, int64_t experts) {
-  return assignments <= kMostDecodedAssignments &&
+  return assignments <= kMaxDecodedAssignments &&
          (assignments <= kDecodedAtOnce * per_token || assignments <= kDecodedAtOnce / 2 * experts);
 }
 

@@ -35,8 +35,8 @@ struct Reducer {
   using Acc = AccOf<T>;
   using Value = V;
   using Gathered = std::conditional_t<R == Reduction::kWinners, Acc, T>;
-  static constexpr bool kIsWide = has_wide_result(R);
-  using Result = std::conditional_t<kIsWide, Acc, T>;
+  static constexpr bool kStoresAccumulators = has_accumulator_result(R);
+  using Result = std::conditional_t<kStoresAccumulators, Acc, T>;
 
   static constexpr bool kGathersTwo = R == Reduction::kWinners || R == Reduction::kProducts;
   static constexpr bool kOwnsInTerm = R == Reduction::kWinners;
@@ -45,9 +45,9 @@ struct Reducer {
   static constexpr bool kTalliesColumns = R == Reduction::kTies || R == Reduction::kSoftmax;
   static constexpr bool kSeeksLargest = R == Reduction::kExtreme || kTalliesColumns;
   static constexpr bool kIsSigned = kSeeksLargest || R == Reduction::kWinners;
-  static constexpr Acc kLeast = -__builtin_huge_valf();
+  static constexpr Acc kLowest = -__builtin_huge_valf();
 
-  static GPUOPS_MATH Partial<V> none() { return {kSeeksLargest ? V{} + kLeast : V{}, V{}}; }
+  static GPUOPS_MATH Partial<V> none() { return {kSeeksLargest ? V{} + kLowest : V{}, V{}}; }
 
   // The weight has the sign in it.
   static GPUOPS_MATH Partial<V> term(V first, V second, V own, Acc weight) {
@@ -85,7 +85,7 @@ struct Reducer {
       return {all.value, sign * own / all.tally};
     } else if constexpr (R == Reduction::kSoftmax) {
       // As in torch.softmax, one +inf makes the whole group NaN.
-      const auto is_void = all.value == kLeast;
+      const auto is_void = all.value == kLowest;
       return {is_void ? V{} : all.value, is_void ? V{} : (all.value * Acc{0} + Acc{1}) / all.tally};
     } else {
       return all;

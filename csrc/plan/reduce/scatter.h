@@ -10,7 +10,7 @@ namespace gpuops {
 enum ScatterOperand { kScatterSource, kScatterIndex };
 
 // Kernels take each group of axes by value. A source with more, after merging, is compacted first.
-constexpr size_t kMostScatterAxes = 6;
+constexpr size_t kMaxScatterAxes = 6;
 
 // Strides are in bytes. The result is contiguous; neither it nor the source is empty.
 struct ScatterJob {

@@ -5,15 +5,15 @@ namespace {
 
 // Past these, filtering the indices in every block, or the imbalance between blocks, costs more
 // than the launches of a sort.
-constexpr int64_t kMostFilteredIndices = 128 << 10;
-constexpr int64_t kMostFilteredBytes = 56 << 20;
-static_assert(kMostFilteredIndices / kChunkLength * (kFewestCombined - 1) <= kFilterListLength,
+constexpr int64_t kMaxFilteredIndices = 128 << 10;
+constexpr int64_t kMaxFilteredBytes = 56 << 20;
+static_assert(kMaxFilteredIndices / kChunkLength * (kMinCombined - 1) <= kFilterListLength,
               "the keys of one row must fit the list");
-constexpr int64_t kMostWorkspaceBytes = 14 << 20;  // beyond an eighth of the source
+constexpr int64_t kMaxWorkspaceBytes = 14 << 20;  // beyond an eighth of the source
 // Rows narrower than a sector are written in fragments.
-constexpr int64_t kSectorBytes = 32, kMostFragmentedBytes = 4 << 20;
+constexpr int64_t kSectorBytes = 32, kMaxFragmentedBytes = 4 << 20;
 // A slice spans at least a cache line of sums.
-constexpr int64_t kFewestLanes = 8;
+constexpr int64_t kMinLanes = 8;
 // A list this short sorts quickly...
 constexpr int64_t kShortList = 192;
 // ...and from this length on, combining is quicker than sorting.
@@ -23,30 +23,29 @@ constexpr int64_t kLongList = 512;
 constexpr int64_t kWideRowBytes = 4096;
 
 // With more indices, the room for their sum would leave a term under 38 bits.
-constexpr int64_t kMostFixedIndices = 16 << 20;
-// Atomics are quick only while their slots stay in L2.
-constexpr int64_t kMostFixedBytes = 32 << 20;
+constexpr int64_t kMaxFixedIndices = 16 << 20;
+// Atomics are quick only while their bins stay in L2.
+constexpr int64_t kMaxFixedBytes = 32 << 20;
 
-// A block sends one atomic for a frequent slot however many terms it takes, so blocks are few.
+// A block sends one atomic for a frequent bin however many terms it takes, so blocks are few.
 constexpr int kFixedBlocksPerSm = 4;
 
 bool is_integer(DType dtype) { return dtype == DType::kInt32 || dtype == DType::kInt64; }
 
-// Fixed point takes four launches, and a time for each term and slot. Filtering takes one for each
+// Fixed point takes four launches, and a time for each term and bin. Filtering takes one for each
 // index of a batch, and sorting a long start and a shorter one for every index.
 bool is_quickest_in_fixed_point(const ScatterLayout& layout, bool can_filter, int64_t work) {
-  constexpr int64_t kMostOrdered = 8192, kWorkPerFiltered = 24, kWorkPerSorted = 2;
+  constexpr int64_t kMaxOrdered = 8192, kWorkPerFiltered = 24, kWorkPerSorted = 2;
   constexpr int64_t kWorkPerFilter = 200'000, kWorkPerSort = 2'800'000;
   const int64_t indices = can_filter ? layout.per_batch : layout.positions();
-  return indices > kMostOrdered && work <= (can_filter ? kWorkPerFilter + kWorkPerFiltered * indices
-                                                       : kWorkPerSort + kWorkPerSorted * indices);
+  return indices > kMaxOrdered && work <= (can_filter ? kWorkPerFilter + kWorkPerFiltered * indices
+                                                      : kWorkPerSort + kWorkPerSorted * indices);
 }
 
-// log2 of the columns in a slice, so that there are at most `most_slices` if a block is wide
+// log2 of the columns in a slice, so that there are at most `max_slices` if a block is wide
 // enough.
-int choose_lane_bits(int64_t columns, int64_t most_slices, int64_t threads) {
-  const int64_t lanes =
-      std::max(kFewestLanes, ceil_div(columns, std::max<int64_t>(most_slices, 1)));
+int choose_lane_bits(int64_t columns, int64_t max_slices, int64_t threads) {
+  const int64_t lanes = std::max(kMinLanes, ceil_div(columns, std::max<int64_t>(max_slices, 1)));
   return ceil_log2(std::min({lanes, columns, threads}));
 }
 
@@ -81,10 +80,10 @@ FilterPlan plan_filter(const ScatterLayout& layout, const Chip& chip) {
   const int64_t bytes = bytes_of(layout.dtype), width = layout.inner_columns * layout.vector;
   const int64_t row_bytes = layout.outer_points * width * bytes, indices = layout.per_batch;
   // An entry holds a row, a flag and a place in a chunk.
-  if (layout.source_positions.rank > 1 || layout.inner.rank > 1 || indices > kMostFilteredIndices ||
+  if (layout.source_positions.rank > 1 || layout.inner.rank > 1 || indices > kMaxFilteredIndices ||
       layout.indices.bound >> (30 - kChunkBits) != 0 ||
-      row_bytes > kMostFilteredBytes / (layout.positions() + layout.rows()) ||
-      (width * bytes < kSectorBytes && layout.rows() * row_bytes > kMostFragmentedBytes)) {
+      row_bytes > kMaxFilteredBytes / (layout.positions() + layout.rows()) ||
+      (width * bytes < kSectorBytes && layout.rows() * row_bytes > kMaxFragmentedBytes)) {
     return {};
   }
   const int64_t values = kWidestWord / std::max<int64_t>(bytes, 4),
@@ -98,8 +97,8 @@ FilterPlan plan_filter(const ScatterLayout& layout, const Chip& chip) {
   FilterPlan plan{0, layout.vector >= values, static_cast<uint32_t>(width),
                   static_cast<uint32_t>(columns), FastDivider::of(inner_columns)};
   // Once lists are short, slices come before classes: they spread even one row over many blocks.
-  const int fewest_class_bits = std::min(row_bits, ceil_log2(ceil_div(indices, kShortList)));
-  plan.lane_bits = choose_lane_bits(columns, per_batch >> fewest_class_bits, kFilterThreads);
+  const int min_class_bits = std::min(row_bits, ceil_log2(ceil_div(indices, kShortList)));
+  plan.lane_bits = choose_lane_bits(columns, per_batch >> min_class_bits, kFilterThreads);
   plan.slices = FastDivider::of(ceil_div(columns, 1 << plan.lane_bits));
   plan.class_bits =
       std::min(row_bits, ceil_log2(std::max<int64_t>(per_batch / plan.slices.divisor, 1) + 1) - 1);
@@ -112,14 +111,14 @@ FilterPlan plan_filter(const ScatterLayout& layout, const Chip& chip) {
   plan.blocks = static_cast<uint32_t>(blocks);
 
   const int64_t list = indices / std::min(layout.indices.bound, int64_t{1} << plan.class_bits);
-  plan.combines = indices > kMostUncombined || list > kLongList;
+  plan.combines = indices > kMaxUncombined || list > kLongList;
   if (!plan.combines) return plan;
   const int64_t chunks = int64_t{layout.batches} * plan.chunks;
   plan.chunk_lane_bits = choose_lane_bits(columns, 2 * chip.sm_count / chunks, kChunkLength);
   plan.chunk_slices = FastDivider::of(ceil_div(columns, 1 << plan.chunk_lane_bits));
   plan.workspace_bytes =
       chunks * (kChunkLength * sizeof(uint32_t) + kPartialsPerChunk * columns * kWidestWord);
-  return plan.workspace_bytes <= kMostWorkspaceBytes + layout.positions() * row_bytes / 8
+  return plan.workspace_bytes <= kMaxWorkspaceBytes + layout.positions() * row_bytes / 8
              ? plan
              : FilterPlan{};
 }
@@ -141,7 +140,7 @@ std::optional<SegmentJob> as_segments(const ScatterLayout& layout, const SortedP
       Reduction::kSum};
   job.gathered[0] = {layout.source, static_cast<uint32_t>(pitch)};
   job.weights.head_width = width, job.sign = 1, job.result = layout.result;
-  if (plan_segments(job, chip).workspace_bytes > kMostWorkspaceBytes + count * width * bytes / 8)
+  if (plan_segments(job, chip).workspace_bytes > kMaxWorkspaceBytes + count * width * bytes / 8)
     return {};
   return job;
 }
@@ -162,22 +161,22 @@ FixedPlan plan_fixed_point(const ScatterLayout& layout, const FilterPlan& filter
                            const Chip& chip) {
   const int64_t width = layout.inner_columns * layout.vector, positions = layout.positions();
   const int64_t row_values = layout.outer_points * width;
-  const int64_t terms = positions * row_values, slots = layout.rows() * row_values;
+  const int64_t terms = positions * row_values, bins = layout.rows() * row_values;
   if (layout.source_positions.rank > 1 || layout.inner.rank > 1 || layout.outer.rank > 1 ||
-      layout.per_batch > kMostFixedIndices || terms >= kInt32Bound / 2 ||
-      !is_quickest_in_fixed_point(layout, filter.blocks > 0, terms + slots / 2)) {
+      layout.per_batch > kMaxFixedIndices || terms >= kInt32Bound / 2 ||
+      !is_quickest_in_fixed_point(layout, filter.blocks > 0, terms + bins / 2)) {
     return {};
   }
   const bool is_exact = is_integer(layout.dtype);
-  const int64_t largest_at = slots * limbs_of(bytes_of(layout.dtype), is_exact) * 8;
-  const int64_t bytes = round_up(largest_at + (is_exact ? 0 : slots * 4), kWidestWord);
-  const int64_t allowed = kMostWorkspaceBytes + 48 * positions + 8 * layout.rows();
-  if (bytes > std::min(kMostFixedBytes, allowed)) return {};
+  const int64_t largest_at = bins * limbs_of(bytes_of(layout.dtype), is_exact) * 8;
+  const int64_t bytes = round_up(largest_at + (is_exact ? 0 : bins * 4), kWidestWord);
+  const int64_t allowed = kMaxWorkspaceBytes + 48 * positions + 8 * layout.rows();
+  if (bytes > std::min(kMaxFixedBytes, allowed)) return {};
   // A double holds a term and one bit more, to round it by.
   const int limb_bits = std::min(62 - ceil_log2(layout.per_batch), 52);
   const int64_t shares = ceil_div(terms, kFixedThreads * kTermsPerThread);
   const int64_t rounds = ceil_div(shares, kFixedBlocksPerSm * chip.sm_count);
-  return {static_cast<uint32_t>(slots),
+  return {static_cast<uint32_t>(bins),
           static_cast<uint32_t>(terms),
           static_cast<uint32_t>(ceil_div(shares, rounds)),
           FastDivider::of(width),

@@ -13,7 +13,7 @@ namespace gpuops {
 // A group of axes, for one operand.
 struct Nest {
   int rank;
-  int64_t size[kMostScatterAxes], stride[kMostScatterAxes];
+  int64_t size[kMaxScatterAxes], stride[kMaxScatterAxes];
 
   template <size_t Operands>
   static Nest of(const Axes<Operands>& axes, int operand) {
@@ -53,9 +53,9 @@ ScatterLayout lay_out(const ScatterJob& job);
 // frequent in the chunk by one partial sum.
 
 constexpr int kFilterThreads = 512;
-constexpr int kFilterListLength = 4096, kMostUncombined = kFilterListLength;
+constexpr int kFilterListLength = 4096, kMaxUncombined = kFilterListLength;
 constexpr int kChunkBits = 8, kChunkLength = 1 << kChunkBits;
-constexpr int kFewestCombined = 8, kPartialsPerChunk = kChunkLength / kFewestCombined;
+constexpr int kMinCombined = 8, kPartialsPerChunk = kChunkLength / kMinCombined;
 
 struct FilterPlan {
   uint32_t blocks;  // 0 if filtering does not suit the job
@@ -100,18 +100,18 @@ std::optional<SegmentJob> as_segments(const ScatterLayout& layout, const SortedP
 // one row is summed into a partial, and so on upwards, so no thread has a long sum.
 
 constexpr int kFanOutBits = 5, kFanOut = 1 << kFanOutBits;
-constexpr int kMostLevels = 6;
+constexpr int kMaxLevels = 6;
 
 struct SortedPlan {
   int levels;
-  int64_t level_at[kMostLevels + 1];  // in bytes
+  int64_t level_at[kMaxLevels + 1];  // in bytes
   int64_t workspace_bytes;
 };
 
 SortedPlan plan_sorted(const ScatterLayout& layout);
 
 // Fixed point. Ordering the positions of narrow rows takes far longer than adding them. Integers
-// need no order, so one pass finds the largest term of each slot (a value of the result), and a
+// need no order, so one pass finds the largest term of each bin (a value of the result), and a
 // second scales the terms by it and adds them with atomics, in 64-bit limbs.
 
 GPUOPS_HOST_DEVICE constexpr int limbs_of(int bytes, bool is_integer) {
@@ -121,7 +121,7 @@ GPUOPS_HOST_DEVICE constexpr int limbs_of(int bytes, bool is_integer) {
 constexpr int kFixedThreads = 256, kTermsPerThread = 4;
 
 struct FixedPlan {
-  uint32_t slots;  // 0 if fixed point does not suit the job
+  uint32_t bins;  // 0 if fixed point does not suit the job
   uint32_t terms, blocks;
   FastDivider width, positions, per_batch;  // terms are numbered as [outer, positions, width]
   int limb_bits;                            // of a term; the rest is room for the sum

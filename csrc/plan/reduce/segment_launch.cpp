@@ -3,9 +3,9 @@
 namespace gpuops {
 namespace {
 
-// Tiles are long, since staging one and joining its teams is time without loads in flight.
+// Tiles are long, since staging one and joining its sub-warps is time without loads in flight.
 constexpr int64_t kBlocksPerSm = 4;
-constexpr int64_t kFewestStepsPerTeam = 8, kMostStepsPerTeam = 256;
+constexpr int64_t kMinStepsPerSubwarp = 8, kMaxStepsPerSubwarp = 256;
 constexpr int64_t kCacheLineBytes = 128;
 
 int choose_vector(const SegmentOperands& job, bool has_every_width) {
@@ -20,37 +20,40 @@ int choose_vector(const SegmentOperands& job, bool has_every_width) {
 
 // Slices are the grid's slow axis, so one slice of the gathered table is in L2 at a time. That pays
 // if rows are read several times, and if a slice of whole cache lines comes near L2's size.
-int64_t most_lanes(const SegmentJob& job, int vector, const Chip& chip) {
+int64_t max_lanes(const SegmentJob& job, int vector, const Chip& chip) {
   const Entries& entries = job.entries;
   const int64_t rows = entries.rows.indices.bound;
-  // Both of kWinners' tables are wide.
-  const bool is_wide = job.reduction == Reduction::kWinners;
-  const int64_t lane_bytes = vector * bytes_of(is_wide ? accumulator_of(job.dtype) : job.dtype);
-  const auto table_bytes = [&](int64_t lanes) { return rows * lanes * lane_bytes * (1 + is_wide); };
+  // Both of kWinners' tables are unrounded.
+  const bool is_unrounded = job.reduction == Reduction::kWinners;
+  const int64_t lane_bytes =
+      vector * bytes_of(is_unrounded ? accumulator_of(job.dtype) : job.dtype);
+  const auto table_bytes = [&](int64_t lanes) {
+    return rows * lanes * lane_bytes * (1 + is_unrounded);
+  };
   const int64_t fewest = kCacheLineBytes / lane_bytes;
   if (!entries.rows.has_index() || entries.count() < 2 * rows ||
       job.gathered[0].pitch % kCacheLineBytes != 0 || table_bytes(fewest) > 2 * chip.l2_bytes) {
-    return kMostLanes;
+    return kMaxLanes;
   }
   // Each slice reads the indices again, which the last halving repays only if it then fits.
-  if (table_bytes(fewest) > chip.l2_bytes) return smaller(2 * fewest, kMostLanes);
-  int64_t lanes = kMostLanes;
+  if (table_bytes(fewest) > chip.l2_bytes) return smaller(2 * fewest, kMaxLanes);
+  int64_t lanes = kMaxLanes;
   while (lanes > fewest && table_bytes(lanes) > chip.l2_bytes) lanes /= 2;
   return lanes;
 }
 
-// A team does `per_step` things for each step, and at most `most_per_team` in all.
+// A sub-warp does `per_step` things for each step, and at most `max_per_team` in all.
 SegmentPlan cut_path(const SegmentOperands& job, int vector, int64_t lanes, int64_t slices,
                      int64_t per_step, const Chip& chip,
-                     int64_t most_per_team = kMostStepsPerTeam) {
-  const int64_t teams = kSegmentThreads / lanes,
+                     int64_t max_per_subwarp = kMaxStepsPerSubwarp) {
+  const int64_t subwarps = kSegmentThreads / lanes,
                 path = job.entries.groups.count + job.entries.count();
-  const int64_t per_team =
-      std::clamp(path * slices * per_step / (kBlocksPerSm * chip.sm_count * teams),
-                 kFewestStepsPerTeam, most_per_team);
+  const int64_t per_subwarp =
+      std::clamp(path * slices * per_step / (kBlocksPerSm * chip.sm_count * subwarps),
+                 kMinStepsPerSubwarp, max_per_subwarp);
   const int64_t steps =
-      std::clamp<int64_t>(per_team / kStagedPerThread * kStagedPerThread * teams / per_step,
-                          kStagedPerThread, kMostTileSteps);
+      std::clamp<int64_t>(per_subwarp / kStagedPerThread * kStagedPerThread * subwarps / per_step,
+                          kStagedPerThread, kMaxTileSteps);
   const int64_t tiles = ceil_div(path, steps);
   // The tile's number is a 31-bit quotient.
   if (tiles * slices >= kInt32Bound)
@@ -59,7 +62,7 @@ SegmentPlan cut_path(const SegmentOperands& job, int vector, int64_t lanes, int6
   const int64_t starts_bytes = round_up(tiles * int64_t{sizeof(TileStart)}, kWidestWord);
   return {vector,
           FastDivider::of(lanes),
-          static_cast<uint32_t>(teams),
+          static_cast<uint32_t>(subwarps),
           static_cast<uint32_t>(steps),
           FastDivider::of(tiles),
           static_cast<uint32_t>(slices),
@@ -70,11 +73,11 @@ SegmentPlan cut_path(const SegmentOperands& job, int vector, int64_t lanes, int6
           is_cut_first ? starts_bytes : 0};
 }
 
-// Teams lie along equal slices of a row.
-SegmentPlan cut_rows(const SegmentOperands& job, int vector, int64_t most_lanes, const Chip& chip,
-                     int64_t most_per_team = kMostStepsPerTeam) {
-  const int64_t vectors = job.width / vector, slices = ceil_div(vectors, most_lanes);
-  return cut_path(job, vector, ceil_div(vectors, slices), slices, 1, chip, most_per_team);
+// Sub-warps lie along equal slices of a row.
+SegmentPlan cut_rows(const SegmentOperands& job, int vector, int64_t max_lanes, const Chip& chip,
+                     int64_t max_per_subwarp = kMaxStepsPerSubwarp) {
+  const int64_t vectors = job.width / vector, slices = ceil_div(vectors, max_lanes);
+  return cut_path(job, vector, ceil_div(vectors, slices), slices, 1, chip, max_per_subwarp);
 }
 
 SegmentPlan with_partials(SegmentPlan plan, const SegmentJob& job) {
@@ -88,23 +91,22 @@ SegmentPlan with_partials(SegmentPlan plan, const SegmentJob& job) {
 
 SegmentPlan plan_segments(const SegmentJob& job, const Chip& chip) {
   const int vector = choose_vector(job, has_every_vector(job.reduction));
-  return with_partials(cut_rows(job, vector, most_lanes(job, vector, chip), chip), job);
+  return with_partials(cut_rows(job, vector, max_lanes(job, vector, chip), chip), job);
 }
 
 SegmentPlan plan_softmax(const SoftmaxJob& job, const Chip& chip) {
   const int vector = choose_vector(job.shares, false);
-  // Slices of one cache line leave many teams, and so long tiles, which few groups span.
-  const int64_t lanes =
-      smaller(kCacheLineBytes / (vector * bytes_of(job.shares.dtype)), kMostLanes);
+  // Slices of one cache line leave many sub-warps, and so long tiles, which few groups span.
+  const int64_t lanes = smaller(kCacheLineBytes / (vector * bytes_of(job.shares.dtype)), kMaxLanes);
   return with_partials(cut_rows(job.summary, vector, lanes, chip, kStagedPerThread), job.summary);
 }
 
 SegmentPlan plan_entries(const EntryJob& job, const Chip& chip) {
   if (job.value == EntryValue::kGroup) return cut_path(job, 1, 1, 1, 1, chip);
   const int vector = choose_vector(job, false);
-  // A team takes one head, and halves its sums.
+  // A sub-warp takes one head, and halves its sums.
   const int64_t lanes =
-      smaller(int64_t{1} << ceil_log2(job.weights.head_width / vector), kMostLanes);
+      smaller(int64_t{1} << ceil_log2(job.weights.head_width / vector), kMaxLanes);
   return cut_path(job, vector, lanes, 1, job.width / job.weights.head_width, chip);
 }
 

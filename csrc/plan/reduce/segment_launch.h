@@ -2,9 +2,9 @@
 //
 // Entries and the ends of groups are merged into one path, which is cut into equal tiles (merge
 // path). A hub or a million empty groups then cost no more than their bytes. A block takes one tile
-// and one slice of the columns. Its threads form teams, which lie along a row.
+// and one slice of the columns. Its threads form sub-warps, which lie along a row.
 //
-// Partials are joined in a fixed order: those of teams by a scan in shared memory, and those of
+// Partials are joined in a fixed order: those of sub-warps by a scan in shared memory, and those of
 // tiles by a second kernel.
 #pragma once
 
@@ -14,8 +14,8 @@
 namespace gpuops {
 
 constexpr int kSegmentThreads = 256, kStagedPerThread = 8;
-constexpr int kMostTileSteps = kSegmentThreads * kStagedPerThread;
-constexpr int kMostLanes = 32;
+constexpr int kMaxTileSteps = kSegmentThreads * kStagedPerThread;
+constexpr int kMaxLanes = 32;
 
 struct TileStart {
   uint32_t group, entry;
@@ -23,14 +23,15 @@ struct TileStart {
 
 struct SegmentPlan {
   int vector;         // values that a thread loads as one
-  FastDivider lanes;  // threads in a team
-  uint32_t teams;     // which may leave a few threads over
+  FastDivider lanes;  // threads in a sub-warp
+  uint32_t subwarps;  // which may leave a few threads over
   uint32_t steps;     // of the path, in a tile
   FastDivider tiles;
   uint32_t slices;
   FastDivider per_head;  // vectors
   FastDivider heads;
-  // Many tiles have their starts found by a kernel of its own. Few spare that launch.
+  // Whether a partition kernel finds where each tile starts. With few tiles, each block searches
+  // for its own start, which saves that launch.
   bool is_cut_first;
   // The workspace has each tile's start, and then its two partials for each column: that of the
   // first group that ends in it, and that of the group that goes on. One tile needs none.
@@ -46,7 +47,7 @@ constexpr bool has_every_vector(Reduction r) {
 
 SegmentPlan plan_segments(const SegmentJob& job, const Chip& chip);
 SegmentPlan plan_entries(const EntryJob& job, const Chip& chip);
-// A team takes kStagedPerThread entries, which it holds in registers.
+// A sub-warp takes kStagedPerThread entries, which it holds in registers.
 SegmentPlan plan_softmax(const SoftmaxJob& job, const Chip& chip);
 
 }  // namespace gpuops

@@ -10,7 +10,7 @@ namespace gpuops {
 struct Entries {
   Groups groups;
   RowPicker rows;
-  RowPicker slots;  // the row of the weights, and of a result that has one for each entry
+  RowPicker weight_rows;  // the row of the weights, and of a result that has one for each entry
 
   GPUOPS_HOST_DEVICE int64_t count() const { return groups.rows(); }
   GPUOPS_HOST_DEVICE int64_t in_groups() const { return groups.start(groups.count); }
@@ -50,20 +50,22 @@ struct SegmentOperands {
   char* result;
 };
 
-// What becomes of each group. "Wide" operands have the accumulator's dtype.
+// What becomes of each group. Unrounded operands have the accumulator's dtype.
 enum class Reduction : uint8_t {
   kSum,      // of weight * gathered
   kExtreme,  // the largest sign * weight * gathered, times the sign
-  // Wide [groups, 2, width]: that largest term, and each tie's share of sign * own, the gradient.
+  // Unrounded [groups, 2, width]: that largest term, and each tie's share of sign * own, the
+  // gradient.
   kTies,
-  // The gradient of an extreme, over the inverse entries. It gathers kTies' two rows, and owns x.
+  // The gradient of an extreme, over the transposed graph. It gathers kTies' two rows, and owns x.
   kWinners,
-  kSoftmax,   // wide [groups, 2, width]: what to subtract before exp, and to multiply by after it
-  kProducts,  // wide: the sum of the two gathered rows' products
+  // Unrounded [groups, 2, width]: what to subtract before exp, and to multiply by after it.
+  kSoftmax,
+  kProducts,  // unrounded: the sum of the two gathered rows' products
 };
 
-// A wide result is left unwritten for an empty group, since no entry will ask for it.
-constexpr bool has_wide_result(Reduction r) {
+// An unrounded result is left unwritten for an empty group, since no entry will ask for it.
+constexpr bool has_accumulator_result(Reduction r) {
   return r == Reduction::kTies || r == Reduction::kSoftmax || r == Reduction::kProducts;
 }
 
@@ -99,10 +101,11 @@ void with_reduction(const SegmentJob& job, Visit&& visit) {
 // What becomes of each entry. One that is left out gives zeros.
 enum class EntryValue : uint8_t {
   kGroup,  // int32, or the number of groups for none
-  // For each head, in the weights' dtype: gathered times own, and times a wide own[1] if it exists.
+  // For each head, in the weights' dtype: gathered times own, and times an unrounded own[1] if it
+  // exists.
   kDot,
   kWinnersDot,  // the same for an extreme, where it owns kTies' two rows
-  // For these two, an entry's slot is its row.
+  // For these two, an entry's weight row is its row.
   kSoftmax,          // of gathered, where it owns Reduction::kSoftmax's two rows
   kSoftmaxGradient,  // from the gathered result and gradient, where it owns their kProducts
 };

@@ -69,9 +69,9 @@ Operand Preparation::operand(const GemmLaunch& gemm, GemmOperand which) {
     return operand;
   }
   // The copy's rows follow the source, unless they would be mostly padding.
-  constexpr int64_t kShortestRow = 24;
+  constexpr int64_t kMinRow = 24;
   operand.is_k_major = lines.row_stride != 1 || lines.column_stride == 1;
-  if ((operand.is_k_major ? operand.k : operand.lines) < kShortestRow) {
+  if ((operand.is_k_major ? operand.k : operand.lines) < kMinRow) {
     operand.is_k_major = operand.k >= operand.lines;
   }
   return copy_of(operand, lines);

@@ -11,8 +11,8 @@ namespace gpuops::gpu::sm90 {
 template <class Plan>
 auto remembered(const GemmLaunch& gemm, bool flag, const Chip& chip, Plan plan) {
   using Key = std::array<int64_t, 23>;
-  constexpr int kSlotBits = 6, kCacheLineBytes = 128;
-  thread_local std::vector<std::pair<Key, decltype(plan())>> slots(1 << kSlotBits);
+  constexpr int kEntryBits = 6, kCacheLineBytes = 128;
+  thread_local std::vector<std::pair<Key, decltype(plan())>> entries(1 << kEntryBits);
 
   Key key{static_cast<int64_t>(gemm.dtypes[kA]),
           gemm.m,
@@ -33,9 +33,9 @@ auto remembered(const GemmLaunch& gemm, bool flag, const Chip& chip, Plan plan) 
   }
   uint64_t hash = 0;
   for (const int64_t value : key) hash = (hash + value) * 0x9e3779b97f4a7c15;
-  auto& slot = slots[hash >> (64 - kSlotBits)];
-  if (slot.first != key) slot = {key, plan()};
-  return slot.second;
+  auto& entry = entries[hash >> (64 - kEntryBits)];
+  if (entry.first != key) entry = {key, plan()};
+  return entry.second;
 }
 
 }  // namespace gpuops::gpu::sm90

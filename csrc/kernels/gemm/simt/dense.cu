@@ -36,7 +36,7 @@ __global__ void __launch_bounds__(kTileThreads, 2)
     TileProduct<T, Side> product;
     product.fetch_bias(bias, place);
     product.multiply(a, row, b, column, begin, end);
-    if (sizeof(T) < sizeof(AccOf<T>) && (tiles.partials || gemm.has_wide_result())) {
+    if (sizeof(T) < sizeof(AccOf<T>) && (tiles.partials || gemm.has_accumulator_result())) {
       product.template store<AccOf<T>>(c, bias, place);
     } else {
       product.template store<T, Repairs>(c, bias, place);
@@ -60,11 +60,11 @@ void multiply_simt(const GemmLaunch& gemm, const SimtPlan& plan, char* partials,
                    Stream stream) {
   with_float_type(gemm.dtypes[kA], [&](auto value) {
     using T = decltype(value);
-    constexpr int kLargest = largest_tile_side(sizeof(T));
+    constexpr int kMaxSide = largest_tile_side(sizeof(T));
     launch_simt(plan.side() == 16   ? simt_kernel<T, 16>
                 : plan.side() == 32 ? simt_kernel<T, 32>
                 : plan.side() == 64 ? simt_kernel<T, 64>
-                                    : simt_kernel<T, kLargest>,
+                                    : simt_kernel<T, kMaxSide>,
                 gemm, plan, partials, nullptr, chip, stream);
   });
 }

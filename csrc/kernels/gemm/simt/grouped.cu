@@ -58,7 +58,7 @@ __global__ void __launch_bounds__(kTileThreads, 2)
     product.multiply(a, row, b, column, job.groups_along_k ? part.first_row : 0,
                      job.groups_along_k ? part.end_row : gemm.k);
     const Matrix bias = is_partial ? Matrix{} : gemm.operand<T>(kBias, part.group, 0);
-    if (sizeof(T) < sizeof(AccOf<T>) && (is_partial || gemm.has_wide_result())) {
+    if (sizeof(T) < sizeof(AccOf<T>) && (is_partial || gemm.has_accumulator_result())) {
       product.template store<AccOf<T>>(c, bias, place);
     } else {
       product.template store<T, Repairs>(c, bias, place);
@@ -70,7 +70,7 @@ template <class Kernel>
 void launch_grouped(Kernel kernel, int side, const GroupedGemm& job, const GroupTable& table,
                     const uint32_t* needs_repair, const Chip& chip, Stream stream) {
   const int64_t tiles_m = ceil_div(job.groups_along_k ? job.gemm.m : table.part_rows, side);
-  const int64_t blocks = smaller(table.most_parts * tiles_m * ceil_div(job.gemm.n, side),
+  const int64_t blocks = smaller(table.max_parts * tiles_m * ceil_div(job.gemm.n, side),
                                  kTileBlocksPerSm * chip.sm_count);
   launch_pdl(kernel, blocks, kTileThreads, stream, job, table, tiles_m, needs_repair);
 }
@@ -82,8 +82,8 @@ void multiply_groups_simt(const GroupedGemm& job, const GroupTable& table, const
   const int side = simt_tile_side(job);
   with_float_type(job.gemm.dtypes[kA], [&](auto value) {
     using T = decltype(value);
-    constexpr int kLargest = largest_tile_side(sizeof(T));
-    launch_grouped(side == 64 ? grouped_kernel<T, 64> : grouped_kernel<T, kLargest>, side, job,
+    constexpr int kMaxSide = largest_tile_side(sizeof(T));
+    launch_grouped(side == 64 ? grouped_kernel<T, 64> : grouped_kernel<T, kMaxSide>, side, job,
                    table, nullptr, chip, stream);
   });
 }

@@ -2,7 +2,7 @@
 // ldmatrix, and ldmatrix half a stage ahead of mma.sync, so a step needs one barrier.
 #pragma once
 
-#include "kernels/gemm/sm80/patch.cuh"
+#include "kernels/gemm/sm80/fragment.cuh"
 #include "kernels/gemm/sm80/stage.cuh"
 
 namespace gpuops::kernels::sm80 {
@@ -12,7 +12,7 @@ struct Tile {
   using Half = T;
   static constexpr Sm80Tile kSizes = kSm80Tiles[Number];
   static constexpr int kRows = kSizes.shape.rows, kColumns = kSizes.shape.columns;
-  static constexpr int kWarpRows = kSizes.warp_rows, kPatches = kWarpRows / kPatchRows;
+  static constexpr int kWarpRows = kSizes.warp_rows, kFragments = kWarpRows / kFragmentRows;
   static constexpr int kThreads = kSizes.threads(), kBlocksAtOnce = kSizes.blocks_at_once;
   static constexpr int kSharedBytes = kSizes.shared_bytes();
   static constexpr int kStages = kSizes.stages, kStageBytes = kSharedBytes / kStages;
@@ -20,19 +20,20 @@ struct Tile {
   static constexpr int kABytes = kRows * kSm80StepK * 2;
 
   static_assert(smaller(kBlocksAtOnce, 2) * (kSharedBytes + 1024) <= kSm80SharedBytes + 1024);
-  static_assert(kThreads / kWarp * kPatchBytes <= kSharedBytes, "the epilogue reuses the stages");
+  static_assert(kThreads / kWarp * kFragmentBytes <= kSharedBytes,
+                "the epilogue reuses the stages");
 
   // Of this warp's part.
   static GPUOPS_DEVICE int first_row() {
     return threadIdx.x / kWarp % (kRows / kWarpRows) * kWarpRows;
   }
   static GPUOPS_DEVICE int first_column() {
-    return threadIdx.x / kWarp / (kRows / kWarpRows) * kPatchColumns;
+    return threadIdx.x / kWarp / (kRows / kWarpRows) * kFragmentColumns;
   }
 };
 
 template <class Tile>
-using Accumulators = float[Tile::kPatches][kPatchPerLane];
+using Accumulators = float[Tile::kFragments][kFragmentPerLane];
 
 // The stored rows along K, where an index picks them. A lane loads one for each step, a step early.
 class PickedRows {
@@ -59,8 +60,10 @@ class PickedRows {
   int32_t low_ = 0, high_ = 0;
 };
 
+constexpr GemmOperand kNonePicked = kC;
+
 // Which way each operand is contiguous, and which of them, if any, an index picks along K.
-template <bool AIsKMajor, bool BIsKMajor, GemmOperand Picked = kC>
+template <bool AIsKMajor, bool BIsKMajor, GemmOperand Picked = kNonePicked>
 struct Layouts {};
 
 // The last step of K goes first. It alone may be cut off, so the loop has no bounds to mind.
@@ -76,10 +79,10 @@ GPUOPS_DEVICE void multiply_tile(Layouts<AIsKMajor, BIsKMajor, Picked>, Accumula
   // Calls copy(copier, stage, row_of) for each operand.
   const auto fill_with = [&](uint32_t stage, int k, int next_k, auto copy) {
     const auto in_order = [k](int i) -> uint32_t { return k + i; };
-    const auto picked = [row = Picked == kC ? 0 : picks.loaded()](int i) {
+    const auto picked = [row = Picked == kNonePicked ? 0 : picks.loaded()](int i) {
       return __shfl_sync(~0u, row, i);
     };
-    if (Picked != kC) picks.load(next_k);
+    if (Picked != kNonePicked) picks.load(next_k);
     Picked == kA ? copy(a_copier, stage, picked) : copy(a_copier, stage, in_order);
     stage += Tile::kABytes;
     Picked == kB ? copy(b_copier, stage, picked) : copy(b_copier, stage, in_order);
@@ -91,24 +94,25 @@ GPUOPS_DEVICE void multiply_tile(Layouts<AIsKMajor, BIsKMajor, Picked>, Accumula
     });
   };
 
-  const FragmentReader<Tile::kRows, AIsKMajor, kA> a_reader(Tile::first_row());
-  const FragmentReader<Tile::kColumns, BIsKMajor, kB> b_reader(Tile::first_column());
-  Fragments<Tile::kWarpRows> a_held[2];
-  Fragments<kPatchColumns> b_held[2];
+  const OperandReader<Tile::kRows, AIsKMajor, kA> a_reader(Tile::first_row());
+  const OperandReader<Tile::kColumns, BIsKMajor, kB> b_reader(Tile::first_column());
+  OperandFragments<Tile::kWarpRows> a_held[2];
+  OperandFragments<kFragmentColumns> b_held[2];
   const auto read = [&](uint32_t stage, int half) {
     a_reader.read(a_held[half], stage, half);
     b_reader.read(b_held[half], stage + Tile::kABytes, half);
   };
   const auto multiply = [&](int half) {
 #pragma unroll
-    for (int i = 0; i < 8 * Tile::kPatches; ++i) {
-      const int patch = i % Tile::kPatches, column = i / Tile::kPatches;
+    for (int i = 0; i < 8 * Tile::kFragments; ++i) {
+      const int fragment = i % Tile::kFragments, column = i / Tile::kFragments;
       const uint32_t* const pairs = b_held[half].at[column / 2] + column % 2 * 2;
-      mma<typename Tile::Half>(acc[patch] + 4 * column, a_held[half].at[patch], pairs[0], pairs[1]);
+      mma<typename Tile::Half>(acc[fragment] + 4 * column, a_held[half].at[fragment], pairs[0],
+                               pairs[1]);
     }
   };
 
-  if (Picked != kC) picks.load(last_k);
+  if (Picked != kNonePicked) picks.load(last_k);
   fill_with(shared, last_k, first_k, [&](auto& copier, uint32_t to, auto row_of) {
     copier.copy_last(to, last_k, end_k, row_of);
   });

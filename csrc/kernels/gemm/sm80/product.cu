@@ -43,7 +43,7 @@ GPUOPS_DEVICE Work find_work(const Product& product, const Tiling& tiling, uint3
     if (part.parts > 1) work.partial_sums = table.partial_sums<float>(gemm, part, number).data;
   } else {
     const GroupPart group = table.group(
-        last_at_most_wide(table.groups, number, [&](uint32_t g) { return table.starts[g].part; }));
+        last_at_most_8ary(table.groups, number, [&](uint32_t g) { return table.starts[g].part; }));
     work.row = group.first_row, work.end_row = group.end_row, work.inner = group.group;
     tile = blockIdx.x - group.first_part * tiling.tiles_n.divisor, tiles_m = group.parts;
   }
@@ -63,12 +63,12 @@ GPUOPS_DEVICE TileSource<LineOf> source_of(const Operand& operand, const Work& w
 template <class Tile>
 GPUOPS_DEVICE Output output_of(const GemmLaunch& gemm, const Tiling& tiling, const Work& work) {
   using T = typename Tile::Half;
-  const PatchPlace place{work.row + Tile::first_row(),
-                         work.column + (Tile::first_column() >> tiling.is_gated), work.end_row,
-                         tiling.width};
+  const FragmentPlace place{work.row + Tile::first_row(),
+                            work.column + (Tile::first_column() >> tiling.is_gated), work.end_row,
+                            tiling.width};
   if (work.partial_sums) return {{work.partial_sums, partial_pitch(gemm.n), 1}, {}, place, true};
   return {gemm.operand<T>(kC, work.inner, work.outer),
-          gemm.operand<T>(kBias, work.inner, work.outer), place, gemm.has_wide_result()};
+          gemm.operand<T>(kBias, work.inner, work.outer), place, gemm.has_accumulator_result()};
 }
 
 template <class Tile>
@@ -118,7 +118,7 @@ void launch_product(const Product& product, const Chip& chip, Stream stream) {
   const int64_t tiles_m = cuts_m ? 1 : ceil_div(gemm.m, Tile::kRows),
                 tiles_n = ceil_div(gemm.n, Tile::kColumns);
   const int64_t width = product.fusion.width(gemm.n);
-  const int64_t parts = is_grouped ? product.table.most_parts : gemm.batch() * product.plan.splits;
+  const int64_t parts = is_grouped ? product.table.max_parts : gemm.batch() * product.plan.splits;
   allow_all_shared_memory<product_kernel<Tile>>();
   launch_pdl(product_kernel<Tile>, {parts * tiles_m * tiles_n, Tile::kThreads, Tile::kSharedBytes},
              stream, product,

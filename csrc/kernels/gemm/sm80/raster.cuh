@@ -10,7 +10,7 @@ struct TilePlace {
 };
 
 // The raster swizzle: tiles go along M for `swizzle` tiles, a power of two, before they go along N.
-// The tiles in flight then form a patch whose operands stay in L2.
+// The tiles in flight then form a block whose operands stay in L2.
 GPUOPS_DEVICE TilePlace swizzled_raster(uint32_t tile, uint32_t tiles_m, FastDivider tiles_n,
                                         uint32_t swizzle) {
   const uint32_t first = tiles_n.divide(tile) & -swizzle,

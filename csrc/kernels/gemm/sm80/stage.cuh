@@ -132,17 +132,17 @@ class StageCopier<Lines, false, Threads, Which> {
 
 // A warp's lines of one operand for 16 of K, in blocks of 16 lines.
 template <int WarpLines>
-struct Fragments {
+struct OperandFragments {
   uint32_t at[WarpLines / 16][4];
 };
 
 // A block of a is one operand of mma(). A block of b is two, of eight lines each.
 template <int Lines, bool IsKMajor, GemmOperand Which>
-class FragmentReader {
+class OperandReader {
   using Layout = StageLayout<Lines, IsKMajor>;
 
  public:
-  GPUOPS_DEVICE explicit FragmentReader(int first_line) {
+  GPUOPS_DEVICE explicit OperandReader(int first_line) {
     const int low = lane() / 8 % 2, high = lane() / 16;
     const int line = first_line + 8 * (Which == kA ? low : high),
               k = 8 * (Which == kA ? high : low);
@@ -151,7 +151,7 @@ class FragmentReader {
   }
 
   template <int WarpLines>
-  GPUOPS_DEVICE void read(Fragments<WarpLines>& to, uint32_t stage, int half) const {
+  GPUOPS_DEVICE void read(OperandFragments<WarpLines>& to, uint32_t stage, int half) const {
 #pragma unroll
     for (int i = 0; i < WarpLines / 16; ++i) {
       const int down = IsKMajor ? i : half, along = IsKMajor ? half : i;

@@ -100,7 +100,7 @@ struct DenseJob {
                   /*ends_with_map=*/true,
                   work.batch_inner,
                   work.batch_outer,
-                  plan.splits > 1 || gemm.has_wide_result(),
+                  plan.splits > 1 || gemm.has_accumulator_result(),
                   scratch.needs_repair};
     if (plan.splits > 1) {
       to.c = partial_sums<float>(gemm, scratch.partials, work.split, work.entry);

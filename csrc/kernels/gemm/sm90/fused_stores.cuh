@@ -3,7 +3,7 @@
 // vectors.
 #pragma once
 
-#include "kernels/gemm/sm80/patch.cuh"
+#include "kernels/gemm/sm80/fragment.cuh"
 #include "kernels/gemm/sm90/main_loop.cuh"
 #include "kernels/gemm/sm90/tile_store.cuh"
 
@@ -131,33 +131,33 @@ class GradientStore : public FusedStore<Tile> {
 
   GPUOPS_DEVICE void prepare(const OutputTile& to) { gradient_.load(fusion_, place_of(to, 0)); }
 
-  // Only the step that names accumulators is unrolled over patches.
+  // Only the step that names accumulators is unrolled over fragments.
   GPUOPS_DEVICE void finish(const Accumulators<Tile>& acc, const OutputTile& to) {
     prefetch(to);
-    const sm80::StagedPatch patch{buffer_};
+    const sm80::StagedFragment fragment{buffer_};
 #pragma unroll 1
-    for (int i = 0; i < kPatches; ++i) {
+    for (int i = 0; i < kFragments; ++i) {
       __syncwarp();
 #pragma unroll
-      for (int j = 0; j < kPatches; ++j) {
-        if (i == j) patch.stage(acc[j / kBoxes].at + j % kBoxes * kPerBox);
+      for (int j = 0; j < kFragments; ++j) {
+        if (i == j) fragment.stage(acc[j / kBoxes].at + j % kBoxes * kPerBox);
       }
       __syncwarp();
-      gradient_.finish(patch, fusion_, place_of(to, i));
-      if (i + 1 < kPatches) gradient_.load(fusion_, place_of(to, i + 1));
+      gradient_.finish(fragment, fusion_, place_of(to, i));
+      if (i + 1 < kFragments) gradient_.load(fusion_, place_of(to, i + 1));
     }
   }
 
  private:
-  // A patch is a warp's rows of one box.
-  static constexpr int kPatches = Tile::kRowBlocks * kBoxes;
+  // A fragment is a warp's rows of one box.
+  static constexpr int kFragments = Tile::kRowBlocks * kBoxes;
 
-  GPUOPS_DEVICE int row_of(const OutputTile& to, int patch) const {
-    return to.row + patch / kBoxes * 64 + first_row_;
+  GPUOPS_DEVICE int row_of(const OutputTile& to, int fragment) const {
+    return to.row + fragment / kBoxes * 64 + first_row_;
   }
 
-  static GPUOPS_DEVICE int column_of(const OutputTile& to, int patch) {
-    return to.column + patch % kBoxes * kBoxColumns;
+  static GPUOPS_DEVICE int column_of(const OutputTile& to, int fragment) {
+    return to.column + fragment % kBoxes * kBoxColumns;
   }
 
   // A lane asks for one half of one row. Asked for before the main loop, it would be evicted again.
@@ -176,11 +176,11 @@ class GradientStore : public FusedStore<Tile> {
     }
   }
 
-  GPUOPS_DEVICE sm80::PatchPlace place_of(const OutputTile& to, int patch) const {
-    return {row_of(to, patch), column_of(to, patch), to.end_row, to.end_column};
+  GPUOPS_DEVICE sm80::FragmentPlace place_of(const OutputTile& to, int fragment) const {
+    return {row_of(to, fragment), column_of(to, fragment), to.end_row, to.end_column};
   }
 
-  sm80::GradientPatch<T> gradient_;
+  sm80::GradientFragment<T> gradient_;
 };
 
 }  // namespace gpuops::kernels::sm90

@@ -10,7 +10,7 @@ namespace {
 
 // A block takes two columns, so each value of a that it loads serves two products.
 constexpr int kColumns = 2;
-constexpr int kMostWarps = 16;
+constexpr int kMaxWarps = 16;
 
 // Vectors along K that a thread has in flight, for each row and column.
 template <int Rows>
@@ -19,11 +19,11 @@ constexpr int kBatch = Rows <= 1   ? 4
                                    : 1;
 
 template <class T, int Rows>
-__global__ void __launch_bounds__(kMostWarps* kWarp)
+__global__ void __launch_bounds__(kMaxWarps* kWarp)
     gemv_kernel(const __grid_constant__ GemmLaunch gemm, FastDivider column_groups,
                 FastDivider batch_inner) {
   constexpr int kCount = kWidestWord / sizeof(T);
-  __shared__ float warp_sums[kMostWarps][Rows * kColumns];
+  __shared__ float warp_sums[kMaxWarps][Rows * kColumns];
   const uint32_t entry = column_groups.divide(blockIdx.x), outer = batch_inner.divide(entry);
   const uint32_t inner = entry - outer * batch_inner.divisor;
   const int64_t column = int64_t{blockIdx.x - entry * column_groups.divisor} * kColumns;
@@ -77,11 +77,11 @@ __global__ void __launch_bounds__(kMostWarps* kWarp)
     total[0] += warp_sums[warp][threadIdx.x];
   const auto bias_at = [&](int) { return *bias.at<T>(own_row, own_column); };
   apply_epilogue(total, bias.data, bias_at)
-      .template store<T>(0, gemm.operand<T>(kC, inner, outer), gemm.has_wide_result(), own_row,
-                         own_column);
+      .template store<T>(0, gemm.operand<T>(kC, inner, outer), gemm.has_accumulator_result(),
+                         own_row, own_column);
 }
 
-template <class T, int Rows = kMostGemvRows>
+template <class T, int Rows = kMaxGemvRows>
 void launch_gemv(const GemmLaunch& gemm, const Chip& chip, Stream stream) {
   if constexpr (Rows > 1) {
     if (gemm.m <= Rows / 2) return launch_gemv<T, Rows / 2>(gemm, chip, stream);
@@ -91,7 +91,7 @@ void launch_gemv(const GemmLaunch& gemm, const Chip& chip, Stream stream) {
   const int64_t groups = ceil_div(gemm.n, kColumns), blocks = groups * gemm.batch();
   const int64_t for_one_pass = ceil_div(gemm.k * sizeof(T), kWidestWord * kWarp * kBatch<Rows>);
   const int64_t warps = std::min(
-      {for_one_pass, ceil_div(kResidentWarpsPerSm * chip.sm_count, blocks), int64_t{kMostWarps}});
+      {for_one_pass, ceil_div(kResidentWarpsPerSm * chip.sm_count, blocks), int64_t{kMaxWarps}});
   launch_pdl(gemv_kernel<T, Rows>, {blocks, static_cast<int>(warps * kWarp)}, stream, gemm,
              FastDivider::of(groups), FastDivider::of(gemm.batch_size[0]));
 }

@@ -61,8 +61,8 @@ struct GroupedJob {
 template <class Tile, class Job>
 void launch_grouped(const GroupedLaunch& launch) {
   const Job job{GroupedJob::of<Tile>(launch)};
-  const int64_t most_work = int64_t{launch.table.most_parts} * job.tiles_per_part.divisor;
-  launch_persistent<Tile>(job, smaller(most_work, Tile::kBlocksAtOnce * launch.chip.sm_count), 1,
+  const int64_t max_work = int64_t{launch.table.max_parts} * job.tiles_per_part.divisor;
+  launch_persistent<Tile>(job, smaller(max_work, Tile::kBlocksAtOnce * launch.chip.sm_count), 1,
                           kInt32Bound, launch.chip, launch.stream);
 }
 

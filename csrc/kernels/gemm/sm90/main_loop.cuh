@@ -133,9 +133,9 @@ struct MainLoop {
   GPUOPS_DEVICE void multiply(Accumulators<Tile>& acc, int steps) const {
     if constexpr (Tile::kIsFloat) {
       // Plain float32 sums of a shorter K are so exact that a whole step is too much to round.
-      constexpr int kFewestCoarseSteps = 12;
-      steps < kFewestCoarseSteps ? multiply_bf16x3<1>(acc[0], steps)
-                                 : multiply_bf16x3<4>(acc[0], steps);
+      constexpr int kMinCoarseSteps = 12;
+      steps < kMinCoarseSteps ? multiply_bf16x3<1>(acc[0], steps)
+                              : multiply_bf16x3<4>(acc[0], steps);
     } else {
       multiply_halves(acc, steps);
     }

@@ -67,12 +67,12 @@ __global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocksAtOnce)
 }
 
 template <class Tile, class Job>
-void launch_persistent(const Job& job, int blocks, int cluster, int64_t most_fills,
-                       const Chip& chip, Stream stream) {
+void launch_persistent(const Job& job, int blocks, int cluster, int64_t max_fills, const Chip& chip,
+                       Stream stream) {
   static_assert(Tile::stages(Tile::kBlocksAtOnce) >= larger(2 * Tile::kParts, 3));
   allow_all_shared_memory<persistent_kernel<Tile, Job>>();
   // Shared memory that a short product leaves free lets the next kernel start beside it.
-  const int stages = smaller(Tile::stages(ceil_div(blocks, chip.sm_count)), most_fills);
+  const int stages = smaller(Tile::stages(ceil_div(blocks, chip.sm_count)), max_fills);
   launch_pdl(persistent_kernel<Tile, Job>,
              {blocks, Tile::kThreads, Tile::shared_bytes(stages), cluster}, stream, job, stages);
 }

@@ -76,7 +76,7 @@ struct RowsJob : GroupedJob {
             /*ends_with_map=*/false,
             0,
             0,
-            job.gemm.has_wide_result(),
+            job.gemm.has_accumulator_result(),
             needs_repair};
   }
 };

@@ -17,7 +17,8 @@ struct OutputTile {
   const CUtensorMap* map;       // null if TMA cannot write c
   bool ends_with_map;           // so TMA stops at end_row by itself
   int32_t batch_inner, batch_outer;
-  bool is_wide;  // c is float32, with rows padded to pairs: partial sums, or a wide result
+  // c is float32, with rows padded to pairs: partial sums, or an unrounded result.
+  bool holds_accumulators;
   uint32_t* needs_repair;
 };
 
@@ -66,7 +67,7 @@ class TileStore {
     const Results<float> results =
         to.bias.row_stride == 0 ? with_row_bias(acc, to) : with_any_bias(acc, to);
     if constexpr (!Tile::kIsFloat) {
-      if (!to.is_wide) return store_halves(results, to);
+      if (!to.holds_accumulators) return store_halves(results, to);
     }
     store_floats(results, to);
   }
@@ -131,7 +132,7 @@ class TileStore {
       if (row_of(to, half) >= to.end_row) continue;
       float* first = to.c.at<float>(row_of(to, half), column_of(to, 0));
       if (step == 1 && address_of(first) % sizeof(float2) == 0 &&
-          (!Tile::kIsFloat || to.is_wide || columns % 2 == 0)) {
+          (!Tile::kIsFloat || to.holds_accumulators || columns % 2 == 0)) {
 #pragma unroll
         for (int c = 0; c < Tile::kColumns; c += 8) {
           if (c >= columns) break;

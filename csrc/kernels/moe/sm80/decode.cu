@@ -104,7 +104,7 @@ struct NMajorStep {
   }
 };
 
-// Blocks are numbered as [slots, strips]. A slot is an expert, or if there are fewer assignments
+// Blocks are numbered as [tasks, strips]. A task is an expert, or if there are fewer assignments
 // than experts, an assignment, which serves its expert if it is the first to name it.
 struct Decoding {
   DecodeProduct product;
@@ -112,30 +112,31 @@ struct Decoding {
   uint32_t assignments;
   FastDivider strips, assignments_per_row;
   bool follows_own_kernel;
-  int32_t* places;
+  int32_t* inverse_order;
   char* preactivation;
-  const int32_t* kept_places;
+  const int32_t* kept_inverse_order;
 
   GPUOPS_DEVICE int64_t expert_of(uint32_t assignment) const {
     return ids.row_of(ids.load(assignment * (ids.is_int64 ? 8 : 4)));
   }
 };
 
-// Lists the assignments of the slot's expert, and returns their number. Their order changes no sum.
+// Lists the assignments of the task's expert, and returns their number. Their order changes no sum.
 GPUOPS_DEVICE uint32_t list_assignments(uint16_t* list, int64_t& expert, const Decoding& job,
-                                        uint32_t slot) {
+                                        uint32_t task) {
   __shared__ uint32_t count;
   if (threadIdx.x == 0) count = 0;
-  const bool slot_is_assignment = job.assignments < job.ids.bound;
-  expert = slot_is_assignment ? job.expert_of(slot) : slot;
+  const bool task_is_assignment = job.assignments < job.ids.bound;
+  expert = task_is_assignment ? job.expert_of(task) : task;
   __syncthreads();
   bool is_served = expert < 0;
   for (uint32_t p = threadIdx.x; p < job.assignments; p += blockDim.x) {
     const int64_t own = job.expert_of(p);
-    if (blockIdx.x == 0 && job.places) job.places[p] = own < 0 ? -1 : static_cast<int32_t>(p);
+    if (blockIdx.x == 0 && job.inverse_order)
+      job.inverse_order[p] = own < 0 ? -1 : static_cast<int32_t>(p);
     if (own != expert) continue;
     list[atomicAdd(&count, 1)] = p;
-    is_served |= slot_is_assignment && p < slot;
+    is_served |= task_is_assignment && p < task;
   }
   return __syncthreads_or(is_served) ? 0 : count;
 }
@@ -158,7 +159,8 @@ GPUOPS_DEVICE void store_column(const Decoding& job, float (&sums)[2], const Str
         reinterpret_cast<T*>(tensor)[row_start + strip.first[side] + offset] = results.at<T>(side);
     }
   };
-  if (job.preactivation) store(job.preactivation, job.kept_places[assignment] * product.n, 2);
+  if (job.preactivation)
+    store(job.preactivation, job.kept_inverse_order[assignment] * product.n, 2);
   if (activation.is_gated) {
     results.activate<1>(activation, Results<float>(sums + 1));
   } else {
@@ -172,11 +174,11 @@ __global__ void __launch_bounds__(Step::kWarps* kWarp)
     decode_kernel(const __grid_constant__ Decoding job) {
 #if __CUDA_ARCH__ >= 800
   constexpr int kSide = Step::kSide;
-  __shared__ uint16_t list[kMostDecodedAssignments];
+  __shared__ uint16_t list[kMaxDecodedAssignments];
   __shared__ float partial[Step::kWarps][kDecodedAtOnce][2 * kSide + 4];
   const DecodeProduct& product = job.product;
-  const uint32_t slot = job.strips.divide(blockIdx.x);
-  const int number = blockIdx.x - slot * job.strips.divisor, n = product.n, end_k = product.k;
+  const uint32_t task = job.strips.divide(blockIdx.x);
+  const int number = blockIdx.x - task * job.strips.divisor, n = product.n, end_k = product.k;
   const Strip strip = product.activation.is_gated
                           ? Strip{{number * kSide, n / 2 + number * kSide}, {n / 2, n}}
                           : Strip{{2 * number * kSide, (2 * number + 1) * kSide}, {n, n}};
@@ -186,7 +188,7 @@ __global__ void __launch_bounds__(Step::kWarps* kWarp)
   // complete by then. It loads its first step while the first product still runs.
   if (!job.follows_own_kernel) pdl_wait();
   int64_t expert;
-  const uint32_t count = list_assignments(list, expert, job, slot);
+  const uint32_t count = list_assignments(list, expert, job, task);
   Matrix weight = product.weight;
   weight.data += expert * product.weight_stride * sizeof(T);
   Step step;
@@ -233,9 +235,16 @@ void launch_decoding(Decoding job, Stream stream) {
 
 void decode_experts(const DecodeJob& job, Stream stream) {
   const auto assignments = static_cast<uint32_t>(job.assignments);
-  const Decoding both[] = {
-      {job.up, job.ids, assignments, {}, {}, false, job.places, job.preactivation, job.kept_places},
-      {job.down, job.ids, assignments, {}, {}, true}};
+  const Decoding both[] = {{job.up,
+                            job.ids,
+                            assignments,
+                            {},
+                            {},
+                            false,
+                            job.inverse_order,
+                            job.preactivation,
+                            job.kept_inverse_order},
+                           {job.down, job.ids, assignments, {}, {}, true}};
   with_type<Float16, BFloat16>(job.dtype, [&](auto value) {
     using T = decltype(value);
     for (const Decoding& each : both) {

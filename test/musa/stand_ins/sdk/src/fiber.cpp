@@ -26,8 +26,8 @@ constexpr int kSavedRegisters = 6;
 // Room for a sanitizer's report. The odd part keeps the stacks' tops in different cache sets.
 constexpr size_t kStackBytes = (128 << 10) + 320;
 
-Fiber fibers[kMostThreads];
-alignas(16) char stacks[kMostThreads][kStackBytes];
+Fiber fibers[kMaxThreads];
+alignas(16) char stacks[kMaxThreads][kStackBytes];
 
 }  // namespace
 

@@ -5,7 +5,7 @@
 
 namespace emulator {
 
-constexpr int kMostThreads = 1024;
+constexpr int kMaxThreads = 1024;
 
 class Fiber {
  public:

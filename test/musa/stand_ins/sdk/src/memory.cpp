@@ -23,11 +23,11 @@ constexpr size_t kAlignment = 16;
 constexpr size_t kCanaryBytes = 256;
 constexpr char kCanary = 0x5a;
 // Each takes two of the 65,530 mappings that Linux allows. The rest have only canaries.
-constexpr size_t kMostMappings = 16384;
+constexpr size_t kMaxMappings = 16384;
 // Short mappings are reused, because making one costs more than most kernels do.
-constexpr size_t kLongestKept = 16 * kPage;
+constexpr size_t kMaxKept = 16 * kPage;
 // Tests of offsets past 2^31 touch little of their tensors, and the rest should stay unmapped.
-constexpr size_t kMostPoisoned = 256 << 20;
+constexpr size_t kMaxPoisoned = 256 << 20;
 
 struct Allocation {
   size_t bytes;
@@ -51,7 +51,7 @@ char* map_room(size_t bytes) {
     return room;
   }
   // AddressSanitizer guards what comes from malloc to the byte.
-  if (__asan_init || (mappings >= kMostMappings && bytes <= kLongestKept)) return nullptr;
+  if (__asan_init || (mappings >= kMaxMappings && bytes <= kMaxKept)) return nullptr;
   void* const start = mmap(nullptr, bytes + 2 * kPage, PROT_NONE, MAP_PRIVATE | MAP_ANON, -1, 0);
   if (start == MAP_FAILED) return nullptr;
   char* const room = static_cast<char*>(start) + kPage;
@@ -94,7 +94,7 @@ void* allocate(size_t bytes) {
     if (!allocation.room) return nullptr;
     data = allocation.room + margin;
   }
-  std::memset(data, kPoison, std::min(bytes, kMostPoisoned));
+  std::memset(data, kPoison, std::min(bytes, kMaxPoisoned));
   for_each_margin(data, allocation, [](char* begin, char* end) { std::fill(begin, end, kCanary); });
   live.emplace(data, allocation);
   return data;
@@ -107,7 +107,7 @@ std::string release(void* pointer) {
   live.erase(found);
   if (!allocation.is_mapped) {
     free(allocation.room);
-  } else if (allocation.room_bytes <= kLongestKept && mappings < kMostMappings) {
+  } else if (allocation.room_bytes <= kMaxKept && mappings < kMaxMappings) {
     std::memset(data, kPoison, allocation.bytes);
     spare_rooms[allocation.room_bytes].push_back(allocation.room);
   } else {

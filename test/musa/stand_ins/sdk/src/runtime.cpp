@@ -14,7 +14,7 @@ namespace emulator {
 namespace {
 
 // What the smallest card allows.
-constexpr size_t kMostSharedBytes = 28 << 10, kMostArgumentBytes = (3 << 10) - 1;
+constexpr size_t kMaxSharedBytes = 28 << 10, kMaxArgumentBytes = (3 << 10) - 1;
 // With few multiprocessors, small tests reach the code for work that fills the chip.
 constexpr int kMultiprocessors[kDevices] = {4, 56};
 constexpr int kStreams = 32;
@@ -46,11 +46,11 @@ musaError_t report_failure() {
 std::string find_broken_limit(const Launch& launch, size_t shared_bytes) {
   using std::to_string;
   if (launch.blocks < 1) return "a grid of 0 blocks";
-  if (launch.threads < 1 || launch.threads > kMostThreads) {
+  if (launch.threads < 1 || launch.threads > kMaxThreads) {
     return "a block of " + to_string(launch.threads) + " threads";
   }
-  if (shared_bytes > kMostSharedBytes) return to_string(shared_bytes) + " bytes of shared memory";
-  if (launch.argument_bytes > kMostArgumentBytes) {
+  if (shared_bytes > kMaxSharedBytes) return to_string(shared_bytes) + " bytes of shared memory";
+  if (launch.argument_bytes > kMaxArgumentBytes) {
     return to_string(launch.argument_bytes) + " bytes of arguments";
   }
   if (launch.stream && launch.stream->device != current_device) return "another device's stream";
