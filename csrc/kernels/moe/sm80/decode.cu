@@ -15,11 +15,12 @@ namespace {
 
 using sm80::kWarp, sm80::lane, sm80::mma;
 
-// Each weight is read once, so it passes L1 by.
+// Each weight is read once, so it passes L1 by. The load must be coherent: the kernel ahead may
+// have written the weights after this one was launched.
 GPUOPS_DEVICE Word16 load_streaming(const void* from, bool exists) {
   Word16 word = {};
   if (exists) {
-    asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4];"
+    asm volatile("ld.global.L1::no_allocate.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4];"
                  : "=r"(word.at[0]), "=r"(word.at[1]), "=r"(word.at[2]), "=r"(word.at[3])
                  : "l"(from));
   }
