@@ -30,7 +30,7 @@ KINDS = {
     ("grouped", "small"): (4, "grouped_rows grouped_outer", "grouped_simt"),
     ("grouped", "long"): (2, "grouped_outer", "group_partials"),
     ("activated", "small"): (3, "activation activation_gradient", "activation activation_gradient"),
-    ("sort_index", "any"): (2, "sort_counting", "sort_counting sort_radix"),
+    ("sort_index", "any"): (2, "sort_counting sort_buckets", "sort_counting sort_radix"),
     ("segments", "small"): (6, "entry_dots entry_groups entry_rows", "entry_dots segment_softmax"),
     ("segments", "long"): (
         2,
@@ -291,7 +291,7 @@ def activated(random, kind):
 
 
 def sort_index(random, _):
-    size, mode = round(300_000 ** random.random()), random.choice(MODES)
+    size, mode = round(3_000_000 ** random.random() ** 0.7), random.choice(MODES)
     shape = random.choice([small_shape(random, 0, 3), [round(30_000 ** random.random())]])
     return "sort_index", index_into(random, shape, size, mode), size, mode
 
