@@ -4,12 +4,14 @@ import itertools
 
 import pytest
 import torch
+from support import reference
 from support.devices import only
-from support.kernels import SM80_TILES, assert_ran, forced_plan, instruction_sets
+from support.kernels import SM80_TILES, assert_ran, forced_plan, instruction_sets, traced
 from support.products import check_exact
 from support.tensors import (
     FLOATS,
     assert_equal,
+    assert_near,
     assert_same_bits,
     each_float,
     moved,
@@ -176,3 +178,10 @@ def test_atens_grouped_kernel(stored, transposed, cuda_twins, monkeypatch):
         given = moved(given, cuda_twins)
         with torch.cuda.graph(torch.cuda.CUDAGraph()):  # which fails if anything waits
             getattr(ops, op)(*given)
+
+
+def test_a_few_float32_rows_do_not_split_every_weight(sm90):
+    x, weight, ends = torch.randn(5, 512), torch.randn(20, 512, 512), torch.arange(20) // 4
+    found, kernels = traced(torch.ops.gpuops.grouped_matmul, *moved((x, weight, ends), sm90))
+    assert "grouped_simt" in kernels
+    assert_near(found.cpu(), reference.grouped_matmul(x, weight, ends), 4)

@@ -61,6 +61,16 @@ bool suits_tensor_cores(const GroupedGemm& job) {
          stored < kInt32Bound && padding_fits_workspace(job);
 }
 
+bool repays_bf16x3_split(const GroupedGemm& job) {
+  // Most groups then fit one SIMT tile, whose products take as long as the split alone.
+  constexpr int64_t kMaxShortGroup = 32;
+  // Fewer weights are split within a launch's time.
+  constexpr double kMaxCheapWeights = 4 << 20;
+  return job.gemm.dtypes[kA] != DType::kFloat32 || job.groups_along_k ||
+         job.groups.rows() > kMaxShortGroup * job.groups.count ||
+         double(job.gemm.n) * job.gemm.k * job.groups.count <= kMaxCheapWeights;
+}
+
 bool suits_fusion(const GemmLaunch& gemm, const Fusion& fusion) {
   // Results move as vectors, and the bias as pairs.
   const Matrix& bias = gemm.matrix[kBias];

@@ -34,6 +34,9 @@ bool has_aligned_rows(const GemmLaunch& gemm, GemmOperand which, const Matrix& m
 bool suits_tensor_cores(const GemmLaunch& gemm);
 bool suits_tensor_cores(const GroupedGemm& job);
 
+// float32 weights are all split first, idle groups' too. A few rows would not repay that.
+bool repays_bf16x3_split(const GroupedGemm& job);
+
 // Whether the kernels can fuse this, for a product that suits them.
 bool suits_fusion(const GemmLaunch& gemm, const Fusion& fusion);
 

@@ -111,7 +111,8 @@ void launch_groups(const GroupedGemm& job, const Fusion& fusion, int shape, cons
 }
 
 void multiply_groups(const GroupedGemm& job, const Queue& queue) {
-  if (!suits_tensor_cores(job)) return kSimtKernels.multiply_groups(job, queue);
+  if (!suits_tensor_cores(job) || !repays_bf16x3_split(job))
+    return kSimtKernels.multiply_groups(job, queue);
   launch_groups(job, {}, choose_grouped_shape(job, queue.chip), queue);
 }
 
