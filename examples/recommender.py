@@ -17,7 +17,7 @@ class ClickModel(nn.Module):
 
     def __init__(self, bags: type[nn.EmbeddingBag]) -> None:
         super().__init__()
-        self.tables = bags(sum(TABLE_ROWS), WIDTH, mode="mean", sparse=True)
+        self.tables = bags(sum(TABLE_ROWS), WIDTH, mode="mean")
         nn.init.normal_(self.tables.weight, std=0.05)
         self.top = nn.Sequential(
             nn.Linear(len(TABLE_ROWS) * WIDTH, 64), nn.ReLU(), nn.Linear(64, 1)

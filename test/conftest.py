@@ -123,8 +123,8 @@ def small_calls_too(monkeypatch):
     """Modules and the compiler's backend leave small calls to PyTorch."""
     for name in (
         "LARGE_LOOKUP",
-        "LARGE_FLOAT32_PRODUCT",
-        "LARGE_HALF_PRODUCT",
+        "LARGE_GPU_BAGS",
+        "LARGE_PRODUCT",
         "MIN_CPU_WEIGHT",
     ):
         monkeypatch.setattr(f"torch_gpuops._switch.choice._{name}", 1)

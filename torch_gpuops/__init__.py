@@ -21,6 +21,7 @@ from ._ops.moe import moe
 from ._ops.reduce import scatter_sum
 from ._ops.segments import gather_reduce, scatter_reduce, segment_softmax
 from ._ops.sort import sort_index
+from ._switch.explain import explain
 from ._switch.modules import accelerate, restore
 
 __version__ = "0.2.0"
@@ -34,6 +35,7 @@ __all__ = [
     "accelerate",
     "concat",
     "decomposition_table",
+    "explain",
     "gather",
     "gather_reduce",
     "grouped_matmul",

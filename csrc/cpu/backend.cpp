@@ -66,6 +66,10 @@ void raise_bad_index(const Indices& indices, int64_t index) {
 }
 
 void raise_bad_offset(const Groups& groups, int64_t group) {
+  TORCH_CHECK_INDEX(!groups.rises(groups.start(group), groups.end(group)),
+                    "gpuops::", groups.ends.op.text, ": the last offset must be ", groups.rows(),
+                    ", the number of entries, but is ", groups.end(group),
+                    ". " GPUOPS_OFFSETS_ARE_ENDS);
   TORCH_CHECK_INDEX(false, "gpuops::", groups.ends.op.text,
                     ": offsets must rise from 0 to at most ", groups.rows(),
                     ", the number of rows, but offset ", group, " is ", groups.end(group),

@@ -32,10 +32,6 @@ void run(const IndexCheck& job, const Queue& queue) {
 }
 
 void run(const SortJob& job, const Queue& queue) {
-  TORCH_CHECK(job.count < kInt32Bound && job.indices.bound < kInt32Bound,
-              "gpuops::", job.indices.op.text,
-              ": a GPU sorts under 2^31 indices into under 2^31 groups, but ", "this call has ",
-              job.count, " and ", job.indices.bound);
   const SortPlan plan = plan_sort(job, queue.chip.sm_count);
   note_kernel(plan.passes > 1 ? "sort_radix" : "sort_counting");
   const bool needs_workspace = plan.passes > 1 || job.count > kSortTile;

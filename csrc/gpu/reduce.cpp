@@ -71,11 +71,6 @@ void run(const SoftmaxJob& job, const Queue& queue) {
 }
 
 void run(const ScatterJob& job, const Queue& queue) {
-  const int64_t positions = count_points(job.positions);
-  TORCH_CHECK(positions < kInt32Bound && job.result_rows() < kInt32Bound,
-              "gpuops::scatter_sum: a GPU takes under 2^31 indices and under 2^31 result rows "
-              "(size times batches), but this call has ",
-              positions, " and ", job.result_rows());
   const ScatterLayout layout = lay_out(job);
   const FilterPlan filter = plan_filter(layout, queue.chip);
   if (const FixedPlan plan = plan_fixed_point(layout, filter, queue.chip); plan.bins > 0) {

@@ -61,10 +61,14 @@ int64_t Call::wrap_dim(int64_t dim, int64_t rank) const {
   return dim < 0 ? dim + rank : dim;
 }
 
-at::Tensor Call::result(c10::SymIntArrayRef sizes, at::ScalarType dtype, at::Device device,
-                        at::MemoryFormat format) const {
+void Call::check_bytes(c10::SymIntArrayRef sizes, at::ScalarType dtype) const {
   TORCH_CHECK(!overflows(sizes, dtype), *this, "a ", name_of(dtype), " result of shape ", sizes,
               " has more than 2^63 bytes");
+}
+
+at::Tensor Call::result(c10::SymIntArrayRef sizes, at::ScalarType dtype, at::Device device,
+                        at::MemoryFormat format) const {
+  check_bytes(sizes, dtype);
   if (!out_tensors) return backend.allocate(sizes, dtype, device, format);
   at::Tensor out = out_tensors->take(*this, sizes, dtype);
   // A device without kernels says so when it allocates, and must not seem to have written.

@@ -28,6 +28,9 @@ struct Call {
   // `dim` counted from the front, among `rank` dimensions.
   int64_t wrap_dim(int64_t dim, int64_t rank) const;
 
+  // result() calls this. It comes before any limit that only some devices have.
+  void check_bytes(c10::SymIntArrayRef sizes, at::ScalarType dtype) const;
+
   // A new tensor, or the next one of the out tensors, which may have any strides.
   at::Tensor result(c10::SymIntArrayRef sizes, at::ScalarType dtype, at::Device device,
                     at::MemoryFormat format = at::MemoryFormat::Contiguous) const;

@@ -14,6 +14,8 @@ using Tensors = std::vector<at::Tensor>;
 using TensorPair = std::tuple<at::Tensor, at::Tensor>;
 using Text = std::string_view;
 
+inline at::Tensor or_absent(OptionalInput tensor) { return tensor.value_or(at::Tensor()); }
+
 // An operator derives from this, and adds:
 //   static constexpr Text kSchema    Exported programs embed it, so it may only ever gain trailing
 //                                    arguments with defaults.

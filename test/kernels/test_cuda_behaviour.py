@@ -6,6 +6,7 @@ import sys
 import pytest
 import torch
 from support import reference
+from support.errors import starts_for_ends
 from support.samples import OPS
 from support.tensors import as_list, assert_equal, small_integers
 from torch.utils._pytree import tree_leaves
@@ -202,6 +203,10 @@ OUTSIDE = "index {} is out of range for a dimension of length 8"
             "ops.gather_reduce(x, ints([9000]), ints([8] * 9000))",
             "gather_reduce: " + OUTSIDE.format(8),
         ),
+        (
+            "ops.gather_reduce(x, ints([0, 2]), None, None, 'sum', 'raise', False)",
+            "gather_reduce: " + starts_for_ends(8, 2),
+        ),
     ],
     ids=[
         "gather",
@@ -213,6 +218,7 @@ OUTSIDE = "index {} is out of range for a dimension of length 8"
         "spare_row",
         "offsets",
         "bags",
+        "starts",
     ],
 )
 def test_a_bad_index_is_printed_once_and_fails_the_stream(call, message, cuda):

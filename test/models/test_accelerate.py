@@ -8,6 +8,7 @@ import torch
 from expecttest import assert_expected_inline
 from support.compiling import fresh_compiler
 from support.devices import only
+from support.errors import assert_same_error
 from support.kernels import traced
 from support.processes import run_python
 from torch import nn
@@ -117,8 +118,7 @@ def test_inputs_without_a_last_size():
     ours = gpuops.accelerate(copy.deepcopy(plain))
     nested = torch.nested.nested_tensor([torch.ones(20, 4), torch.ones(3, 4)])
     torch.testing.assert_close(ours(nested).unbind(), plain(nested).unbind(), rtol=0, atol=0)
-    with pytest.raises(RuntimeError, match="at least one dimension"):
-        ours(torch.tensor(1.0))
+    assert_same_error(ours, plain, torch.tensor(1.0))
 
 
 def test_calls_that_we_do_not_take_are_pytorchs():
@@ -139,7 +139,7 @@ def test_the_report(capsys):
             return 2 * super().forward(x)
 
     wrapped, quantised = nn.Linear(2, 2), nn.Linear(2, 2)
-    wrapped.forward = wrapped.forward
+    wrapped.forward = torch.relu
     quantised.weight = nn.Parameter(torch.ones(2, 2, dtype=torch.int8), requires_grad=False)
     others = (
         nn.Embedding(2, 2, max_norm=1),
@@ -167,7 +167,7 @@ The model has no module that can be switched.
     assert [type(each) for each in model[1:4]] == [Scaled, nn.Linear, nn.Linear]
 
 
-@pytest.mark.parametrize("function", [gpuops.accelerate, gpuops.restore])
+@pytest.mark.parametrize("function", [gpuops.accelerate, gpuops.restore, gpuops.explain])
 def test_only_modules_are_taken(function):
     with pytest.raises(TypeError, match=r"gpuops::\w+: model must be a torch.nn.Module, not dict"):
         function({})

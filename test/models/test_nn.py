@@ -1,15 +1,20 @@
 """torch_gpuops.nn against the classes that it stands in for."""
 
 import copy
+import functools
 import pickle
 
 import pytest
 import torch
 from support.compiling import fresh_compiler
 from support.devices import only
+from support.errors import assert_same_error
 from support.kernels import traced
 from support.samples import ints
 from support.tensors import assert_equal, moved, small_integers
+from torch._dynamo.testing import CompileCounter
+from torch.nn import functional
+from torch.nn.utils import parametrize
 
 import torch_gpuops as gpuops
 
@@ -22,7 +27,7 @@ on_pytorchs_devices = only("cpu", "cuda")
 def pair(name, device="cpu", **options):
     """Our module on the device, and PyTorch's on the CPU with the same state."""
     ours, theirs = (getattr(each, name)(ROWS, WIDTH, **options) for each in (gpuops.nn, torch.nn))
-    theirs.weight.data = small_integers((ROWS, WIDTH), torch.float32)
+    theirs.weight.data = small_integers(theirs.weight.shape, torch.float32)
     ours.load_state_dict(theirs.state_dict())
     return ours.to(device), theirs
 
@@ -50,32 +55,23 @@ def assert_alike(ours, theirs, *arguments):
     return kernels
 
 
-def needs_sparse_tensors(sparse, device):
-    if sparse and device == "musa":
-        pytest.skip("the emulated card has no sparse tensors")
-
-
-@pytest.mark.parametrize("sparse", [False, True])
 @pytest.mark.parametrize("padding_idx", [None, 2, -1])
-def test_embedding(sparse, padding_idx, device):
-    needs_sparse_tensors(sparse, device)
-    modules = pair("Embedding", device, sparse=sparse, padding_idx=padding_idx)
+def test_embedding(padding_idx, device):
+    modules = pair("Embedding", device, padding_idx=padding_idx)
     for ids in (IDS, IDS.T.int(), IDS[0, :1]):
         assert assert_alike(*modules, ids)
 
 
 @on_pytorchs_devices
 @pytest.mark.parametrize("mode", ["sum", "mean"])
-@pytest.mark.parametrize("sparse", [False, True])
 @pytest.mark.parametrize("padding_idx", [None, 2, -1])
 @pytest.mark.parametrize("has_last", [False, True])
-def test_embedding_bag(mode, sparse, padding_idx, has_last, device):
-    options = {"mode": mode, "sparse": sparse, "padding_idx": padding_idx}
-    modules = pair("EmbeddingBag", device, include_last_offset=has_last, **options)
+def test_embedding_bag(mode, padding_idx, has_last, device):
+    modules = pair("EmbeddingBag", device, mode=mode, padding_idx=padding_idx)
     starts = torch.cat([STARTS, ints([len(FLAT)] * has_last)])
     for ids, offsets in ((IDS, None), (IDS.T, None), (FLAT, starts), (FLAT.int(), starts.int())):
-        # The flag means nothing without offsets, but makes torch 2.9 drop the last bag.
-        modules[1].include_last_offset = has_last and offsets is not None
+        for each in modules:
+            each.include_last_offset = has_last and offsets is not None
         assert "segment_reduce" in assert_alike(*modules, ids, offsets)
         if mode == "sum":
             assert_alike(*modules, ids, offsets, small_integers(ids.shape, torch.float32))
@@ -86,6 +82,8 @@ def test_embedding_bag(mode, sparse, padding_idx, has_last, device):
     [
         ("Embedding", {"max_norm": 1.0}),
         ("Embedding", {"scale_grad_by_freq": True}),
+        ("Embedding", {"sparse": True}),
+        ("EmbeddingBag", {"sparse": True}),
         ("EmbeddingBag", {"mode": "max"}),
         ("EmbeddingBag", {"max_norm": 1.0}),
     ],
@@ -96,29 +94,48 @@ def test_other_options_go_to_the_parent(name, options):
 
 
 @on_pytorchs_devices
-@pytest.mark.filterwarnings("ignore:Sparse invariant checks")
-@pytest.mark.parametrize("name", ["Embedding", "EmbeddingBag"])
-@pytest.mark.parametrize("kind", [torch.optim.SGD, torch.optim.Adagrad, torch.optim.SparseAdam])
-def test_sparse_optimisers_take_the_same_steps(name, kind, device):
-    modules = pair(name, device, sparse=True, padding_idx=0)
-    for module in modules:
-        optimiser = kind(module.parameters(), lr=0.1)
-        for _ in range(3):
-            optimiser.zero_grad()
-            module(IDS.to(module.weight.device)).square().mean().backward()
-            optimiser.step()
-    torch.testing.assert_close(modules[0].weight.cpu(), modules[1].weight)
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+@pytest.mark.parametrize("trains", [False, True])
+def test_ids_past_the_last_offset(mode, trains, device, small_calls_too):
+    """What PyTorch makes of them depends on the device."""
+    ours, theirs = pair("EmbeddingBag", device, mode=mode, include_last_offset=True)
+    arguments = moved((FLAT[:8], ints([0, 3, 5])), device)
+    with torch.set_grad_enabled(trains):
+        torch.testing.assert_close(ours(*arguments), theirs.to(device)(*arguments))
+
+
+def test_cuda_takes_the_first_offset_to_be_0(cuda):
+    ours, theirs = pair("EmbeddingBag", cuda)
+    arguments = moved((FLAT, ints([2, 5])), cuda)
+    torch.testing.assert_close(ours(*arguments), theirs.to(cuda)(*arguments))
+
+
+@pytest.mark.parametrize("name", ["Linear", "Embedding", "EmbeddingBag"])
+@pytest.mark.parametrize("patched", ["forward", "function"])
+def test_a_patch_runs(name, patched, monkeypatch, small_calls_too):
+    function = {"Linear": "linear", "Embedding": "embedding", "EmbeddingBag": "embedding_bag"}[name]
+    place = (getattr(torch.nn, name), "forward") if patched == "forward" else (functional, function)
+    own = getattr(*place)
+    monkeypatch.setattr(*place, functools.wraps(own)(lambda *a, **k: 2 * own(*a, **k)))
+    assert not assert_alike(*pair(name), torch.randn(3, ROWS) if name == "Linear" else IDS)
+
+
+@pytest.mark.parametrize("name", ["Linear", "Embedding", "EmbeddingBag"])
+@pytest.mark.parametrize("trains", [False, True])
+def test_a_parametrisation_runs_once(name, trains):
+    ours, calls = getattr(gpuops.nn, name)(ROWS, WIDTH), []
+    parametrize.register_parametrization(ours, "weight", torch.nn.Identity())
+    ours.parametrizations.weight[0].register_forward_hook(lambda *_: calls.append(1))
+    with torch.set_grad_enabled(trains):
+        ours(torch.randn(3, ROWS) if name == "Linear" else IDS)
+    assert calls == [1]
 
 
 @pytest.mark.parametrize("name", ["Embedding", "EmbeddingBag"])
 @pytest.mark.parametrize("padding_idx", [None, 2])
 @pytest.mark.parametrize("bad", [-1, ROWS])
 def test_bad_ids_fail(name, padding_idx, bad):
-    ours, theirs = pair(name, padding_idx=padding_idx)
-    with pytest.raises((IndexError, RuntimeError)):
-        theirs(ints([[0, bad]]))
-    with pytest.raises(IndexError, match=f"index {bad} is out of range"):
-        ours(ints([[0, bad]]))
+    assert_same_error(*pair(name, padding_idx=padding_idx), ints([[0, bad]]))
 
 
 @pytest.mark.parametrize(
@@ -126,11 +143,7 @@ def test_bad_ids_fail(name, padding_idx, bad):
     [(FLAT,), (IDS, STARTS), (FLAT, STARTS + 1), (FLAT, STARTS, FLAT[1:].float()), (IDS.float(),)],
 )
 def test_what_the_parent_refuses_is_refused(arguments):
-    ours, theirs = pair("EmbeddingBag", mode="sum")
-    with pytest.raises((RuntimeError, ValueError)) as caught:
-        theirs(*arguments)
-    with pytest.raises(caught.type):
-        ours(*arguments)
+    assert_same_error(*pair("EmbeddingBag", mode="sum"), *arguments)
 
 
 @pytest.mark.parametrize("name", ["Embedding", "EmbeddingBag"])
@@ -209,3 +222,15 @@ def test_modules_export_as_their_parents(name):
     program = torch.export.export(ours, (IDS,))
     assert "gpuops" not in str(program.graph)
     assert_equal(program.module()(IDS), theirs(IDS))
+
+
+@pytest.mark.parametrize("name", ["Linear", "EmbeddingBag"])
+@fresh_compiler()
+def test_our_thresholds_add_no_guards(name, monkeypatch):
+    monkeypatch.delenv("GPUOPS_MATMUL")
+    ours, counter = getattr(gpuops.nn, name)(256, 256).requires_grad_(False), CompileCounter()
+    compiled = torch.compile(ours, backend=counter, fullgraph=True, dynamic=True)
+    for length in (4, 40, 4000):
+        x = torch.randn(length, 256) if name == "Linear" else torch.randint(256, (length, 3))
+        torch.testing.assert_close(compiled(x), getattr(torch.nn, name).forward(ours, x))
+    assert counter.frame_count == 1

@@ -1,15 +1,18 @@
 """accelerate on PyTorch Geometric's layers, against the same layers as they were."""
 
 import copy
-import gc
+import functools
+import inspect
+import itertools
 import pickle
-import weakref
 
 import pytest
 import torch
 from support.compiling import fresh_compiler
 from support.devices import only
+from support.errors import assert_same_error
 from support.kernels import traced
+from support.memory import allocations
 
 import torch_gpuops as gpuops
 
@@ -17,6 +20,7 @@ pyg = pytest.importorskip("torch_geometric.nn")
 
 pytestmark = pytest.mark.usefixtures("small_calls_too")
 NODES, EDGES, WIDTH = 30, 200, 6
+RESIDUAL = {"residual": True} if "residual" in inspect.signature(pyg.GATConv).parameters else {}
 
 
 def nothing():
@@ -43,10 +47,9 @@ LAYERS = {
     "gin": (lambda: pyg.GINConv(torch.nn.Linear(WIDTH, 4), train_eps=True), nothing),
     "graph": (lambda: pyg.GraphConv(WIDTH, 4, "mean"), weights),
     "gat": (lambda: pyg.GATConv(WIDTH, 4, heads=3, dropout=0.3), nothing),
-    "gat_other": (
-        lambda: pyg.GATConv(WIDTH, 4, 2, False, add_self_loops=False, residual=True),
-        nothing,
-    ),
+    "gat_other": (lambda: pyg.GATConv(WIDTH, 4, 2, False, add_self_loops=False), nothing),
+    "gat_residual": (lambda: pyg.GATConv(WIDTH, 4, 2, **RESIDUAL), nothing),
+    "gat_edges": (lambda: pyg.GATConv(WIDTH, 4, edge_dim=1), weights),
     "rgcn_few": (lambda: pyg.RGCNConv(WIDTH, 4, 3, num_bases=2), relations(3)),
     "rgcn_many": (lambda: pyg.RGCNConv(WIDTH, 4, 8), relations(8)),
     "rgcn_sum": (lambda: pyg.RGCNConv(WIDTH, 4, 8, aggr="add"), relations(8)),
@@ -85,11 +88,11 @@ def assert_alike(ours, plain, *arguments, **tolerance):
 
 @each_layer
 @only("cpu", "cuda")
-def test_layers_match_and_sort_once(name, device):
+def test_layers_match(name, device):
     make, rest = LAYERS[name]
     layers, arguments = twins(make(), device), inputs(rest, device)
-    assert assert_alike(*layers, *arguments) == (True, True)
-    assert assert_alike(*layers, *arguments) == (True, False)
+    for _ in range(2):
+        assert assert_alike(*layers, *arguments) == (True, True)
 
 
 @each_layer
@@ -120,41 +123,59 @@ def test_edges_that_are_overwritten_are_sorted_again(name):
     layers, arguments = twins(make()), inputs(rest)
     assert_alike(*layers, *arguments)
     for lists in arguments[1:]:
-        lists[..., :50] = 1
+        lists.numpy()[..., :50] = 1  # which PyTorch does not see
         assert assert_alike(*layers, *arguments) == (True, True)
 
 
-def test_inference_tensors_are_sorted_every_time():
-    ours, plain = twins(LAYERS["gcn"][0]())
-    x, edge_index = inputs()
-    with torch.inference_mode():
-        ours(x, edge_index)
-        unwatched = edge_index.clone()
-        ours(x, unwatched)
-        unwatched[0] = 3
-        torch.testing.assert_close(ours(x, unwatched), plain(x, unwatched))
-    assert_alike(ours, plain, x, edge_index)
-
-
-@pytest.mark.parametrize("name", ["gcn_no_loops", "sage", "rgcn_many"])
-def test_a_sorted_graph_dies_with_its_edges(name):
-    from torch_gpuops._switch.graph_cache import _kept
-
+@pytest.mark.parametrize("name", ["gcn", "sage", "gat", "rgcn_many"])
+def test_nothing_outlives_a_call(name):
     make, rest = LAYERS[name]
     ours, arguments = twins(make())[0], inputs(rest)
-    gc.collect()
-    before = len(_kept)
-    ours(*arguments)
-    edges = weakref.ref(arguments[1])
-    assert len(_kept) == before + 1
-    del arguments
-    assert edges() is None and len(_kept) == before
+    with allocations() as made:
+        ours(*arguments)
+    assert made and not any(each.is_alive() for each in made)
 
 
-def test_two_kinds_of_nodes():
-    x, edge_index = inputs()
+@pytest.mark.parametrize("name", ["sage", "graph", "gat_other"])
+@pytest.mark.parametrize("form", ["pair", "size", "only_sources"])
+def test_two_kinds_of_nodes(name, form):
+    make, rest = LAYERS[name]
+    x, *edges = inputs(rest)
     other = torch.randn(NODES + 3, WIDTH, dtype=x.dtype)
-    assert assert_alike(*twins(pyg.SAGEConv(WIDTH, 4)), (x, other), edge_index)[0]
+    size = {} if form == "pair" else {"size": (NODES, NODES + 3)}
+    pair = x, None if form == "only_sources" else other
+    ours, plain = twins(make())
+    found, kernels = traced(ours, pair, *edges, **size)
+    assert "segment_reduce" in kernels
+    torch.testing.assert_close(found, plain(pair, *edges, **size))
+    assert_same_error(ours, plain, pair, *edges, size=(NODES + 1, NODES + 3))
+
+
+def test_attention_can_be_returned():
+    ours, plain = twins(LAYERS["gat_other"][0]())
+    arguments = *inputs(), None, None, True
+    found, kernels = traced(ours, *arguments)
+    assert "segment_reduce" in kernels
+    torch.testing.assert_close(found, plain(*arguments))
+
+
+@torch.no_grad()
+def test_inference_makes_nothing_for_each_source():
+    sources = torch.randn(1, WIDTH).expand(10**6, WIDTH)
+    x, edge_index = inputs(dtype=torch.float32)
+    with allocations() as made:
+        gpuops.accelerate(pyg.SAGEConv(WIDTH, 4))((sources, x), edge_index)
+    assert max(each.bytes for each in made) < 10**4
+
+
+def test_many_relations_make_nothing_for_each_pair():
+    layers = twins(pyg.RGCNConv(WIDTH, 4, 100))
+    x, edge_index, kinds = inputs(relations(100))
+    x = torch.cat([x, x.new_zeros(3000, WIDTH)])
+    with allocations() as made:
+        layers[0](x, edge_index, kinds)
+    assert max(each.bytes for each in made) <= x.nbytes
+    assert assert_alike(*layers, x, edge_index, kinds)[0]
 
 
 @pytest.mark.parametrize("name", ["rgcn_few", "rgcn_many"])
@@ -163,8 +184,17 @@ def test_an_unknown_relation_is_an_error(name, relation):
     make, rest = LAYERS[name]
     x, edge_index, kinds = inputs(rest)
     kinds[5] = relation
-    with pytest.raises(IndexError, match=f"index {relation} is out of range"):
-        twins(make())[0](x, edge_index, kinds)
+    assert_same_error(*twins(make()), x, edge_index, kinds)
+
+
+@pytest.mark.parametrize("name", ["gcn_plain", "sage", "gat_other"])
+@pytest.mark.parametrize("end", [0, 1])
+@pytest.mark.parametrize("node", [-1, NODES])
+def test_an_unknown_node_is_pygs_error(name, end, node):
+    make, rest = LAYERS[name]
+    arguments = inputs(rest)
+    arguments[1][end, 5] = node
+    assert_same_error(*twins(make()), *arguments)
 
 
 def test_what_we_cannot_match_is_pygs(capsys):
@@ -172,7 +202,6 @@ def test_what_we_cannot_match_is_pygs(capsys):
     adjacency = torch.sparse_coo_tensor(edge_index, x.new_ones(EDGES), (NODES, NODES)).coalesce()
     assert not assert_alike(*twins(pyg.GCNConv(WIDTH, 4)), x, adjacency)[0]
     assert not assert_alike(*twins(pyg.GCNConv(WIDTH, 4)), torch.stack([x, x]), edge_index)[0]
-    assert not assert_alike(*twins(pyg.GATConv(WIDTH, 4, edge_dim=1)), x, edge_index, *weights())[0]
     assert not assert_alike(*twins(pyg.GCNConv(WIDTH, 4, flow="target_to_source")), x, edge_index)[
         0
     ]
@@ -193,7 +222,35 @@ def test_explanations_see_the_messages():
     torch.testing.assert_close(*(layer(x, edge_index) for layer in layers))
     for layer in layers:
         clear_masks(layer)
-    assert_alike(*layers, x, edge_index)
+    assert assert_alike(*layers, x, edge_index)[0]
+    assert assert_alike(gpuops.accelerate(layers[1]), gpuops.restore(layers[0]), x, edge_index)[0]
+
+
+STEPS = ["message", "aggregate", "update", "propagate"]
+
+
+@pytest.mark.parametrize(
+    ("name", "step"),
+    [
+        *itertools.product(["gcn", "sage", "gat", "rgcn_many"], STEPS),
+        *[("gat", "edge_update"), ("gcn", "forward"), ("gat", "forward"), ("rgcn_few", "forward")],
+    ],
+)
+@pytest.mark.parametrize("place", ["instance", "class"])
+def test_a_replaced_step_runs(name, step, place, monkeypatch):
+    make, rest = LAYERS[name]
+    layers, arguments = twins(make()), inputs(rest)
+    for owner in layers if place == "instance" else [type(layers[1])]:
+        own = getattr(owner, step)
+        doubled = functools.wraps(own)(lambda *a, own=own, **k: 2 * own(*a, **k))
+        monkeypatch.setattr(owner, step, doubled)
+    assert_alike(*layers, *arguments)
+
+
+def test_an_old_release_is_left_alone(monkeypatch, capsys):
+    monkeypatch.setattr("torch_geometric.__version__", "2.4.0")
+    assert type(gpuops.accelerate(pyg.SAGEConv(WIDTH, 4), verbose=True)) is pyg.SAGEConv
+    assert "left, because torch_geometric 2.4.0 is older than 2.5" in capsys.readouterr().out
 
 
 def test_a_lazy_layer():

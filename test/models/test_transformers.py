@@ -1,6 +1,7 @@
 """experts_implementation="gpuops" and accelerate, against each model as it was."""
 
 import copy
+import functools
 import pickle
 
 import pytest
@@ -8,6 +9,8 @@ import torch
 from support.compiling import fresh_compiler
 from support.devices import only
 from support.kernels import traced
+from support.memory import saved_bytes
+from support.switched import KINDS, make_experts, trained
 
 import torch_gpuops as gpuops
 
@@ -138,6 +141,100 @@ def test_the_backend_takes_the_default_experts_gather(device):
     assert any("grouped" in name for name in kernels)
     for ours, plain in zip(found, step(experts), strict=True):
         assert (ours - plain).norm() < 0.02 * plain.norm()
+
+
+def expert_twins(*arguments, device="cpu"):
+    plain = make_experts(*arguments).to(device)
+    return gpuops.accelerate(copy.deepcopy(plain)), plain
+
+
+MIXTRAL = "mixtral", "MixtralExperts"
+
+
+@pytest.mark.parametrize("name", ["eager", "grouped_mm", "batched_mm", "doubled"])
+def test_a_later_implementation_wins_unless_it_is_transformers_own(name, monkeypatch):
+    functions = transformers.integrations.moe.ALL_EXPERTS_FUNCTIONS
+    monkeypatch.setitem(functions._global_mapping, "doubled", lambda _, x, *rest: 2 * x)
+    (ours, plain), inputs = expert_twins(*MIXTRAL), KINDS["mixtral"].inputs()
+    ours.config._experts_implementation = name
+    found, kernels = traced(ours, *inputs)
+    assert ("combine" in kernels) == (name != "doubled")
+    torch.testing.assert_close(found, 2 * inputs[0] if name == "doubled" else plain(*inputs))
+
+
+@pytest.mark.parametrize("change", ["hook", "global hook", "forward", "class", "gate", "experts"])
+@pytest.mark.parametrize("implementation", ["batched_mm", "gpuops"])
+def test_a_changed_step_of_the_experts_runs(change, implementation, monkeypatch, request):
+    ours, plain = expert_twins(*MIXTRAL, "batched_mm")
+    ours.config._experts_implementation, inputs = implementation, KINDS["mixtral"].inputs()
+    before, activation = plain(*inputs), type(plain.act_fn)
+
+    def double(owner, name):
+        own = getattr(owner, name)
+        monkeypatch.setattr(owner, name, functools.wraps(own)(lambda *a: 2 * own(*a)))
+
+    def hook(module, _, result):
+        return 2 * result if isinstance(module, activation) else None
+
+    if change == "global hook":
+        request.addfinalizer(torch.nn.modules.module.register_module_forward_hook(hook).remove)
+    elif change in ("class", "experts"):
+        double(activation if change == "class" else type(plain), "forward")
+    for layer in (ours, plain):
+        if change == "hook":
+            layer.act_fn.register_forward_hook(hook)
+        elif change in ("forward", "gate"):
+            double(*((layer.act_fn, "forward") if change == "forward" else (layer, "_apply_gate")))
+    for layer in (plain, ours):
+        torch.testing.assert_close(layer(*inputs), 2 * before)
+
+
+def test_experts_that_multiply_in_float32_are_left_alone(capsys):
+    plain = make_experts("openai_privacy_filter", "OpenAIPrivacyFilterExperts").bfloat16()
+    assert type(gpuops.accelerate(plain, verbose=True)).__module__.startswith("transformers")
+    assert "left, because it multiplies in float32 on purpose" in capsys.readouterr().out
+
+
+@only("cpu", "cuda")
+@pytest.mark.parametrize(
+    ("implementation", "tokens", "casts"),
+    [
+        ("eager", 1, False),
+        ("grouped_mm", 1, False),
+        ("grouped_mm", 200, False),
+        ("eager", 200, True),
+    ],
+)
+def test_autocast_casts_all_experts_only_where_transformers_would(
+    implementation, tokens, casts, device
+):
+    ours, plain = expert_twins(*MIXTRAL, device=device)
+    ours.config._experts_implementation = implementation
+    inputs, weights = KINDS["mixtral"].inputs(device, tokens), list(ours.parameters())
+    autocast = torch.autocast(device, torch.bfloat16)
+    found, kernels = traced(trained, ours, inputs, autocast(ours))
+    assert "combine" in kernels and found[0].dtype == torch.float32
+    error = (found[0] - plain(*inputs)).norm() / found[0].norm()
+    assert 1e-4 < error < 0.02 if casts else error < 1e-5
+    if not casts:
+        kept = [saved_bytes(each, *inputs, beside=weights) for each in (autocast(ours), ours)]
+        assert kept[0] == kept[1]
+
+
+def test_a_model_that_is_loaded_with_a_device_map(tmp_path):
+    pytest.importorskip("accelerate")
+    plain, tokens = twins("mixtral", "cpu")[1], torch.randint(2, 64, (3, 17))
+    plain.save_pretrained(tmp_path)
+    places = dict.fromkeys(["model.embed_tokens", "model.layers.0", "model.norm"], "cpu")
+    places |= {"model.rotary_emb": "cpu", "lm_head": "cpu", "model.layers.1": "disk"}
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        tmp_path, device_map=places, offload_folder=tmp_path / "offloaded"
+    )
+    assert "MixtralExperts: 2 calls\n  2 on moe" in str(
+        gpuops.explain(gpuops.accelerate(model), tokens)
+    )
+    torch.testing.assert_close(model(tokens).logits, plain(tokens).logits)
+    assert not traced(gpuops.restore(model), tokens)[1]
 
 
 def small_gpt2():

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 import torch
+from support.errors import starts_for_ends
 from support.kernels import traced
 from support.samples import OPS, each_sample, ints, over_values
 from support.tensors import as_list, assert_equal, moved, small_integers
@@ -158,6 +159,16 @@ BAD_CALLS = {
         "segment_softmax",
         (X, ints([1, 2**40])),
         bad_offset("segment_softmax", 1, 2**40, 1),
+    ),
+    "bag_starts": (
+        "gather_reduce",
+        (X, ints([0, 2]), None, None, "sum", "raise", False),
+        f"gpuops::gather_reduce: {starts_for_ends(3, 2)}\n",
+    ),
+    "score_starts": (
+        "segment_softmax",
+        (X, ints([0, 2]), False),
+        f"gpuops::segment_softmax: {starts_for_ends(3, 2)}\n",
     ),
     "too_far": ("_grouped_outer", (X, X, ints([1, 4])), bad_offset("_grouped_outer", 1, 4, 1)),
 }

@@ -40,9 +40,39 @@ def test_ids_and_offsets_of_any_integer_type(dtype, form, device):
     assert_equal([each.cpu() for each in found], with_every_index(reference, x, weight, *clean))
 
 
+@pytest.mark.parametrize(
+    "index",
+    [
+        *(numpy.array([3, 0], dtype) for dtype in (">i8", ">u2", numpy.ulonglong, numpy.longlong)),
+        [numpy.uint64(3), numpy.uint64(0)],
+        (numpy.ulonglong(3), 0),
+        [numpy.uint32(3), numpy.int8(0)],
+        [numpy.uint16(3), numpy.uint16(0)],
+        [numpy.array([3, 0], ">u8")],
+        range(3, -1, -3),
+    ],
+    ids=repr,
+)
+def test_every_form_of_numpys_ids(index):
+    x = torch.arange(4.0)
+    assert gpuops.gather(x, index).flatten().tolist() == [3, 0]
+    assert gpuops.gather(x, numpy.ulonglong(3)).item() == 3
+
+
+def test_a_gpu_refuses_a_size_before_it_allocates(gpu):
+    x, index = torch.ones(1).to(gpu), ints([0]).to(gpu)
+    for call in (
+        lambda: gpuops.sort_index(index, 2**40),
+        lambda: gpuops.scatter_sum(x, index, 2**40),
+    ):
+        with pytest.raises(RuntimeError, match=r"gpuops::\w+: a GPU .* under 2\^31"):
+            call()
+
+
 def test_the_largest_uint64_does_not_count_from_the_end():
     index = numpy.array([2**64 - 1], dtype=numpy.uint64)
-    assert gpuops.gather(torch.ones(3), index, mode="zero").tolist() == [0]
+    for form in (index, list(index)):
+        assert gpuops.gather(torch.ones(3), form, mode="zero").tolist() == [0]
     with pytest.raises(IndexError, match="gpuops::gather"):
         gpuops.gather(torch.ones(3), index)
 

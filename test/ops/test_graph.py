@@ -182,6 +182,8 @@ def test_errors():
     refused(gpuops.Graph, [0, 1], [0, 2], (3, 2))
     refused(gpuops.Graph, [0], [0], (1, 1, 1))
     refused(gpuops.Graph, [0], [0], 2**31)
+    refused(gpuops.Graph, [0], [0], torch.tensor(2**31))
+    refused(gpuops.Graph, [0], [0], (1, numpy.int64(2**40)))
     refused(graph.aggregate, t(5, 2))
     refused(graph.aggregate, t(7, 2), t(29))
     refused(graph.aggregate, t(7, 2), None, "add")
@@ -197,7 +199,9 @@ RuntimeError: gpuops::sort_index: index must be int32 or int64, not float32
 IndexError: gpuops::sort_index: index -1 is out of range for a dimension of length 2
 IndexError: gpuops::sort_index: index 2 is out of range for a dimension of length 2
 TypeError: gpuops::Graph: size must be an int or a pair of them, not (1, 1, 1)
-RuntimeError: gpuops::Graph: nodes and edges must be under 2^31, but are 2147483648 and 1
+RuntimeError: gpuops::Graph: the number of nodes must be 0 or more and under 2^31, not 2147483648
+RuntimeError: gpuops::Graph: the number of nodes must be 0 or more and under 2^31, not 2147483648
+RuntimeError: gpuops::Graph: the number of nodes must be 0 or more and under 2^31, not 1099511627776
 RuntimeError: gpuops::Graph.aggregate: x must have a row for each source, of which there are 7, but has shape [5, 2]
 RuntimeError: gpuops::gather_reduce: weights must be [entries, leading dimensions of a row] = [30], but has shape [29]
 RuntimeError: gpuops::gather_reduce: reduce must be 'sum', 'mean', 'max' or 'min', not 'add'

@@ -1,5 +1,7 @@
 """gather_reduce, scatter_reduce and segment_softmax: hard cases, order of sums, and errors."""
 
+import time
+
 import numpy
 import pytest
 import torch
@@ -32,7 +34,9 @@ def with_gradient(function, values, device):
 @pytest.mark.parametrize("spare", [100, NAN])
 def test_entries_past_the_last_group_are_ignored(reduce, result, gradient, index, spare, device):
     found = with_gradient(
-        lambda x: gpuops.gather_reduce(x, [2], index, reduce=reduce), [2, 4, spare], device
+        lambda x: gpuops.gather_reduce(x, [2], index, reduce=reduce, padded=True),
+        [2, 4, spare],
+        device,
     )
     assert found == ([result], [*gradient, 0])
 
@@ -81,8 +85,8 @@ def test_the_weight_of_padding_is_not_used(device):
 def test_counts_and_sums_are_not_kept_in_16_bits(device):
     ones = torch.ones(70_000, dtype=torch.float16).to(device)
     assert gpuops.gather_reduce(ones, [70_000], reduce="mean").item() == 1
-    assert gpuops.gather_reduce(ones, [4096]).item() == 4096
-    assert gpuops.gather_reduce(ones.bfloat16(), [65_536]).item() == 65_536
+    assert gpuops.gather_reduce(ones[:4096], [4096]).item() == 4096
+    assert gpuops.gather_reduce(ones[:65_536].bfloat16(), [65_536]).item() == 65_536
 
 
 @each_float
@@ -92,14 +96,14 @@ def test_a_softmax_of_infinities(dtype, device):
         assert gpuops.segment_softmax(scores, ends).tolist() == [0] * 4096 + [0.5, 0.5]
     scores = torch.tensor([INF, 1, NAN, 1, 60_000, -60_000, NAN], dtype=dtype)
     expected = torch.tensor([NAN] * 4 + [1, 0, 0], dtype=dtype)
-    assert_equal(gpuops.segment_softmax(scores.to(device), [2, 4, 6]).cpu(), expected)
+    assert_equal(gpuops.segment_softmax(scores.to(device), [2, 4, 6], padded=True).cpu(), expected)
 
 
 @pytest.mark.parametrize(
     ("dtype", "width"),
     [(torch.float32, 1), (torch.float32, 12), (torch.float64, 3), (torch.float16, 72)],
 )
-def test_a_softmax_of_groups_that_span_teams_and_tiles(dtype, width, device):
+def test_a_softmax_of_groups_that_span_subwarps_and_tiles(dtype, width, device):
     lengths = torch.randint(20, (300,))
     lengths[[0, 40, 41, 42, 200]] = torch.tensor([0, 2500, 64, 700, 256])
     lengths[100:170] = 0
@@ -108,7 +112,7 @@ def test_a_softmax_of_groups_that_span_teams_and_tiles(dtype, width, device):
     scores, gradient = torch.randn(2, int(ends[-1]) + 300, width).mul(3).to(dtype)
     scores[torch.rand(scores.shape) < 0.3] = -INF
     scores[ends[41] : ends[42], 0] = -INF
-    result = gpuops.segment_softmax(*moved([scores, ends], device))
+    result = gpuops.segment_softmax(*moved([scores, ends], device), padded=True)
     assert_near(result.cpu(), reference.segment_softmax(scores, ends))
     arguments = gradient, result.cpu(), ends, None
     found = torch.ops.gpuops._segment_softmax_backward(*moved(arguments, device))
@@ -235,6 +239,38 @@ def test_a_sum_keeps_no_table_for_backward():
     assert max(each.numel() for each in kept) == 3
 
 
+@each_reduction
+@pytest.mark.parametrize("mode", ["raise", "zero", "pad"])
+@pytest.mark.parametrize("trains", ["table", "weights"])
+def test_a_few_rows_of_a_transposed_table(reduce, mode, trains, device):
+    x, weights = torch.randn(3, 50, dtype=torch.float64).T, torch.randn(6, dtype=torch.float64)
+    leaf = (x if trains == "table" else weights).requires_grad_()
+    index = ints([49, 0, -2, 7, 7, 3 if mode == "raise" else 50])
+    arguments = x, ints([2, 2, 6]), index, weights, reduce, mode
+    there = [each.to(device) if torch.is_tensor(each) else each for each in arguments]
+    results = gpuops.gather_reduce(*there).cpu(), reference.gather_reduce(*arguments)
+    assert_near(*([each, *torch.autograd.grad(each, leaf, results[1])] for each in results))
+
+
+def test_a_strided_table_is_not_copied_whole(device):
+    table = torch.arange(2.0**15 + 2**16).to(device).as_strided((2**16, 2**14), (1, 2))
+    start = time.process_time()
+    assert gpuops.gather_reduce(table, [2], [5, -1])[0, :2].tolist() == [2**16 + 4, 2**16 + 8]
+    assert device != "cpu" or time.process_time() - start < 0.5  # a copy is 4 GB
+
+
+@pytest.mark.parametrize("count", [1, 128, 129, 5000])
+def test_starts_are_refused_in_every_form(count):
+    x, starts = torch.ones(2 * count), torch.arange(count) * 2
+    for function in (gpuops.gather_reduce, gpuops.segment_softmax):
+        with pytest.raises(IndexError, match=f"last offset must be {2 * count}.*embedding_bag"):
+            function(x, starts)
+        with pytest.raises(IndexError):
+            torch.vmap(function, (0, None))(x[None], starts)
+        raw = getattr(torch.ops.gpuops, function.__name__)
+        assert_same_bits(raw(x, starts), function(x, starts, padded=True))
+
+
 def test_bad_arguments(refused):
     x, ends, index = t(4, 2, 3), ints([1, 2]), ints([0, 1])
     refused(gpuops.gather_reduce, t(), ends)
@@ -258,6 +294,10 @@ def test_bad_arguments(refused):
     refused(gpuops.scatter_reduce, x, index, 2, "prod", 1)
     refused(gpuops.scatter_reduce, x.long(), index, 2, "sum", 1)
     refused(gpuops.scatter_reduce, x, index, -1, "sum", 1)
+    refused(gpuops.scatter_reduce, x, index, 2**31, "sum", 1)
+    refused(gpuops.scatter_reduce, x, index, numpy.int64(2**40), "sum", 1)
+    refused(gpuops.scatter_reduce, x, index, 2**31 - 1, "mena", 1)
+    refused(gpuops.gather_reduce, x, ends[:0])
     assert_expected_inline(
         str(refused),
         """\
@@ -279,9 +319,13 @@ RuntimeError: gpuops::segment_softmax: x must be float16, bfloat16, float32 or f
 RuntimeError: gpuops::segment_softmax: offsets must have one dimension, but has shape []
 RuntimeError: gpuops::scatter_reduce: index must have one entry for each slice along dim 0 of shape [4, 2, 3], but has shape [2]
 IndexError: gpuops::scatter_reduce: dim 3 is out of range for shape [4, 2, 3]
-RuntimeError: gpuops::gather_reduce: reduce must be 'sum', 'mean', 'max' or 'min', not 'prod'
-RuntimeError: gpuops::gather_reduce: x must be float16, bfloat16, float32 or float64, not int64
-RuntimeError: gpuops::sort_index: size must be 0 or more, not -1""",
+RuntimeError: gpuops::scatter_reduce: reduce must be 'sum', 'mean', 'max' or 'min', not 'prod'
+RuntimeError: gpuops::scatter_reduce: src must be float16, bfloat16, float32 or float64, not int64
+RuntimeError: gpuops::scatter_reduce: size must be 0 or more and under 2^31, not -1
+RuntimeError: gpuops::scatter_reduce: size must be 0 or more and under 2^31, not 2147483648
+RuntimeError: gpuops::scatter_reduce: size must be 0 or more and under 2^31, not 1099511627776
+RuntimeError: gpuops::scatter_reduce: reduce must be 'sum', 'mean', 'max' or 'min', not 'mena'
+IndexError: gpuops::gather_reduce: the last offset must be 4, the number of entries, but there is none. Offsets are where groups end, and not where they start as in embedding_bag. If the rest is padding, pass padded=True""",
     )
 
 
@@ -292,6 +336,9 @@ def test_bad_offsets_and_indices():
     refused(gpuops.gather_reduce, x[:, :0], [5])
     refused(gpuops.gather_reduce, x, [2], [0, 4])
     refused(gpuops.gather_reduce, x, [2], [0, -1], mode="strict")
+    refused(gpuops.gather_reduce, torch.tensor([1.0, 3, 9, 27]), [0, 2])
+    refused(gpuops.gather_reduce, x, [0, 2], [0, 1, 1])
+    refused(gpuops.segment_softmax, x, [0, 2])
     refused(gpuops.segment_softmax, x, [2, 1])
     refused(gpuops.scatter_reduce, x, [0, 1, 2, 3], 3, "max")
     assert_expected_inline(
@@ -304,6 +351,9 @@ IndexError: gpuops::gather_reduce: offsets must rise from 0 to at most 4, the nu
 IndexError: gpuops::gather_reduce: offsets must rise from 0 to at most 4, the number of rows, but offset 0 is 5 after 0
 IndexError: gpuops::gather_reduce: index 4 is out of range for a dimension of length 4
 IndexError: gpuops::gather_reduce: index -1 is out of range for a dimension of length 4
+IndexError: gpuops::gather_reduce: the last offset must be 4, the number of entries, but is 2. Offsets are where groups end, and not where they start as in embedding_bag. If the rest is padding, pass padded=True
+IndexError: gpuops::gather_reduce: the last offset must be 3, the number of entries, but is 2. Offsets are where groups end, and not where they start as in embedding_bag. If the rest is padding, pass padded=True
+IndexError: gpuops::segment_softmax: the last offset must be 4, the number of entries, but is 2. Offsets are where groups end, and not where they start as in embedding_bag. If the rest is padding, pass padded=True
 IndexError: gpuops::segment_softmax: offsets must rise from 0 to at most 4, the number of rows, but offset 1 is 1 after 2
 IndexError: gpuops::sort_index: index 3 is out of range for a dimension of length 3""",
     )

@@ -20,6 +20,7 @@ def test_schemas():
         """\
 gpuops::_activation_backward(Tensor gradient, Tensor preactivation, str activation) -> Tensor
 gpuops::_concat_out(Tensor[] tensors, int dim, Tensor(a!) result) -> ()
+gpuops::_edge_reduce(Tensor x, Tensor source, Tensor target, Tensor? weights, SymInt size, str reduce) -> (Tensor result, Tensor offsets)
 gpuops::_gather_out(Tensor x, Tensor index, int dim, int batch_dims, str mode, Tensor(a!) result) -> ()
 gpuops::_gather_reduce_backward(Tensor gradient, Tensor? x, Tensor offsets, Tensor? index, Tensor? weights, str reduce, str mode, Tensor? order, Tensor? inverse_offsets, Tensor? inverse_index, Tensor? inverse_order, SymInt rows, int wanted) -> (Tensor, Tensor)
 gpuops::_graph_gather(Tensor x, Tensor index, Tensor order, Tensor offsets) -> Tensor
@@ -31,18 +32,19 @@ gpuops::_matmul_forward(Tensor a, Tensor b, Tensor? bias=None, bool transpose_a=
 gpuops::_matmul_out(Tensor a, Tensor b, Tensor? bias, bool transpose_a, bool transpose_b, Tensor(a!) result, str activation="none") -> ()
 gpuops::_moe_backward(Tensor gradient, Tensor x, Tensor up, Tensor down, Tensor expert_weights, Tensor? up_bias, Tensor? down_bias, Tensor preactivation, Tensor routes, Tensor offsets, bool transpose_weight, str activation, int wanted) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)
 gpuops::_moe_forward(Tensor x, Tensor up, Tensor down, Tensor expert_ids, Tensor expert_weights, Tensor? up_bias=None, Tensor? down_bias=None, bool transpose_weight=False, str activation="swiglu") -> (Tensor result, Tensor preactivation, Tensor routes, Tensor offsets)
+gpuops::_padded_gather(Tensor x, Tensor index, int padding_index) -> Tensor
 gpuops::_segment_softmax_backward(Tensor gradient, Tensor result, Tensor offsets, Tensor? order) -> Tensor
 gpuops::_split_equal_out(Tensor x, int count, int dim, Tensor(a!)[] results) -> ()
 gpuops::_split_out(Tensor x, SymInt[] sizes, int dim, Tensor(a!)[] results) -> ()
 gpuops::_vstack_out(Tensor[] tensors, Tensor(a!) result) -> ()
 gpuops::concat(Tensor[] tensors, int dim=0) -> Tensor
 gpuops::gather(Tensor x, Tensor index, int dim=0, int batch_dims=0, str mode="raise") -> Tensor
-gpuops::gather_reduce(Tensor x, Tensor offsets, Tensor? index=None, Tensor? weights=None, str reduce="sum", str mode="raise") -> Tensor
+gpuops::gather_reduce(Tensor x, Tensor offsets, Tensor? index=None, Tensor? weights=None, str reduce="sum", str mode="raise", bool padded=True) -> Tensor
 gpuops::grouped_matmul(Tensor x, Tensor weight, Tensor offsets, Tensor? index=None, Tensor? bias=None, bool transpose_weight=False, str mode="raise", str activation="none") -> Tensor
 gpuops::matmul(Tensor a, Tensor b, Tensor? bias=None, bool transpose_a=False, bool transpose_b=False, str activation="none") -> Tensor
 gpuops::moe(Tensor x, Tensor up, Tensor down, Tensor expert_ids, Tensor expert_weights, Tensor? up_bias=None, Tensor? down_bias=None, bool transpose_weight=False, str activation="swiglu") -> Tensor
 gpuops::scatter_sum(Tensor src, Tensor index, SymInt size, int dim=0, int batch_dims=0, str mode="raise") -> Tensor
-gpuops::segment_softmax(Tensor x, Tensor offsets) -> Tensor
+gpuops::segment_softmax(Tensor x, Tensor offsets, bool padded=True) -> Tensor
 gpuops::sort_index(Tensor index, SymInt size, str mode="raise") -> (Tensor order, Tensor offsets)
 gpuops::split(Tensor x, SymInt[] sizes, int dim=0) -> Tensor[]
 gpuops::split_equal(Tensor x, int count, int dim=0) -> Tensor[]
@@ -74,15 +76,16 @@ def test_python_signatures():
 accelerate(model, verbose=False)
 concat(tensors, dim=0, *, out=None)
 decomposition_table()
+explain(model, /, *args, **kwargs)
 gather(x, index, dim=0, batch_dims=0, mode='raise', *, out=None)
-gather_reduce(x, offsets, index=None, weights=None, reduce='sum', mode='raise')
+gather_reduce(x, offsets, index=None, weights=None, reduce='sum', mode='raise', *, padded=False)
 grouped_matmul(x, weight, offsets, index=None, bias=None, transpose_weight=False, mode='raise', activation='none')
 matmul(a, b, bias=None, transpose_a=False, transpose_b=False, activation='none', *, out=None)
 moe(x, up, down, expert_ids, expert_weights, up_bias=None, down_bias=None, transpose_weight=False, activation='swiglu')
 restore(model)
 scatter_reduce(src, index, size, reduce, dim=0, mode='raise')
 scatter_sum(src, index, size, dim=0, batch_dims=0, mode='raise')
-segment_softmax(x, offsets)
+segment_softmax(x, offsets, *, padded=False)
 sort_index(index, size, mode='raise')
 split(x, sizes, dim=0, *, out=None)
 split_equal(x, count, dim=0, *, out=None)

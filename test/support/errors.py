@@ -17,6 +17,14 @@ def endless(*shape, dtype=torch.float32):
     return t(dtype=dtype).expand(shape)
 
 
+def starts_for_ends(entries, last):
+    return (
+        f"the last offset must be {entries}, the number of entries, but is {last}. Offsets are "
+        "where groups end, and not where they start as in embedding_bag. If the rest is padding, "
+        "pass padded=True"
+    )
+
+
 def message_of(op, arguments, options):
     with pytest.raises(Exception, match="gpuops") as caught:
         op(*arguments, **options)
@@ -34,6 +42,14 @@ def refusal(op, *arguments, places=("meta",), **options):
     for place in places:
         assert message_of(op, *moved((arguments, options), place)) == message
     return message
+
+
+def assert_same_error(ours, theirs, *arguments, **options):
+    with pytest.raises((IndexError, RuntimeError, ValueError)) as expected:
+        theirs(*arguments, **options)
+    with pytest.raises(expected.type) as found:
+        ours(*arguments, **options)
+    assert (found.type, str(found.value)) == (expected.type, str(expected.value))
 
 
 class Transcript:

@@ -35,7 +35,7 @@ class EveryOperator(torch.nn.Module):
             rows, self.weight, self.weight, ids, scales, None, None, True, "relu"
         )
         ones = ops.segment_softmax(rows[:, 1], torch.ones_like(index).cumsum(0))
-        bags = ops.gather_reduce(x, offsets, index, ones)
+        bags = ops.gather_reduce(x, offsets, index, ones, padded=True)
         return ops.scatter_sum(routed, index, x.shape[0] + 1) + summary[0] + bags[2]
 
 

@@ -130,7 +130,7 @@ def _terms_by_group(x, offsets, index, weights, mode):
 _REDUCTIONS = {"sum": torch.sum, "mean": torch.mean, "max": torch.amax, "min": torch.amin}
 
 
-def gather_reduce(x, offsets, index=None, weights=None, reduce="sum", mode="raise"):
+def gather_reduce(x, offsets, index=None, weights=None, reduce="sum", mode="raise", padded=True):
     terms, pieces = _terms_by_group(x, offsets, index, weights, mode)
     how = _REDUCTIONS[reduce]
     rows = [(how if len(piece) else torch.sum)(piece, 0, keepdim=True) for piece in pieces]

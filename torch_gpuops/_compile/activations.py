@@ -8,7 +8,7 @@ import torch
 from torch.fx import Node
 from torch.nn import functional
 
-from .._switch.choice import FLOATS
+from .._core.arguments import FLOATS
 from .nodes import arguments_of, share_a_mode, tensor_at
 
 _TIMES, _PLUS = (operator.mul, torch.mul, "mul"), (operator.add, torch.add, "add")

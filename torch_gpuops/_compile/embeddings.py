@@ -6,8 +6,9 @@ import torch
 from torch.fx import Node
 from torch.nn import functional
 
+from .._core.arguments import FLOATS, IDS
 from .._ops.index import GATHER
-from .._switch.choice import FLOATS, IDS, wins_lookup
+from .._switch.choice import wins_lookup
 from .nodes import arguments_of, count_values, insert_before, replace, tensor_at
 
 

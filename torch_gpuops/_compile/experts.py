@@ -5,10 +5,11 @@ from typing import Any
 import torch
 from torch.fx import Node
 
+from .._core.arguments import FLOATS, IDS
 from .._core.torch_compat import grouped_mm_functions, traced_size, traced_value
 from .._ops.grouped import GROUPED_MATMUL
 from .._ops.index import GATHER
-from .._switch.choice import FLOATS, IDS, wins_gathering_experts
+from .._switch.choice import wins_gathering_experts
 from .copies import as_read_by, as_saved_by, can_save
 from .nodes import (
     are_equal,

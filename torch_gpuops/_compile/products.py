@@ -8,9 +8,10 @@ import torch
 from torch.fx import Node
 from torch.nn import functional
 
+from .._core.arguments import FLOATS
 from .._core.torch_compat import traced_size, traced_value
 from .._ops.gemm import MATMUL
-from .._switch.choice import FLOATS, wins_batched, wins_product, wins_with_activation
+from .._switch.choice import wins_batched, wins_product, wins_with_activation
 from .activations import activation_after
 from .copies import as_saved_by, is_written
 from .nodes import arguments_of, insert_before, replace, tensor_at

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import Node
 
+from .._core.arguments import FLOATS, IDS
 from .._core.torch_compat import traced_size, traced_value
 from .._ops.index import GATHER
 from .._ops.segments import GRAPH_REDUCE
 from .._ops.sort import SORT_INDEX
-from .._switch.choice import FLOATS, IDS, wins_lookup
+from .._switch.choice import wins_lookup
 from .copies import as_read_by, as_saved_by, can_save
 from .nodes import (
     are_equal,

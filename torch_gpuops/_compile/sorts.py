@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
+from .._core.arguments import FLOATS, IDS
 from .._core.torch_compat import traced_value
 from .._ops.sort import SORT_INDEX
-from .._switch.choice import FLOATS, IDS
 from .nodes import are_equal, insert_before, tensor_at
 
 ADDING_ROWS = torch.index_add, "index_add", "index_add_"

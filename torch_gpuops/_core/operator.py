@@ -2,7 +2,9 @@
 
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from types import ModuleType
 from typing import Any, TypeAlias, TypeVar
 
@@ -89,6 +91,19 @@ class Operator:
         """The rule takes shapes, and `out_shape`. As in ATen, only products count."""
         self.count_flops = rule
         return rule
+
+
+@contextmanager
+def observed(observe: Rule) -> Iterator[None]:
+    """Eager calls go through `observe(name, call, *arguments)`, and cost no more at other times."""
+    entries = [each._entry for each in operators]
+    for each in operators:
+        each._entry = partial(observe, each.name, each._entry)
+    try:
+        yield
+    finally:
+        for each, entry in zip(operators, entries, strict=True):
+            each._entry = entry
 
 
 def decomposition_table() -> dict[Any, Callable[..., object]]:

@@ -1,22 +1,26 @@
 """Every use of torch's undocumented Python internals."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch._ops import OpOverload
 from torch._prims_common import suggest_memory_format
-from torch.utils._python_dispatch import _disable_current_modes
+from torch.compiler import is_dynamo_compiling
+from torch.nn.modules import module as _modules
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import SequenceKey, register_pytree_node, tree_map, tree_map_only
 
 __all__ = ["OpOverload", "suggest_memory_format", "tree_map", "tree_map_only"]
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
 is_any_autocast_enabled = torch._C._is_any_autocast_enabled
 assert_without_waiting = torch._assert_async
 privateuse1_name = torch._C._get_privateuse1_backend_name
-is_inside_torch_func = torch._C._are_functorch_transforms_active
 # The module that holds the names of torch.compile's backends.
 BACKEND_REGISTRY = "torch._dynamo.backends.registry"
 
@@ -25,6 +29,75 @@ def cpu_has_instructions_for(half: torch.dtype) -> bool:
     if half == torch.bfloat16:
         return torch.cpu._is_avx512_bf16_supported()
     return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_fp16_supported()
+
+
+def constant_when_compiled(function: _Function) -> _Function:
+    """`torch.compiler.assume_constant_result`, which would import Dynamo."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+def has_hooks(module: torch.nn.Module) -> bool:
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+    )
+
+
+@constant_when_compiled
+def count_global_hooks() -> int:
+    """Those for all modules."""
+    forward = len(_modules._global_forward_hooks) + len(_modules._global_forward_pre_hooks)
+    return forward + len(_modules._global_backward_hooks) + len(_modules._global_backward_pre_hooks)
+
+
+def has_function_mode() -> bool:
+    """Other than the one that sets a default device. Dynamo applies modes itself."""
+    if is_dynamo_compiling() or not torch._C._is_torch_function_mode_enabled():
+        return False
+    modes = torch.overrides._get_current_function_mode_stack()
+    return any(type(mode).__name__ != "DeviceContext" for mode in modes)
+
+
+@contextmanager
+def dtypes_of_products() -> Iterator[set[torch.dtype]]:
+    """Collects the dtype of every matrix product that runs."""
+    dtypes: set[torch.dtype] = set()
+
+    class Collector(TorchDispatchMode):
+        def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+            if op.overloadpacket.__name__ in ("mm", "addmm", "bmm", "matmul", "linear"):
+                dtypes.add(args[1].dtype)
+            return op(*args, **kwargs or {})
+
+    with Collector():
+        yield dtypes
+
+
+_hint = threading.local()
+
+
+def _note_hint(context: Any) -> None:
+    size = context.get_local("size")
+    is_fixed = size.is_python_constant()
+    _hint.size = size.as_python_constant() if is_fixed else traced_size(size.as_fake())
+
+
+@constant_when_compiled
+def _noted_hint() -> int:
+    return _hint.size
+
+
+def hinted(size: int) -> int:
+    """A size to choose a route by. Under Dynamo it is `traced_size`, which adds no guard."""
+    if not is_dynamo_compiling():
+        return size
+    from torch._dynamo.comptime import comptime
+
+    comptime(_note_hint)
+    return _noted_hint()
 
 
 def count_writes(tensor: torch.Tensor) -> int:

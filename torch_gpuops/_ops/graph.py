@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._core.arguments import Index, as_index, index_beside, not_a_tensor
+from .._core.arguments import Index, as_index, checked_count, index_beside, not_a_tensor
 from .._core.torch_compat import register_container
 from .index import GATHER
 from .segments import GRAPH_GATHER, GRAPH_REDUCE, GRAPH_SOFTMAX, Reduce
@@ -48,13 +48,10 @@ class Graph:
         sizes = size if isinstance(size, (tuple, list)) else (size, size)
         if len(sizes) != 2:
             raise TypeError(f"gpuops::Graph: size must be an int or a pair of them, not {size}")
-        if any(isinstance(each, int) and each >= 2**31 for each in (*sizes, source.shape[0])):
-            raise RuntimeError(
-                f"gpuops::Graph: nodes and edges must be under 2^31, but are {size} and "
-                f"{source.shape[0]}"
-            )
-        self._sources = _sorted_ends(source, target, sizes[0])
-        self._targets = _sorted_ends(target, source, sizes[1])
+        sources, targets = (checked_count("Graph", "the number of nodes", each) for each in sizes)
+        checked_count("Graph", "the number of edges", source.shape[0])
+        self._sources = _sorted_ends(source, target, sources)
+        self._targets = _sorted_ends(target, source, targets)
 
     def aggregate(self, x: Tensor, weights: Tensor | None = None, reduce: Reduce = "sum") -> Tensor:
         """For each target, gather_reduce over the rows of ``x`` at its edges' sources."""

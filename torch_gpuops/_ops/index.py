@@ -12,6 +12,7 @@ from .._core.labels import Labelling, Labels, all_but
 from .._core.operator import Operator
 
 GATHER = Operator("gather", lambda t: (t(96, 64), torch.randint(96, (96,))))
+PADDED_GATHER = Operator("_padded_gather", lambda t: (*GATHER.example(t), 0))
 
 GIVING_ZEROS = ("zero", "pad")
 
@@ -94,6 +95,12 @@ def decompose_gather(
         rows = torch.cat([rows, zero_rows(rows, axis, 1)], axis)
     picked = rows.index_select(axis, flat_rows(index, x.shape[dim], batch_dims, mode))
     return unmerge_rows(picked, batch_dims, dim, index.shape)
+
+
+@PADDED_GATHER.composition
+def compose_padded_gather(x: Tensor, index: Tensor, padding_index: int) -> Tensor:
+    rows = GATHER.overload(x, index, 0, 0, "strict")
+    return torch.where((index == padding_index).unsqueeze(-1), rows.detach(), rows)
 
 
 @GATHER.vmap

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 import torch
 from torch import Size, Tensor
 
-from .._core.arguments import Index, Mode, index_beside, not_a_tensor
+from .._core.arguments import FLOATS, Index, Mode, checked_count, index_beside, not_a_tensor
 from .._core.labels import Labelling, all_but
 from .._core.operator import Operator
 from .activation import widened
-from .index import GATHER, GIVING_ZEROS, flat_rows
+from .index import GATHER, GIVING_ZEROS, count_to, flat_rows
 from .reduce import SCATTER_SUM
 from .sort import SORT_INDEX, sort_index
 
@@ -45,6 +45,7 @@ def _gather_example(t: _Make) -> tuple[Any, ...]:
 # A softmax is exact where the values are equal, and their number is a power of two.
 GATHER_REDUCE = Operator("gather_reduce", lambda t: (t(9, 8), _ends(), _picks(), t(97)))
 GRAPH_REDUCE = Operator("_graph_reduce", _graph_example)
+EDGE_REDUCE = Operator("_edge_reduce", lambda t: (t(9, 8), _picks(), _picks(), t(97), 9, "sum"))
 REDUCE_BACKWARD = Operator("_gather_reduce_backward", _backward_example)
 GRAPH_GATHER = Operator("_graph_gather", _gather_example)
 SEGMENT_SOFTMAX = Operator("segment_softmax", lambda t: (t(8).expand(97, 8), _ends()))
@@ -63,6 +64,8 @@ def gather_reduce(
     weights: Tensor | None = None,
     reduce: Reduce = "sum",
     mode: Mode = "raise",
+    *,
+    padded: bool = False,
 ) -> Tensor:
     """``offsets`` holds where each group **ends**: pass a CSR ``ptr`` as ``ptr[1:]``, and
     ``embedding_bag``'s starts without their first and with the total.
@@ -70,12 +73,13 @@ def gather_reduce(
     Result row g reduces ``weights[j] * x[index[j]]`` over j in ``offsets[g - 1]:offsets[g]``,
     without storing those rows. Without an index, entry j is ``x[j]``. ``weights`` is [E], or [E]
     and leading dimensions of a row. Modes are gather's, and an entry that the mode would turn into
-    zeros is left out, as are those past the last offset. An empty group gives zeros.
+    zeros is left out. An empty group gives zeros. The last offset must be the number of entries,
+    unless ``padded`` says to ignore those past it.
     """
     if not isinstance(x, Tensor):
         raise not_a_tensor("gather_reduce", "x", x)
     picks = None if index is None else index_beside(index, x)
-    return GATHER_REDUCE(x, index_beside(offsets, x), picks, weights, reduce, mode)
+    return GATHER_REDUCE(x, index_beside(offsets, x), picks, weights, reduce, mode, padded)
 
 
 def scatter_reduce(
@@ -102,21 +106,34 @@ def scatter_reduce(
             f"gpuops::scatter_reduce: index must have one entry for each slice along dim {dim} of "
             f"shape {list(src.shape)}, but has shape {list(index.shape)}"
         )
+    # The sort would allocate for each row of the result before the reduction refused these.
+    if reduce not in get_args(Reduce):
+        raise RuntimeError(
+            f"gpuops::scatter_reduce: reduce must be 'sum', 'mean', 'max' or 'min', not {reduce!r}"
+        )
+    if src.dtype not in FLOATS:
+        raise RuntimeError(
+            "gpuops::scatter_reduce: src must be float16, bfloat16, float32 or float64, not "
+            + str(src.dtype).removeprefix("torch.")
+        )
+    size = checked_count("scatter_reduce", "size", size)
+    checked_count("scatter_reduce", "the length of index", index.shape[0])
     order, offsets = sort_index(index, size, mode)
     rows = src.movedim(dim, 0)
     result = GRAPH_REDUCE(rows, offsets, order, None, reduce, mode, None, None, index, None)
     return result if dim % src.dim() == 0 else result.movedim(0, dim).contiguous()
 
 
-def segment_softmax(x: Tensor, offsets: Index) -> Tensor:
+def segment_softmax(x: Tensor, offsets: Index, *, padded: bool = False) -> Tensor:
     """``offsets`` holds where each group of rows **ends**: pass a CSR ``ptr`` as ``ptr[1:]``.
 
-    The result is a softmax over dimension 0 within each group, for each column. Rows past the last
-    offset, and a group that is all ``-inf``, give zeros.
+    The result is a softmax over dimension 0 within each group, for each column. A group that is
+    all ``-inf`` gives zeros. The last offset must be the number of rows, unless ``padded`` says
+    that those past it give zeros.
     """
     if not isinstance(x, Tensor):
         raise not_a_tensor("segment_softmax", "x", x)
-    return SEGMENT_SOFTMAX(x, index_beside(offsets, x))
+    return SEGMENT_SOFTMAX(x, index_beside(offsets, x), padded)
 
 
 def _against(values: Tensor, rows: Tensor) -> Tensor:
@@ -127,12 +144,17 @@ def _against(values: Tensor, rows: Tensor) -> Tensor:
 class _Entries:
     """A stored row for each entry, which the kernels never make. Left-out ones are zeros."""
 
-    def __init__(self, offsets: Tensor, index: Tensor | None, rows: int, mode: str) -> None:
+    def __init__(
+        self, offsets: Tensor, index: Tensor | None, rows: int, mode: str, padded: bool = True
+    ) -> None:
         self._groups, self._rows, self._mode = offsets.shape[0], rows, mode
         count = rows if index is None else index.shape[0]
         ends = offsets.long()
         starts = torch.cat([ends.new_zeros(1), ends])[:-1]
         ends = ends.masked_fill((ends < starts) | (ends < 0), count + 1)
+        if not padded:
+            is_last = count_to(self._groups, ends) == self._groups - 1
+            ends = ends.masked_fill(is_last & (ends != count), count + 1)
         ended = SCATTER_SUM.overload(torch.ones_like(ends), ends, count + 1).cumsum(0)
         self._group, self._index = ended[:count], index
         self._counts = self._group < self._groups
@@ -177,7 +199,6 @@ class _Entries:
         return least.scatter_reduce(0, places, values, "amax")[:-1]
 
 
-@GRAPH_REDUCE.composition
 @GATHER_REDUCE.composition
 def compose_gather_reduce(
     x: Tensor,
@@ -186,10 +207,11 @@ def compose_gather_reduce(
     weights: Tensor | None = None,
     reduce: str = "sum",
     mode: str = "raise",
+    padded: bool = True,
+    *,
     order: Tensor | None = None,
-    *_inverse: Tensor | None,
 ) -> Tensor:
-    entries = _Entries(offsets, index, x.shape[0], mode)
+    entries = _Entries(offsets, index, x.shape[0], mode, padded)
     terms = entries.gather(x)
     if weights is not None:
         terms = terms * entries.weights(weights, order, terms)
@@ -201,6 +223,26 @@ def compose_gather_reduce(
         extremes = entries.largest(terms) if reduce == "max" else -entries.largest(-terms)
         result = torch.where(entries.sizes(x) > 0, extremes, 0)
     return result.to(x.dtype).contiguous()
+
+
+@GRAPH_REDUCE.composition
+def compose_graph_reduce(*arguments: Any) -> Tensor:
+    return compose_gather_reduce(*arguments[:6], order=arguments[6])
+
+
+@EDGE_REDUCE.composition
+def compose_edge_reduce(
+    x: Tensor, source: Tensor, target: Tensor, weights: Tensor | None, size: int, reduce: str
+) -> tuple[Tensor, Tensor]:
+    terms = GATHER.overload(widened(x), source, 0, 0, "strict")
+    if weights is not None:
+        terms = terms * _against(weights.to(terms.dtype), terms)
+    result = SCATTER_SUM.overload(terms, target, size, 0, 0, "strict")
+    ones = torch.ones_like(target, dtype=torch.int32)
+    counts = SCATTER_SUM.overload(ones, target, size, 0, 0, "strict")
+    if reduce == "mean":
+        result = result / _against(counts, x).clamp(min=1)
+    return result.to(x.dtype), counts.cumsum(0).int()
 
 
 @REDUCE_BACKWARD.composition
@@ -246,10 +288,16 @@ def compose_graph_gather(x: Tensor, index: Tensor, *_sorted: Tensor) -> Tensor:
     return GATHER.overload(x, index, 0, 0, "strict")
 
 
-@GRAPH_SOFTMAX.composition
 @SEGMENT_SOFTMAX.composition
-def compose_softmax(x: Tensor, offsets: Tensor, order: Tensor | None = None) -> Tensor:
-    entries = _Entries(offsets, order, x.shape[0], "strict")
+def compose_segment_softmax(x: Tensor, offsets: Tensor, padded: bool = True) -> Tensor:
+    return compose_softmax(x, offsets, None, padded)
+
+
+@GRAPH_SOFTMAX.composition
+def compose_softmax(
+    x: Tensor, offsets: Tensor, order: Tensor | None, padded: bool = True
+) -> Tensor:
+    entries = _Entries(offsets, order, x.shape[0], "strict", padded)
     scores = entries.gather(x)
     largest = entries.largest(scores.detach())
     powers = (scores - entries.spread(largest.masked_fill(largest == -math.inf, 0))).exp()
@@ -270,7 +318,7 @@ def compose_softmax_backward(
 
 @GATHER_REDUCE.sharding
 def label_gather_reduce(
-    x: Size, offsets: Size, index: Size | None = None, weights: Size | None = None, *_: str
+    x: Size, offsets: Size, index: Size | None = None, weights: Size | None = None, *_: Any
 ) -> Labelling:
     """Columns may be shared out."""
     rows = all_but(0, len(x))
@@ -279,10 +327,11 @@ def label_gather_reduce(
 
 
 @SEGMENT_SOFTMAX.sharding
-def label_softmax(x: Size, offsets: Size) -> Labelling:
+def label_softmax(x: Size, offsets: Size, *_: bool) -> Labelling:
     return label_gather_reduce(x, offsets)
 
 
+@EDGE_REDUCE.flops
 @GRAPH_REDUCE.flops
 @GATHER_REDUCE.flops
 def count_gather_reduce(

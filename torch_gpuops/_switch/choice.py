@@ -1,6 +1,6 @@
 """Whether a call that was written for PyTorch is one that we match exactly, and make faster.
 
-docs/performance.md has the figures behind these rules.
+docs/performance has the figures behind these rules.
 """
 
 import functools
@@ -10,27 +10,35 @@ from typing import TypeVar
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling, is_dynamo_compiling
+from torch.compiler import is_dynamo_compiling
 
+from .._core.arguments import FLOATS, HALVES
 from .._core.loader import devices_with_kernels
-from .._core.torch_compat import cpu_has_instructions_for, is_any_autocast_enabled
-
-HALVES = (torch.float16, torch.bfloat16)
-FLOATS = (*HALVES, torch.float32, torch.float64)
-IDS = (torch.int32, torch.int64)
+from .._core.torch_compat import (
+    constant_when_compiled,
+    cpu_has_instructions_for,
+    is_any_autocast_enabled,
+)
 
 _DEVICES = devices_with_kernels()
 _IS_X86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 _EMULATED_ON_CPU = tuple(each for each in HALVES if _IS_X86 and not cpu_has_instructions_for(each))
 
 # In multiplications. Below these, the host's time decides, or there are too few tiles to gain.
-_LARGE_FLOAT32_PRODUCT, _LARGE_HALF_PRODUCT = 2**27, 2**30
+_LARGE_PRODUCT = 2**30
+# Splitting float32 values takes the host longer, and takes a pass over each operand. So shorter
+# sides need a larger product, and backward doubles the size: (shortest side, multiplications).
+_FLOAT32_WINS = (384, 2**30), (128, 2**32)
+# With TF32, cuBLAS is faster on an expert's product from this size, which hides the host's loop.
+_LARGE_TF32_EXPERT = 2**29
 # Shorter sides do not repay splitting float32 values, and may be attention, which Inductor fuses.
 _MIN_BATCHED_SIDE = 512
 # With more rows, MKL's float32 kernels are up to a fifth faster than ours on Intel's processors.
 _MAX_CPU_ROWS, _MIN_CPU_WEIGHT = 16, 2**16
 # In gathered values.
 _LARGE_LOOKUP, _LARGE_EXPERT_LOOKUP = 2**17, 2**25
+# Up to here, a GPU is done with PyTorch's bags before the host is done with ours.
+_LARGE_GPU_BAGS = 2**25
 _MAX_DECODED_ROWS = 8
 
 _Fact = TypeVar("_Fact")
@@ -77,6 +85,11 @@ def is_native() -> bool:
     return os.environ.get("GPUOPS_MATMUL") == "native"
 
 
+@constant_when_compiled
+def _allows_tf32() -> bool:
+    return torch.backends.cuda.matmul.fp32_precision == "tf32"
+
+
 def _is_hopper(device: torch.device) -> bool:
     return _generation(device) == 9
 
@@ -84,7 +97,7 @@ def _is_hopper(device: torch.device) -> bool:
 def wins_decoding(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
     """A few rows against an [N, K] weight. The host's time decides, and the checks count in it."""
     return (
-        (x.is_cuda and not torch.is_grad_enabled() and not is_compiling())
+        (x.is_cuda and not torch.is_grad_enabled())
         and (x.dtype is weight.dtype and x.dtype in HALVES and weight.dim() == 2)
         and x.numel() <= _MAX_DECODED_ROWS * weight.shape[1]
         and (_is_hopper(x.device) and not is_any_autocast_enabled())
@@ -93,18 +106,17 @@ def wins_decoding(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
     )
 
 
-def is_plainly_no_win(x: Tensor, n: int, k: int) -> bool:
+def is_plainly_no_win(x: Tensor, values: int, n: int, k: int) -> bool:
     """The usual products that stay with PyTorch. Even asking wins_product would cost too much."""
-    values = x.numel()
     products = values * n
     if x.is_cpu:
         return products < _MIN_CPU_WEIGHT or (
             (x.dtype is torch.float32 and values > _MAX_CPU_ROWS * k)
             and not (is_any_autocast_enabled() or is_native())
         )
-    if x.dtype is torch.float32:
-        return products < _LARGE_FLOAT32_PRODUCT
-    return products < _LARGE_HALF_PRODUCT or (n % 8 == k % 8 == 0 and not is_native())
+    if products < _LARGE_PRODUCT:
+        return True
+    return x.dtype is not torch.float32 and n % 8 == k % 8 == 0 and not is_native()
 
 
 def wins_product(
@@ -126,25 +138,20 @@ def wins_product(
         is_skinny = n * k >= _MIN_CPU_WEIGHT and m <= _MAX_CPU_ROWS
         return _IS_X86 and transposed and not trains and is_skinny
     if dtype == torch.float32:
-        return (
-            m * n * k >= _LARGE_FLOAT32_PRODUCT
-            and _is_hopper(device)
-            # Dynamo cannot trace the setting. The operator obeys it too.
-            and (is_dynamo_compiling() or torch.backends.cuda.matmul.fp32_precision != "tf32")
-        )
+        side, size = min(sizes), m * n * k >> trains
+        is_large = any(side >= least[0] and size >= least[1] for least in _FLOAT32_WINS)
+        return is_large and _is_hopper(device) and not _allows_tf32()
     # cuBLAS is slow on sides that are not aligned. Inductor pads all but the rows of a result,
     # which for a weight's gradient are the weight's.
     sides = (n, k) if not compiled else (n if transposed else k,) if trains else ()
     is_odd = any(side % 8 != 0 for side in sides)
-    return is_odd and dtype in HALVES and m * n * k >= _LARGE_HALF_PRODUCT and _is_hopper(device)
+    return is_odd and dtype in HALVES and m * n * k >= _LARGE_PRODUCT and _is_hopper(device)
 
 
 def wins_batched(device: torch.device, dtype: torch.dtype, sizes: tuple[int, int, int]) -> bool:
     """Over Inductor. `sizes` is M, N and K of each product in the batch."""
-    return is_native() or (
-        (dtype == torch.float32 and min(sizes) >= _MIN_BATCHED_SIDE)
-        and wins_product(device, dtype, sizes, transposed=False, trains=False, compiled=True)
-    )
+    is_large = dtype == torch.float32 and min(sizes) >= _MIN_BATCHED_SIDE
+    return is_native() or (is_large and _is_hopper(device) and not _allows_tf32())
 
 
 def wins_with_activation(
@@ -152,7 +159,7 @@ def wins_with_activation(
 ) -> bool:
     """Over Inductor. Only Hopper's half types have an epilogue, and with backward it is level."""
     m, n, k = sizes
-    is_large = m * n * k >= _LARGE_HALF_PRODUCT and n % 8 == 0 and k % 8 == 0
+    is_large = m * n * k >= _LARGE_PRODUCT and n % 8 == 0 and k % 8 == 0
     return is_native() or (is_large and dtype in HALVES and not trains and _is_hopper(device))
 
 
@@ -164,6 +171,12 @@ def wins_grouped(device: torch.device, dtype: torch.dtype) -> bool:
     return device.type == "cpu" and _IS_X86 and (dtype not in HALVES or dtype in _EMULATED_ON_CPU)
 
 
+def wins_experts(device: torch.device, dtype: torch.dtype, per_expert: int) -> bool:
+    """`per_expert` counts the multiplications of a mean expert's first product."""
+    is_large = device.type == "cuda" and dtype == torch.float32 and per_expert >= _LARGE_TF32_EXPERT
+    return wins_grouped(device, dtype) and (not (is_large and _allows_tf32()) or is_native())
+
+
 def wins_gathering_experts(device: torch.device, dtype: torch.dtype, values: int) -> bool:
     """Over Inductor. PyTorch has a kernel for Hopper, where short calls are bound by the host."""
     is_short = _is_hopper(device) and values < _LARGE_EXPERT_LOOKUP
@@ -173,3 +186,10 @@ def wins_gathering_experts(device: torch.device, dtype: torch.dtype, values: int
 def wins_lookup(values: int) -> bool:
     """Whether gathering or summing so many values repays our Python, and a sort."""
     return values >= _LARGE_LOOKUP
+
+
+def wins_bags_forward(device: torch.device, mode: str, values: int) -> bool:
+    """Without a backward. PyTorch's sums on a CPU are then as fast as ours."""
+    if device.type == "cpu":
+        return mode != "sum" and wins_lookup(values)
+    return values >= _LARGE_GPU_BAGS

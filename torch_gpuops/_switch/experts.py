@@ -2,12 +2,19 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from transformers import activations
 from transformers.integrations import moe as integration
 
-from .. import gather, grouped_matmul, moe, sort_index
+from .._core.torch_compat import hinted
 from .._ops.activation import Activation
+from .._ops.grouped import grouped_matmul
+from .._ops.index import gather
+from .._ops.moe import moe
+from .._ops.sort import sort_index
+from .choice import dtype_in_product
+from .steps import is_own, why_not_skipped
 
 # Exact types, since a subclass may compute something else.
 _ACTIVATIONS: dict[type, Activation] = {
@@ -19,43 +26,85 @@ _ACTIVATIONS: dict[type, Activation] = {
     activations.NewGELUActivation: "gelu_tanh",
 }
 _GATED: dict[Activation, Activation] = {"silu": "swiglu", "gelu_tanh": "geglu_tanh"}
+# From so many tokens for each expert, autocast's faster products repay casting every expert.
+_MIN_ROWS_TO_CAST = 64
+
+
+def _has_gate(experts: Any) -> bool:
+    return getattr(experts, "has_gate", True)  # before 5.3, all have one
+
+
+def up_weight(experts: Any) -> Tensor:
+    return experts.gate_up_proj if _has_gate(experts) else experts.up_proj
+
+
+def why_not_own(name: str, child: nn.Module) -> str | None:
+    is_torchs = type(child).__module__.startswith("torch.nn")
+    return why_not_skipped(child, name, "torch.nn" if is_torchs else "transformers")
+
+
+def _function_of(act_fn: Any) -> Activation | None:
+    if isinstance(act_fn, nn.Module):
+        return None if why_not_own("act_fn", act_fn) else _ACTIVATIONS.get(type(act_fn))
+    return "silu" if act_fn is nn.functional.silu and is_own(act_fn, "torch.nn") else None
 
 
 def _fused_activation(experts: Any) -> Activation | None:
     """None if moe cannot do exactly what the model does between and after the products."""
-    function = _ACTIVATIONS.get(type(getattr(experts, "act_fn", None)))
+    function = _function_of(getattr(experts, "act_fn", None))
     if function is None or getattr(experts, "has_post_expert_norm", False):
         return None
-    if not experts.has_gate:
+    if not _has_gate(experts):
         return function
-    gate = getattr(experts._apply_gate, "__func__", None)
-    is_plain = gate is integration._default_apply_gate and getattr(experts, "is_concatenated", True)
+    is_plain = (
+        type(experts)._apply_gate is integration._default_apply_gate
+        and "_apply_gate" not in experts.__dict__
+        and getattr(experts, "is_concatenated", True)
+    )
     return _GATED.get(function) if is_plain else None
+
+
+def dtype_of_products(experts: Any, up: Tensor, ids: Tensor) -> torch.dtype:
+    """Autocast would cast every expert in every call, and backward would keep the copy.
+
+    transformers' `grouped_mm` ignores autocast. Its other ways cast just the experts that are
+    picked, so for a few tokens it is quicker, and no less exact, to read the weights as they are.
+    """
+    cast = dtype_in_product(up)
+    if cast == up.dtype or experts.config._experts_implementation in ("grouped_mm", "auto"):
+        return up.dtype
+    return cast if hinted(ids.numel()) >= _MIN_ROWS_TO_CAST * up.shape[0] else up.dtype
 
 
 def run_experts(
     experts: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor
 ) -> Tensor:
-    name = "gate_up_proj" if experts.has_gate else "up_proj"
-    up, down, transposed = getattr(experts, name), experts.down_proj, not experts.is_transposed
-    up_bias, down_bias = (
-        (getattr(experts, f"{name}_bias"), experts.down_proj_bias)
-        if experts.has_bias
-        else (None, None)
-    )
-    x, ids = hidden_states, top_k_index
-    weights = top_k_weights if top_k_weights.dtype == up.dtype == x.dtype else top_k_weights.float()
+    x, up = hidden_states, up_weight(experts)
+    if dtype_in_product(up) == dtype_of_products(experts, up, top_k_index):
+        result = _run(experts, up, x, top_k_index, top_k_weights)
+    else:
+        with torch.autocast(x.device.type, enabled=False):
+            result = _run(experts, up, x.to(up.dtype), top_k_index, top_k_weights)
+    return result if result.dtype == x.dtype else result.to(x.dtype)
+
+
+def _run(experts: Any, up: Tensor, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
+    down, transposed = experts.down_proj, not experts.is_transposed
+    up_bias = down_bias = None
+    if experts.has_bias:
+        up_bias = experts.gate_up_proj_bias if _has_gate(experts) else experts.up_proj_bias
+        down_bias = experts.down_proj_bias
+    weights = weights if weights.dtype == up.dtype == x.dtype else weights.float()
     if activation := _fused_activation(experts):
-        result = moe(x, up, down, ids, weights, up_bias, down_bias, transposed, activation)
-        return result if result.dtype == x.dtype else result.to(x.dtype)
+        return moe(x, up, down, ids, weights, up_bias, down_bias, transposed, activation)
 
     order, offsets = sort_index(ids, up.shape[0], "pad")
     hidden = grouped_matmul(x, up, offsets, order // ids.shape[1], up_bias, transposed)
-    hidden = experts._apply_gate(hidden) if experts.has_gate else experts.act_fn(hidden)
+    hidden = experts._apply_gate(hidden) if _has_gate(experts) else experts.act_fn(hidden)
     outputs = grouped_matmul(hidden, down, offsets, None, down_bias, transposed)
     if getattr(experts, "has_post_expert_norm", False):
         sorted_ids = gather(ids.flatten(), order).clamp(0, up.shape[0] - 1)
         outputs = experts._apply_post_expert_norm(outputs, sorted_ids)
     inverse_order, _ = sort_index(order, order.shape[0])
     weights = weights.masked_fill((ids < 0) | (ids >= up.shape[0]), 0)
-    return (gather(outputs, inverse_order.view_as(ids)) * weights.unsqueeze(2)).sum(1).to(x.dtype)
+    return (gather(outputs, inverse_order.view_as(ids)) * weights.unsqueeze(2)).sum(1)

@@ -1,4 +1,8 @@
-"""Subclasses of PyTorch Geometric's layers. A call that one does not match is its parent's."""
+"""Subclasses of PyTorch Geometric's layers. A call that one does not match is its parent's.
+
+They take over `propagate` and `edge_updater`, so each layer's own `forward` still runs. Nothing is
+kept between calls: edges are sorted by target in each, and by source only in backward.
+"""
 
 from typing import Any
 
@@ -7,89 +11,171 @@ from torch import Tensor
 from torch.nn import functional
 from torch_geometric import nn as pyg
 from torch_geometric import typing as optional_kernels
-from torch_geometric.nn.conv.gcn_conv import gcn_norm
-from torch_geometric.utils import add_self_loops, remove_self_loops
+from torch_geometric.nn.aggr import base as aggregations
+from torch_geometric.nn.conv import gat_conv
 
-from .._ops.graph import Graph
-from .._ops.grouped import grouped_matmul
-from .._ops.index import gather
-from .._ops.reduce import scatter_sum
-from .._ops.segments import Reduce
-from .._ops.sort import sort_index
-from .choice import FLOATS, IDS, is_plain, wins_grouped, wins_lookup
-from .graph_cache import sorted_once
-from .linear import linear_if_faster
+from .._core.arguments import FLOATS, IDS
+from .._core.torch_compat import hinted, is_any_autocast_enabled
+from .._ops.index import GATHER
+from .._ops.segments import EDGE_REDUCE, GRAPH_GATHER, GRAPH_SOFTMAX, Reduce
+from .._ops.sort import SORT_INDEX
+from . import linear
+from .choice import dtype_in_product, is_plain, wins_grouped, wins_lookup
+from .relations import sum_relations
+from .steps import attempt, is_own, why_intercepted, why_not_skipped, why_replaced
 
+_PYG = "torch_geometric"
 # PyG's max and min give a share of the gradient to the zeros that they start from.
 _REDUCTIONS: dict[type, Reduce] = {pyg.SumAggregation: "sum", pyg.MeanAggregation: "mean"}
 # Narrower rows do not repay a sort.
 _MIN_ROW_WIDTH = 4
-_HOOKS = [
+_STEPS = "message", "aggregate", "update", "edge_update", "_index_select", "_lift", "_collect"
+_HOOKS = tuple(
     f"_{step}_forward_{kind}"
     for step in ("propagate", "message", "aggregate", "edge_update")
     for kind in ("pre_hooks", "hooks")
-]
+)
+_OTHER_ARGUMENTS = "its arguments have a form that we do not take"
 
 
 class Linear(pyg.Linear):
     def forward(self, x: Tensor) -> Tensor:
-        result = linear_if_faster(x, self.weight, self.bias, True)
-        return super().forward(x) if result is None else result
+        return linear.linear(self, x, pyg.Linear, _PYG)
+
+    def _reasons_at_best(self) -> list[str | None]:
+        return linear.reasons_at_best(self, True)
 
 
-def _is_ours(conv: Any, x: Any, edge_index: Any, width: int | None = None) -> bool:
-    return (
-        (is_plain(x, FLOATS) and is_plain(edge_index, IDS, x))
-        and (x.dim() == edge_index.dim() == 2 and edge_index.shape[0] == 2)
-        and (width or x.shape[1]) >= _MIN_ROW_WIDTH
-        and wins_lookup(edge_index.shape[1] * (width or x.shape[1]))
-        and why_unmatched(conv) is None
-        and (conv.node_dim in (0, -2) and conv.decomposed_layers == 1 and not conv.explain)
-        and not any(getattr(conv, name) for name in _HOOKS)
-        and not torch.jit.is_tracing()
-    )
-
-
-def _are_weights(weights: Any, edge_index: Tensor) -> bool:
-    return weights is None or (
-        is_plain(weights, FLOATS, edge_index) and weights.shape == edge_index.shape[1:]
-    )
-
-
-def _graph_of(edge_index: Tensor, size: int | tuple[int, int]) -> Graph:
-    return Graph(edge_index[0], edge_index[1], size)
-
-
-def _aggregate(conv: Any, graph: Graph, x: Tensor, weights: Tensor | None) -> Tensor:
-    """PyG's messages are products, whose dtypes promote."""
-    if weights is not None and weights.dtype != x.dtype:
-        dtype = torch.promote_types(x.dtype, weights.dtype)
-        x, weights = x.to(dtype), weights.to(dtype)
-    return graph.aggregate(x, weights, _REDUCTIONS[type(conv.aggr_module)])
+def _is_generated(method: object, conv: Any) -> bool:
+    """Whether it is the `propagate` that PyG wrote for the layer's class."""
+    generated = getattr(conv._original, "_jinja_propagate", None)
+    return generated is not None and getattr(method, "__func__", None) is generated
 
 
 class _Switched(pyg.MessagePassing):
+    _original: Any
+
+    def __init_subclass__(cls) -> None:
+        if cls.__module__ == __name__:
+            cls._original = cls.__bases__[-1]
+
     def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
         """When it is copied or unpickled, PyG would write a new propagate into our class."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "propagate":
+            self._drop_generated_propagate()
+
+    def _drop_generated_propagate(self) -> None:
+        """An explainer leaves the class's own on the instance, where it would hide ours."""
+        if _is_generated(vars(self).get("propagate"), self):
+            del self.propagate
+
+    def _why_unmatched(self) -> str | None:
+        aggregation = self.aggr_module
+        if type(aggregation) not in _REDUCTIONS:
+            return f"it aggregates by {self.aggr}"
+        # PyG's two forms of propagate disagree on which of a pair is then the source.
+        if self.flow != "source_to_target":
+            return "its messages flow from target to source"
+        if self.node_dim not in (0, -2) or self._decomposed_layers != 1:
+            return "it has another node_dim, or decomposed_layers"
+        return "it has blocks" if self.__dict__.get("num_blocks") is not None else None
+
+    def _why_changed(self) -> str | None:
+        if self._explain:
+            return "it is being explained"
+        attributes, aggregation = self.__dict__, self.aggr_module
+        for name in _HOOKS:
+            if attributes[name]:
+                return "a step of its message passing has a hook"
+        original = self._original
+        if not (is_own(original.propagate, _PYG) and is_own(original.edge_updater, _PYG)):
+            return "its class's propagate or edge_updater has been patched"
+        if not is_own(aggregations.scatter, _PYG):
+            return "PyG's scatter has been patched"
+        return (
+            why_replaced(self, _STEPS, _PYG)
+            or why_not_skipped(aggregation, "aggr_module", _PYG)
+            or why_replaced(aggregation, ("reduce", "__call__"), _PYG)
+            or why_intercepted()
+        )
+
+    def _why_not(self, x: Any, edge_index: Any, width: int | None = None) -> str | None:
+        """`x` has a row for each source, and `width` is that of a message, if it is another."""
+        if type(edge_index) is not Tensor or edge_index.layout != torch.strided:
+            return "its edges are not a plain edge_index"
+        if not isinstance(x, Tensor) or x.dim() < 2 or edge_index.dim() != 2:
+            return _OTHER_ARGUMENTS
+        width = hinted(width or x.shape[1:].numel())
+        if width < _MIN_ROW_WIDTH or not wins_lookup(hinted(edge_index.shape[1]) * width):
+            return linear.NO_GAIN
+        if not (is_plain(x, FLOATS) and is_plain(edge_index, IDS, x) and edge_index.shape[0] == 2):
+            return linear.NOT_PLAIN
+        return self._why_unmatched() or self._why_changed()
+
+    def _reasons_at_best(self) -> list[str | None]:
+        like = next(self.parameters(), torch.empty(0))
+        edges = like.new_empty(1, dtype=torch.int64).expand(2, 2**24)
+        return [self._why_not(like.new_empty(1, self._known_width() or 64).detach(), edges)]
+
+    def _known_width(self) -> int | None:
+        """Of a message, if the layer's settings fix it."""
+        width = getattr(self, "in_channels", None)
+        return width if isinstance(width, int) and width > 0 else None
+
+
+def _count_targets(sources: Tensor, targets: Any, size: Any) -> int | None:
+    """As PyG counts them. None where it would raise, or where we cannot tell."""
+    given = (None, None) if size is None else size
+    if not isinstance(given, (tuple, list)) or len(given) != 2:
+        return None
+    if given[0] is not None and given[0] != sources.shape[0]:
+        return None
+    if targets is None:
+        return sources.shape[0] if given[1] is None else given[1]
+    if not isinstance(targets, Tensor) or targets.dim() != sources.dim():
+        return None
+    return targets.shape[0] if given[1] is None or given[1] == targets.shape[0] else None
+
+
+def _pair(values: Any) -> Any:
+    return values if isinstance(values, (tuple, list)) and len(values) == 2 else (values, values)
 
 
 class _SumsNeighbours(_Switched):
     """For the layers whose message is the source's row, times an optional weight."""
 
+    _weights_name, _rank = "edge_weight", 2
+
     def propagate(self, edge_index: Any, *arguments: Any, **named: Any) -> Any:
-        x, weights = named.get("x"), named.get("edge_weight")
-        sources, targets = x if isinstance(x, (tuple, list)) else (x, x)
-        if (
-            not arguments
-            and named.get("size") is None
-            and _is_ours(self, sources, edge_index)
-            and (isinstance(targets, Tensor) and targets.dim() == 2)
-            and _are_weights(weights, edge_index)
-        ):
-            size = sources.shape[0], targets.shape[0]
-            graph = sorted_once("edges", (edge_index,), size, lambda: _graph_of(edge_index, size))
-            return _aggregate(self, graph, sources, weights)
-        return super().propagate(edge_index, *arguments, **named)
+        (sources, targets), weights = _pair(named.get("x")), named.get(self._weights_name)
+        count = None
+        reason = self._why_not(sources, edge_index)
+        if reason is None:
+            count = _count_targets(sources, targets, named.get("size"))
+            fits = weights is None or (
+                is_plain(weights, FLOATS, sources)
+                and weights.shape == (edge_index.shape[1], *sources.shape[1:-1])
+            )
+            if arguments or count is None or not fits or sources.dim() != self._rank:
+                reason = _OTHER_ARGUMENTS
+        result = attempt(reason, _sum_neighbours, self, sources, edge_index, weights, count)
+        if result is None:
+            return self._original.propagate(self, edge_index, *arguments, **named)
+        return result
+
+
+def _sum_neighbours(
+    conv: Any, x: Tensor, edge_index: Tensor, weights: Tensor | None, targets: int
+) -> Tensor:
+    if weights is not None and weights.dtype != x.dtype:
+        # PyG's messages are products, whose dtypes promote.
+        dtype = torch.promote_types(x.dtype, weights.dtype)
+        x, weights = x.to(dtype), weights.to(dtype)
+    source, target = edge_index.unbind()
+    return EDGE_REDUCE(x, source, target, weights, targets, _REDUCTIONS[type(conv.aggr_module)])[0]
 
 
 class SAGEConv(_SumsNeighbours, pyg.SAGEConv):
@@ -105,121 +191,83 @@ class GraphConv(_SumsNeighbours, pyg.GraphConv):
 
 
 class GCNConv(_SumsNeighbours, pyg.GCNConv):
-    """Unless it is cached, PyG's makes a new edge_index in every call, to add self-loops."""
-
-    def forward(self, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Tensor:
-        if not (
-            (self.normalize and not self.cached and self._cached_edge_index is None)
-            and _is_ours(self, x, edge_index, self.out_channels)
-            and _are_weights(edge_weight, edge_index)
-        ):
-            return super().forward(x, edge_index, edge_weight)
-        options = x.shape[0], self.improved, self.add_self_loops, self.flow, x.dtype
-
-        def sort() -> tuple[Graph, Tensor]:
-            edges, weights = gcn_norm(edge_index, None, *options)
-            return _graph_of(edges, x.shape[0]), weights
-
-        graph, weights = sorted_once("normalised", (edge_index,), options, sort)
-        if edge_weight is not None:
-            _, weights = gcn_norm(edge_index, edge_weight, *options)
-        result = _aggregate(self, graph, self.lin(x), weights)
-        return result if self.bias is None else result + self.bias
+    def _known_width(self) -> int:
+        return self.out_channels
 
 
-class GATConv(_Switched, pyg.GATConv):
-    def forward(
-        self,
-        x: Any,
-        edge_index: Any,
-        edge_attr: Tensor | None = None,
-        size: Any = None,
-        return_attention_weights: bool | None = None,
-    ) -> Any:
-        if not (
-            (edge_attr is None and size is None and return_attention_weights is None)
-            and self.lin is not None
-            and _is_ours(self, x, edge_index, self.heads * self.out_channels)
-        ):
-            return super().forward(x, edge_index, edge_attr, size, return_attention_weights)
+class GATConv(_SumsNeighbours, pyg.GATConv):
+    _weights_name, _rank = "alpha", 3
 
-        def sort() -> Graph:
-            edges = edge_index
-            if self.add_self_loops:
-                edges, _ = add_self_loops(remove_self_loops(edges)[0], num_nodes=x.shape[0])
-            return _graph_of(edges, x.shape[0])
+    def _known_width(self) -> int:
+        return self.heads * self.out_channels
 
-        options = x.shape[0], self.add_self_loops
-        graph = sorted_once("attended", (edge_index,), options, sort)
-        residual = None if self.res is None else self.res(x)
-        h = self.lin(x).view(-1, self.heads, self.out_channels)
-        scores = graph.at_source((h * self.att_src).sum(-1))
-        scores = scores + graph.at_target((h * self.att_dst).sum(-1))
-        attention = graph.softmax(functional.leaky_relu(scores, self.negative_slope))
-        attention = functional.dropout(attention, self.dropout, self.training)
-        result = _aggregate(self, graph, h, attention)
-        result = result.flatten(1) if self.concat else result.mean(1)
-        result = result if residual is None else result + residual
-        return result if self.bias is None else result + self.bias
+    def edge_updater(self, edge_index: Any, *arguments: Any, **named: Any) -> Any:
+        at_sources, at_targets = _pair(named.get("alpha"))
+        reason = self._why_not(at_sources, edge_index, self._known_width())
+        if reason is None:
+            if named.get("edge_attr") is not None and self.lin_edge is not None:
+                reason = "its attention reads edge attributes"
+            elif not is_own(gat_conv.softmax, _PYG):
+                reason = "PyG's softmax has been patched"
+            elif (
+                (arguments or not is_plain(at_targets, (at_sources.dtype,), at_sources))
+                or _count_targets(at_sources, at_targets, named.get("size")) is None
+                # Autocast would take PyG's softmax to float32.
+                or (at_sources.element_size() < 4 and is_any_autocast_enabled())
+            ):
+                reason = _OTHER_ARGUMENTS
+        attention = attempt(reason, _attend, self, at_sources, at_targets, edge_index)
+        if attention is None:
+            return pyg.GATConv.edge_updater(self, edge_index, *arguments, **named)
+        return attention
+
+
+def _attend(conv: Any, at_sources: Tensor, at_targets: Tensor, edge_index: Tensor) -> Tensor:
+    source, target = edge_index.unbind()
+    order, offsets = SORT_INDEX(target, at_targets.shape[0], "strict")
+    scores = GATHER(at_sources, source, 0, 0, "strict")
+    scores = scores + GRAPH_GATHER(at_targets, target, order, offsets)
+    attention = GRAPH_SOFTMAX(functional.leaky_relu(scores, conv.negative_slope), offsets, order)
+    return functional.dropout(attention, conv.dropout, conv.training)
 
 
 class RGCNConv(_Switched, pyg.RGCNConv):
+    """PyG's forward loops over the relations, so this one replaces it."""
+
     def forward(self, x: Any, edge_index: Any, edge_type: Tensor | None = None) -> Tensor:
-        if not (
-            # With pyg-lib, PyG may take a path that leaves out the mean over each relation.
-            not optional_kernels.WITH_SEGMM
-            and _is_ours(self, x, edge_index)
-            and (edge_type is not None and is_plain(edge_type, IDS, x))
-            and edge_type.shape == edge_index.shape[1:]
-            and wins_grouped(x.device, x.dtype)
-        ):
-            return super().forward(x, edge_index, edge_type)
-        weight = self.weight
-        if self.num_bases is not None:
-            weight = (self.comp @ weight.flatten(1)).view(self.num_relations, *weight.shape[1:])
-        result = self._sum_messages(x, weight, edge_index, edge_type)
-        # PyG adds them to zeros of the default dtype.
-        result = result.to(torch.promote_types(result.dtype, torch.get_default_dtype()))
-        result = result if self.root is None else result + x @ self.root
-        return result if self.bias is None else result + self.bias
+        call = self, x, edge_index, edge_type
+        result = attempt(_why_not_relations(*call), _convolve_relations, *call)
+        return pyg.RGCNConv.forward(*call) if result is None else result
 
-    def _sum_messages(self, x: Tensor, weight: Tensor, edge_index: Tensor, kinds: Tensor) -> Tensor:
-        nodes, relations = x.shape[0], self.num_relations
-        reduce = _REDUCTIONS[type(self.aggr_module)]
-        options = nodes, relations, reduce
 
-        def pairs() -> Tensor:
-            """Each edge's target and relation, as one number. The gather checks the relation."""
-            numbers = torch.arange(relations, device=x.device)
-            return edge_index[1].long() * relations + gather(numbers, kinds, mode="strict")
+def _why_not_relations(conv: Any, x: Any, edge_index: Any, edge_type: Any) -> str | None:
+    if not isinstance(conv, RGCNConv):
+        return "it has been restored"
+    if reason := conv._why_not(x, edge_index):
+        return reason
+    if not (
+        x.dim() == 2 and is_plain(edge_type, IDS, x) and edge_type.shape == edge_index.shape[1:]
+    ):
+        return _OTHER_ARGUMENTS
+    if not wins_grouped(x.device, dtype_in_product(x)):
+        return linear.NO_GAIN
+    if optional_kernels.WITH_SEGMM:
+        return "with pyg-lib, PyG may take a path that leaves out the mean over each relation"
+    if not is_own(pyg.RGCNConv.forward, _PYG):
+        return linear.PATCHED
+    return why_replaced(conv, ("propagate",), _PYG)
 
-        # Multiply whichever are fewer: the sums for each pair, or the edges' own rows.
-        if nodes * relations <= kinds.shape[0]:
-            size = nodes, nodes * relations
-            graph = sorted_once(
-                "pairs", (edge_index, kinds), options, lambda: Graph(edge_index[0], pairs(), size)
-            )
-            return graph.aggregate(x, None, reduce).view(nodes, -1) @ weight.flatten(0, 1)
 
-        def sort() -> tuple[Tensor, Tensor, Graph, Tensor | None]:
-            order, ends = sort_index(kinds, relations, "strict")
-            places = torch.arange(order.shape[0], device=x.device)
-            graph, counts = (
-                Graph(places, gather(edge_index[1], order), (order.shape[0], nodes)),
-                None,
-            )
-            if reduce == "mean":
-                keys = gather(pairs(), order)
-                ones = torch.ones_like(keys, dtype=torch.int32)
-                counts = gather(scatter_sum(ones, keys, nodes * relations), keys)
-            return gather(edge_index[0], order), ends, graph, counts
-
-        picks, ends, graph, counts = sorted_once("relations", (edge_index, kinds), options, sort)
-        messages = grouped_matmul(x, weight, ends, picks, mode="strict")
-        accumulator = torch.promote_types(messages.dtype, torch.float32)
-        return graph.aggregate(
-            messages, None if counts is None else counts.to(accumulator).reciprocal()
-        )
+def _convolve_relations(conv: Any, x: Tensor, edge_index: Tensor, edge_type: Tensor) -> Tensor:
+    weight, root, bias = conv.weight, conv.root, conv.bias
+    if conv.num_bases is not None:
+        weight = (conv.comp @ weight.flatten(1)).view(conv.num_relations, *weight.shape[1:])
+    reduce = _REDUCTIONS[type(conv.aggr_module)]
+    result = sum_relations(x, weight, edge_index[0], edge_index[1], edge_type, reduce)
+    # PyG adds them to zeros of the default dtype.
+    result = result.to(torch.promote_types(result.dtype, torch.get_default_dtype()))
+    result = result if root is None else result + x @ root
+    return result if bias is None else result + bias
 
 
 _CLASSES = {
@@ -230,14 +278,3 @@ _CLASSES = {
 
 def switched_class(kind: type) -> type | None:
     return _CLASSES.get(kind)
-
-
-def why_unmatched(module: Any) -> str | None:
-    if not isinstance(module, pyg.MessagePassing):
-        return None
-    if type(module.aggr_module) not in _REDUCTIONS:
-        return f"it aggregates by {module.aggr}"
-    # PyG's two forms of propagate disagree on which of a pair is then the source.
-    if module.flow != "source_to_target":
-        return "its messages flow from target to source"
-    return "it has blocks" if getattr(module, "num_blocks", None) is not None else None

@@ -16,7 +16,7 @@ std::vector<int64_t> checked_starts(const Groups& groups) {
   std::vector<int64_t> starts(groups.count + 1);
   for (int64_t g = 0; g < groups.count; ++g) {
     starts[g + 1] = groups.end(g);
-    if (!groups.allows(starts[g], starts[g + 1])) raise_bad_offset(groups, g);
+    if (!groups.allows(g, starts[g], starts[g + 1])) raise_bad_offset(groups, g);
   }
   return starts;
 }

@@ -16,7 +16,7 @@ bool are_short(const Groups& groups, int64_t first, int64_t end) {
   const auto* const ends = reinterpret_cast<const std::make_unsigned_t<Offset>*>(groups.ends.data);
   std::make_unsigned_t<Offset> lengths = 0;
   for (int64_t g = first; g < end; ++g) lengths |= ends[g] - ends[g - 1];
-  return lengths < kPieceEntries && groups.allows(groups.start(first), groups.start(end));
+  return lengths < kPieceEntries && groups.allows(end - 1, groups.start(first), groups.start(end));
 }
 
 // Also checks the offsets.
@@ -29,7 +29,7 @@ std::vector<int64_t> long_groups(const Groups groups) {
     if (has_none(groups, first, last)) continue;
     for (int64_t g = first, start = groups.start(g), end; g < last; ++g, start = end) {
       end = groups.end(g);
-      if (!groups.allows(start, end)) raise_bad_offset(groups, g);
+      if (!groups.allows(g, start, end)) raise_bad_offset(groups, g);
       if (end - start > kPieceEntries) found.push_back(g);
     }
   }

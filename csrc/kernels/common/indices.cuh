@@ -24,11 +24,18 @@ __device__ __noinline__ void report_bad_index(OpName op, int64_t index, int64_t 
                                                                 int64_t group) {
   if (!is_first_failure()) return;
   const OpName op = groups.ends.op;  // printf cannot read a kernel's arguments
-  printf(
-      "gpuops::%s: offsets must rise from 0 to at most %lld, the number of rows, but offset %lld "
-      "is %lld after %lld\n",
-      op.text, static_cast<long long>(groups.rows()), static_cast<long long>(group),
-      static_cast<long long>(groups.end(group)), static_cast<long long>(groups.start(group)));
+  const long long rows = groups.rows(), start = groups.start(group), end = groups.end(group);
+  if (groups.rises(start, end)) {
+    printf(
+        "gpuops::%s: the last offset must be %lld, the number of entries, but is "
+        "%lld. " GPUOPS_OFFSETS_ARE_ENDS "\n",
+        op.text, rows, end);
+  } else {
+    printf(
+        "gpuops::%s: offsets must rise from 0 to at most %lld, the number of rows, but offset %lld "
+        "is %lld after %lld\n",
+        op.text, rows, static_cast<long long>(group), end, start);
+  }
   fail_stream();
 }
 

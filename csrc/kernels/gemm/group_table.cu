@@ -30,7 +30,7 @@ GPUOPS_DEVICE void count_parts(const GroupedGemm& job, const GroupTable& table) 
 
   uint32_t own = 0;
   for (uint32_t g = first; g < end; ++g) {
-    if (!job.groups.allows(job.groups.start(g), job.groups.end(g))) {
+    if (!job.groups.allows(g, job.groups.start(g), job.groups.end(g))) {
       atomicMin(&first_bad, g);
       break;
     }
@@ -68,7 +68,7 @@ GPUOPS_DEVICE void check_picks(const RowPicker& picker, int64_t rows, int64_t th
 GPUOPS_DEVICE void clear_spare_rows(const GroupedGemm& job, const ClearedRows& rows, int64_t thread,
                                     int64_t threads) {
   const int64_t last = job.groups.start(job.groups.count);
-  if (!job.groups.allows(0, last)) return;
+  if (!job.groups.rises(0, last)) return;
   const int64_t begin = last * rows.row_bytes, end = job.groups.rows() * rows.row_bytes;
   char* const result = rows.data;
   for (int64_t at = (begin / kWidestWord + thread) * kWidestWord; at < end;

@@ -216,7 +216,7 @@ struct EntryTile {
         if (at(i) >= end_group) continue;
         if (is_empty && at(i) - first_group < kMaxTileSteps)
           is_empty[at(i) - first_group] = start == end;
-        if (!groups.allows(start, end)) {
+        if (!groups.allows(at(i), start, end)) {
           bad = at(i);
         } else if (static_cast<uint64_t>(end - first_entry) < kMaxTileSteps) {
           atomicAdd(&staged.groups[end - first_entry], 1u);

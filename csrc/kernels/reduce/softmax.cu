@@ -114,7 +114,7 @@ class TileEnds {
           bounds, groups.ends, [=](int i) { return g + i > 0; },
           [&](int i) { return (int64_t{g} + i - 1) * groups.stride; });
       const uint32_t last = static_cast<uint32_t>(bounds[1]) - 1 - tile.first_entry;
-      if (!groups.allows(bounds[0], bounds[1])) {
+      if (!groups.allows(g, bounds[0], bounds[1])) {
         report_bad_offset(groups, g);
       } else if (bounds[0] < bounds[1] && last < tile.length) {
         atomicOr(&entries_[last / 32], 1u << last % 32);

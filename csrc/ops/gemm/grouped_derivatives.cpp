@@ -32,7 +32,7 @@ struct Grouping {
   void save(Context& context, const at::Tensor& x, const at::Tensor& second) const {
     context.save_for_backward({second.requires_grad() ? x : at::Tensor(),
                                x.requires_grad() ? second : at::Tensor(), offsets,
-                               index.value_or(at::Tensor())});
+                               or_absent(index)});
     context.saved_data["size"] = x.sym_size(0);
     context.saved_data["transposed"] = transposed;
     context.saved_data["mode"] = mode;
@@ -79,7 +79,7 @@ void add_term(at::Tensor& sum, const at::Tensor& term) {
 
 void record_groups(Input result, const Grouping& grouping, Input x, Input weight,
                    OptionalInput maybe_bias) {
-  const at::Tensor bias = maybe_bias.value_or(at::Tensor());
+  const at::Tensor bias = or_absent(maybe_bias);
   record<GroupedMatmulBackward>({x, weight, bias}, result,
                                 [&](Context& context) { grouping.save(context, x, weight); });
 

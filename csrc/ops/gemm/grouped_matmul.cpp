@@ -161,10 +161,8 @@ at::Tensor sum_group_rows(Input y, Input offsets) {
 at::Tensor GroupedMatmul::run(const Call& call, Input x, Input weight, Input offsets,
                               OptionalInput index, OptionalInput bias, bool transposed, Text mode,
                               Text activation) {
-  const GroupedProduct product{{x, offsets, index.value_or(at::Tensor()), mode},
-                               weight,
-                               bias.value_or(at::Tensor()),
-                               transposed};
+  const GroupedProduct product{
+      {x, offsets, or_absent(index), mode}, weight, or_absent(bias), transposed};
   return std::get<0>(multiply_groups(call, product, parse_activation(call, activation)));
 }
 
@@ -172,16 +170,14 @@ TensorPair GroupedMatmulForward::run(const Call& own, Input x, Input weight, Inp
                                      OptionalInput index, OptionalInput bias, bool transposed,
                                      Text mode, Text activation) {
   const Call call{kNameOf<GroupedMatmul>, own.backend};
-  const GroupedProduct product{{x, offsets, index.value_or(at::Tensor()), mode},
-                               weight,
-                               bias.value_or(at::Tensor()),
-                               transposed};
+  const GroupedProduct product{
+      {x, offsets, or_absent(index), mode}, weight, or_absent(bias), transposed};
   return multiply_groups(call, product, parse_activation(call, activation), true);
 }
 
 at::Tensor GroupedOuter::run(const Call& call, Input x, Input y, Input offsets, OptionalInput index,
                              bool transpose, Text mode) {
-  const GroupedRows rows{x, offsets, index.value_or(at::Tensor()), mode};
+  const GroupedRows rows{x, offsets, or_absent(index), mode};
   const c10::SymInt count = check_grouped_rows(call, rows);
   check_factor(call, "y", y, x);
   const auto mismatch = [&] {

@@ -125,7 +125,7 @@ void hand_to_aten(const Factor& a, const Factor& b, at::Tensor bias, at::Tensor 
 
 TensorPair multiply(const Call& call, Input a, Input b, OptionalInput maybe_bias, bool transpose_a,
                     bool transpose_b, Text activation_name, bool keeps_preactivation) {
-  const at::Tensor bias = maybe_bias.value_or(at::Tensor());
+  const at::Tensor bias = or_absent(maybe_bias);
   check_factor(call, "a", a, a);
   check_factor(call, "b", b, a);
   if (bias.defined()) check_factor(call, "bias", bias, a);

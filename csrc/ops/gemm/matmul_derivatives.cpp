@@ -99,7 +99,7 @@ struct MatmulBackward : Rule {
 
 void record_product(Input result, Input a, Input b, OptionalInput maybe_bias, bool transpose_a,
                     bool transpose_b) {
-  const at::Tensor bias = maybe_bias.value_or(at::Tensor());
+  const at::Tensor bias = or_absent(maybe_bias);
   record<MatmulBackward>({a, b, bias}, result, [&](Context& context) {
     // Each factor is kept only for the other's gradient.
     context.save_for_backward(

@@ -24,6 +24,15 @@ struct GatherBackward : Rule {
   }
 };
 
+struct PaddedGatherBackward : Rule {
+  static Gradients backward(Context* context, const Gradients& gradients) {
+    auto& saved = context->saved_data;
+    const at::Tensor index = context->get_saved_variables()[0];
+    const at::Tensor unpadded = index.masked_fill(index == saved["padding"].toInt(), -1);
+    return {dispatch<ScatterSum>(gradients[0], unpadded, saved["size"].toSymInt(), 0, 0, "pad")};
+  }
+};
+
 struct ScatterSumBackward : Rule {
   static Gradients backward(Context* context, const Gradients& gradients) {
     auto& saved = context->saved_data;
@@ -42,6 +51,19 @@ at::Tensor Gather::differentiate(Input x, Input index, int64_t dim, int64_t batc
   if (has_tangent(x)) {
     set_tangent(result, dispatch<Gather>(tangent_of(x), index, dim, batch_dims, mode));
   }
+  return result;
+}
+
+at::Tensor PaddedGather::differentiate(Input x, Input index, int64_t padding_index) {
+  at::Tensor result = below_autograd(dispatch<PaddedGather>, x, index, padding_index);
+  record<PaddedGatherBackward>(x, result, [&](Context& context) {
+    context.save_for_backward({index});
+    context.saved_data["size"] = x.sym_size(0);
+    context.saved_data["padding"] = padding_index;
+  });
+  // As in PyTorch, the tangent keeps that row.
+  if (has_tangent(x))
+    set_tangent(result, dispatch<PaddedGather>(tangent_of(x), index, padding_index));
   return result;
 }
 

@@ -59,4 +59,8 @@ at::Tensor Gather::run(const Call& call, Input x, Input index, int64_t dim, int6
   return result;
 }
 
+at::Tensor PaddedGather::run(const Call& call, Input x, Input index, int64_t) {
+  return Gather::run({"gather", call.backend}, x, index, 0, 0, "strict");
+}
+
 }  // namespace gpuops

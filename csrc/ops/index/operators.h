@@ -12,6 +12,14 @@ struct Gather : Operator<at::Tensor(Input, Input, int64_t, int64_t, Text)> {
   static Signature differentiate;
 };
 
+// gather of rows under "strict", whose gradient leaves out one row, as an embedding's padding_idx.
+struct PaddedGather : Operator<at::Tensor(Input, Input, int64_t)> {
+  static constexpr Text kSchema =
+      "_padded_gather(Tensor x, Tensor index, int padding_index) -> Tensor";
+  static Kernel run;
+  static Signature differentiate;
+};
+
 struct SortIndex : Operator<TensorPair(Input, c10::SymInt, Text)> {
   static constexpr Text kSchema =
       "sort_index(Tensor index, SymInt size, str mode=\"raise\") -> (Tensor order, Tensor "
@@ -20,6 +28,6 @@ struct SortIndex : Operator<TensorPair(Input, c10::SymInt, Text)> {
   static Signature differentiate;
 };
 
-using IndexOperators = std::tuple<Gather, SortIndex>;
+using IndexOperators = std::tuple<Gather, PaddedGather, SortIndex>;
 
 }  // namespace gpuops

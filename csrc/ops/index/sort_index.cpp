@@ -14,6 +14,10 @@ TensorPair SortIndex::run(const Call& call, Input index, c10::SymInt size, Text 
   const bool is_int64 = index.scalar_type() == at::kLong;
   TORCH_CHECK(is_int64 || count.maybe_as_int().value_or(0) < kInt32Bound, call,
               "an int32 index must have under 2^31 entries, but has ", count);
+  call.check_bytes({size}, index.scalar_type());
+  TORCH_CHECK(!call.has_data() || index.is_cpu() || (count < kInt32Bound && size < kInt32Bound),
+              call, "a GPU sorts under 2^31 indices into under 2^31 groups, but this call has ",
+              count, " and ", size);
   at::Tensor order = call.result({count}, index.scalar_type(), index.device());
   at::Tensor offsets = call.result({size}, index.scalar_type(), index.device());
   if (call.has_data()) {

@@ -149,8 +149,7 @@ MoeSaved MoeForward::differentiate(Input x, Input up, Input down, Input ids, Inp
                                   activation);
   MoeSaved saved = below_autograd(dispatch<MoeForward>, x, up, down, ids, weights, up_bias,
                                   down_bias, transposed, activation);
-  Gradients inputs{
-      x, up, down, weights, up_bias.value_or(at::Tensor()), down_bias.value_or(at::Tensor())};
+  Gradients inputs{x, up, down, weights, or_absent(up_bias), or_absent(down_bias)};
   record<MoeRule>(inputs, std::get<0>(saved), [&](Context& context) {
     Gradients kept = inputs;
     kept.insert(kept.end(), {std::get<1>(saved), std::get<2>(saved), std::get<3>(saved)});

@@ -10,8 +10,8 @@ ExpertLayer::ExpertLayer(const Backend& backend, Input x, Input up, Input down,
       up(up),
       down(down),
       expert_weights(expert_weights),
-      up_bias(up_bias.value_or(at::Tensor())),
-      down_bias(down_bias.value_or(at::Tensor())),
+      up_bias(or_absent(up_bias)),
+      down_bias(or_absent(down_bias)),
       transposed(transposed),
       activation(parse_activation(call, activation)) {
   check_factor(call, "x", x, x);
@@ -51,6 +51,7 @@ ExpertLayer::ExpertLayer(const Backend& backend, Input x, Input up, Input down,
   const c10::SymInt assignments = expert_weights.sym_numel();
   TORCH_CHECK(assignments.maybe_as_int().value_or(0) < kInt32Bound, call,
               "T k must be under 2^31, but is ", assignments);
+  TORCH_CHECK(e.maybe_as_int().value_or(0) < kInt32Bound, call, "E must be under 2^31, but is ", e);
 }
 
 void ExpertLayer::combine(Input result, Input rows, const int32_t* inverse_order,

@@ -23,27 +23,59 @@ struct ReduceRule : Rule {
   }
 };
 
-// `sorted` is the order and the transposed graph, if known.
-template <class Op, class Index, class... Sorted>
-at::Tensor differentiate_reduce(Input x, Input offsets, const Index& index, OptionalInput weights,
-                                Text reduce, Text mode, const Sorted&... sorted) {
+// `sorted` is the order and the transposed graph, if known. `rest` is the operator's last
+// arguments.
+template <class Op, class Index, class... Rest>
+at::Tensor differentiate_reduce(std::array<at::Tensor, 4> sorted, Input x, Input offsets,
+                                const Index& index, OptionalInput weights, Text reduce, Text mode,
+                                const Rest&... rest) {
   if (any_tensor(has_tangent, x, weights))
-    return decomposed<Op>(x, offsets, index, weights, reduce, mode, sorted...);
+    return decomposed<Op>(x, offsets, index, weights, reduce, mode, rest...);
   at::Tensor result =
-      below_autograd(dispatch<Op>, x, offsets, index, weights, reduce, mode, sorted...);
-  const auto plain = [](OptionalInput tensor) { return tensor.value_or(at::Tensor()); };
-  record<ReduceRule>({x, plain(weights)}, result, [&](Context& context) {
-    const bool needs_x = reduce == "max" || reduce == "min" || needs_gradient(plain(weights));
-    Gradients kept{needs_x ? x : at::Tensor(), offsets, plain(index), plain(weights),
-                   plain(sorted)...};
-    kept.resize(8);
-    context.save_for_backward(std::move(kept));
+      below_autograd(dispatch<Op>, x, offsets, index, weights, reduce, mode, rest...);
+  record<ReduceRule>({x, or_absent(weights)}, result, [&](Context& context) {
+    const bool needs_x = reduce == "max" || reduce == "min" || needs_gradient(or_absent(weights));
+    context.save_for_backward({needs_x ? x : at::Tensor(), offsets, or_absent(index),
+                               or_absent(weights), sorted[0], sorted[1], sorted[2], sorted[3]});
     context.saved_data["reduce"] = std::string(reduce);
     context.saved_data["mode"] = std::string(mode);
     context.saved_data["rows"] = x.sym_size(0);
   });
   return result;
 }
+
+// The gradient of x is the same sum along the reversed edges, so every order of it is one call.
+struct EdgeReduceRule : Rule {
+  static Gradients backward(Context* context, const Gradients& gradients) {
+    const Gradients saved = context->get_saved_variables();
+    const at::Tensor &x = saved[0], &source = saved[1], &target = saved[2], &offsets = saved[4];
+    const std::optional<at::Tensor> weights = if_present(saved[3]);
+    const c10::SymInt rows = context->saved_data["rows"].toSymInt();
+    const at::Tensor grad_sums = offsets.defined() ? divided(gradients[0], offsets) : gradients[0];
+    at::Tensor grad_x, grad_weights;
+    if (context->needs_input_grad(0))
+      grad_x = std::get<0>(dispatch<EdgeReduce>(grad_sums, target, source, weights, rows, "sum"));
+    if (context->needs_input_grad(1)) {
+      constexpr int64_t kOnlyWeights = 2;
+      const auto [order, ends] = dispatch<SortIndex>(target, grad_sums.sym_size(0), "strict");
+      const at::Tensor neighbours = dispatch<Gather>(source, order, 0, 0, "strict");
+      grad_weights = std::get<1>(dispatch<GatherReduceBackward>(grad_sums, x, ends, neighbours,
+                                                                weights, "sum", "strict", order, {},
+                                                                {}, {}, rows, kOnlyWeights));
+    }
+    return {grad_x, grad_weights};
+  }
+
+  // Each row over the length of its group, which stays an integer until it divides.
+  static at::Tensor divided(Input rows, Input offsets) {
+    std::vector<c10::SymInt> column(rows.dim(), 1);
+    column[0] = rows.sym_size(0);
+    const at::Tensor counts =
+        offsets.diff(1, 0, offsets.new_zeros({1})).clamp_min(1).view_symint(column);
+    const at::ScalarType dtype = rows.scalar_type();
+    return rows.element_size() > 2 ? rows / counts : (rows / counts.to(at::kFloat)).to(dtype);
+  }
+};
 
 struct GraphGatherRule : Rule {
   static Gradients backward(Context* context, const Gradients& gradients) {
@@ -61,29 +93,44 @@ struct SoftmaxRule : Rule {
   }
 };
 
-template <class Op, class... Order>
-at::Tensor differentiate_softmax(Input x, Input offsets, const Order&... order) {
-  if (has_tangent(x)) return decomposed<Op>(x, offsets, order...);
-  at::Tensor result = below_autograd(dispatch<Op>, x, offsets, order...);
-  record<SoftmaxRule>(x, result, [&](Context& context) {
-    context.save_for_backward({result, offsets, at::Tensor(order...)});
-  });
+template <class Op, class Last>
+at::Tensor differentiate_softmax(Input order, Input x, Input offsets, const Last& last) {
+  if (has_tangent(x)) return decomposed<Op>(x, offsets, last);
+  at::Tensor result = below_autograd(dispatch<Op>, x, offsets, last);
+  record<SoftmaxRule>(
+      x, result, [&](Context& context) { context.save_for_backward({result, offsets, order}); });
   return result;
 }
 
 }  // namespace
 
 at::Tensor GatherReduce::differentiate(Input x, Input offsets, OptionalInput index,
-                                       OptionalInput weights, Text reduce, Text mode) {
-  return differentiate_reduce<GatherReduce>(x, offsets, index, weights, reduce, mode);
+                                       OptionalInput weights, Text reduce, Text mode, bool padded) {
+  return differentiate_reduce<GatherReduce>({}, x, offsets, index, weights, reduce, mode, padded);
 }
 
 at::Tensor GraphReduce::differentiate(Input x, Input offsets, Input index, OptionalInput weights,
                                       Text reduce, Text mode, OptionalInput order,
                                       OptionalInput inverse_offsets, Input inverse_index,
                                       OptionalInput inverse_order) {
-  return differentiate_reduce<GraphReduce>(x, offsets, index, weights, reduce, mode, order,
-                                           inverse_offsets, inverse_index, inverse_order);
+  return differentiate_reduce<GraphReduce>(
+      {or_absent(order), or_absent(inverse_offsets), inverse_index, or_absent(inverse_order)}, x,
+      offsets, index, weights, reduce, mode, order, inverse_offsets, inverse_index, inverse_order);
+}
+
+TensorPair EdgeReduce::differentiate(Input x, Input source, Input target, OptionalInput weights,
+                                     c10::SymInt size, Text reduce) {
+  if (any_tensor(has_tangent, x, weights))
+    return decomposed<EdgeReduce>(x, source, target, weights, size, reduce);
+  TensorPair results =
+      below_autograd(dispatch<EdgeReduce>, x, source, target, weights, size, reduce);
+  record<EdgeReduceRule>({x, or_absent(weights)}, std::get<0>(results), [&](Context& context) {
+    context.save_for_backward({needs_gradient(or_absent(weights)) ? x : at::Tensor(), source,
+                               target, or_absent(weights),
+                               reduce == "mean" ? std::get<1>(results) : at::Tensor()});
+    context.saved_data["rows"] = x.sym_size(0);
+  });
+  return results;
 }
 
 TensorPair GatherReduceBackward::differentiate(
@@ -103,12 +150,12 @@ at::Tensor GraphGather::differentiate(Input x, Input index, Input order, Input o
   return result;
 }
 
-at::Tensor SegmentSoftmax::differentiate(Input x, Input offsets) {
-  return differentiate_softmax<SegmentSoftmax>(x, offsets);
+at::Tensor SegmentSoftmax::differentiate(Input x, Input offsets, bool padded) {
+  return differentiate_softmax<SegmentSoftmax>({}, x, offsets, padded);
 }
 
 at::Tensor GraphSoftmax::differentiate(Input x, Input offsets, Input order) {
-  return differentiate_softmax<GraphSoftmax>(x, offsets, order);
+  return differentiate_softmax<GraphSoftmax>(order, x, offsets, order);
 }
 
 at::Tensor SegmentSoftmaxBackward::differentiate(Input gradient, Input result, Input offsets,

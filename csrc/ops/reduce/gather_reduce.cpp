@@ -21,14 +21,12 @@ struct Reduce {
   }
 };
 
-at::Tensor or_absent(OptionalInput tensor) { return tensor.value_or(at::Tensor()); }
-
 at::Tensor reduce_rows(const Backend& backend, Input x, Input offsets, Input index, Input order,
-                       Input weights, Text reduce_name, Text mode) {
+                       Input weights, Text reduce_name, Text mode, bool padded) {
   const Call call{"gather_reduce", backend};
   check_rows(call, "x", x, x);
   const Reduce reduce = Reduce::parse(call, reduce_name);
-  const Segments segments{offsets, index, order, parse_mode(call, mode), x.sym_size(0)};
+  const Segments segments{offsets, index, order, parse_mode(call, mode), x.sym_size(0), padded};
   segments.check(call, x);
   check_weights(call, weights, x, segments.entries());
   at::Tensor result = call.result(with_rows(offsets.sym_size(0), x), x.scalar_type(), x.device());
@@ -38,9 +36,10 @@ at::Tensor reduce_rows(const Backend& backend, Input x, Input offsets, Input ind
     count_entries(call, segments, at::kFloat);  // for its checks
     return result;
   }
-  const at::Tensor rows = with_dense_rows(x), factors = with_dense_rows(weights);
-  SegmentWork(call, segments, x)
-      .gathering(rows)
+  const DenseTable table(call, segments, x);
+  const at::Tensor factors = with_dense_rows(weights);
+  SegmentWork(call, table.segments, x)
+      .gathering(table.rows)
       .weighted(factors, reduce.sign)
       .reduce(reduce.is_extreme ? Reduction::kExtreme : Reduction::kSum, result, reduce.is_mean);
   return result;
@@ -89,7 +88,7 @@ at::Tensor reciprocal_counts(const Call& call, const Segments& segments, at::Sca
   return counts.to(dtype).clamp_min_(1).reciprocal_();
 }
 
-// Its tensors have dense rows, of a width that is not 0.
+// For rows whose width is not 0.
 class ReduceGradients {
  public:
   ReduceGradients(const Call& call, const Segments& segments, Reduce reduce, Input gradient,
@@ -98,7 +97,8 @@ class ReduceGradients {
         segments_(segments),
         reduce_(reduce),
         gradient_(with_dense_rows(gradient)),
-        x_(with_dense_rows(x)),
+        x_(x),
+        table_(call, segments, x),
         weights_(with_dense_rows(weights)) {
     if (reduce.is_mean) scales_ = reciprocal_counts(call, segments, accumulator_dtype(gradient));
     if (reduce.is_extreme) ties_ = over_entries().owning(gradient_).share_among_ties();
@@ -131,7 +131,9 @@ class ReduceGradients {
     SegmentWork work(call_, transposed, gradient_);
     work.weighted(weights, reduce_.sign);
     if (reduce_.is_extreme) {
-      work.gathering(ties_[0], ties_[1]).owning(x_).reduce(Reduction::kWinners, result);
+      const bool is_whole = table_.segments.index.is_same(segments_.index);
+      const at::Tensor own = is_whole ? table_.rows : with_dense_rows(x_);
+      work.gathering(ties_[0], ties_[1]).owning(own).reduce(Reduction::kWinners, result);
     } else {
       work.gathering(gradient_).reduce(Reduction::kSum, result);
     }
@@ -140,7 +142,9 @@ class ReduceGradients {
 
  private:
   SegmentWork over_entries() const {
-    return SegmentWork(call_, segments_, gradient_).gathering(x_).weighted(weights_, reduce_.sign);
+    return SegmentWork(call_, table_.segments, gradient_)
+        .gathering(table_.rows)
+        .weighted(weights_, reduce_.sign);
   }
 
   // A GPU reads the weights once for each slice of a wide row, and out of order that misses its
@@ -173,7 +177,9 @@ class ReduceGradients {
   const Call& call_;
   const Segments& segments_;
   const Reduce reduce_;
-  const at::Tensor gradient_, x_, weights_;
+  const at::Tensor gradient_, x_;
+  const DenseTable table_;
+  const at::Tensor weights_;
   at::Tensor scales_;  // of a mean's groups
   Tensors ties_;       // of an extreme
 };
@@ -196,9 +202,9 @@ void check_transposed(const Call& call, const Segments& transposed, const Segmen
 }  // namespace
 
 at::Tensor GatherReduce::run(const Call& call, Input x, Input offsets, OptionalInput index,
-                             OptionalInput weights, Text reduce, Text mode) {
+                             OptionalInput weights, Text reduce, Text mode, bool padded) {
   return reduce_rows(call.backend, x, offsets, or_absent(index), {}, or_absent(weights), reduce,
-                     mode);
+                     mode, padded);
 }
 
 at::Tensor GraphReduce::run(const Call& call, Input x, Input offsets, Input index,
@@ -206,7 +212,36 @@ at::Tensor GraphReduce::run(const Call& call, Input x, Input offsets, Input inde
                             OptionalInput, Input, OptionalInput) {
   // Only the weights follow the order.
   return reduce_rows(call.backend, x, offsets, index, weights ? or_absent(order) : at::Tensor(),
-                     or_absent(weights), reduce, mode);
+                     or_absent(weights), reduce, mode, true);
+}
+
+TensorPair EdgeReduce::run(const Call& own, Input x, Input source, Input target,
+                           OptionalInput weights, c10::SymInt size, Text reduce) {
+  const Call call{"gather_reduce", own.backend};
+  check_rows(call, "x", x, x);
+  TORCH_CHECK(!Reduce::parse(call, reduce).is_extreme, own, "reduce must be 'sum' or 'mean', not '",
+              reduce, "'");
+  check_list(call, "source", source, x);
+  check_list(call, "target", target, x);
+  check_shape(call, "target", target, source.sym_sizes());
+  check_weights(call, or_absent(weights), x, source.sym_size(0));
+  check_counts(call, x.sym_size(0), size, source.sym_size(0));
+  TORCH_SYM_CHECK(size.sym_ge(0), call, "size must be 0 or more, not ", size);
+  const Indexing by_target{target, IndexMode::kStrict, 0, 0};
+  check_bound_not_zero(call, by_target, size);
+
+  const at::Tensor offsets = call.result({size}, at::kInt, x.device());
+  const at::Tensor order = call.result(source.sym_sizes(), at::kInt, x.device());
+  if (call.has_data()) {
+    call.kernels().run(SortJob{by_target.indices(call, offsets.size(0)), target.size(0),
+                               target.stride(0) * target.element_size(), writable(order),
+                               writable(offsets), false},
+                       x.device());
+  }
+  const at::Tensor neighbours = Gather::run(call, source, order, 0, 0, "strict");
+  return {reduce_rows(call.backend, x, offsets, neighbours, weights ? order : at::Tensor(),
+                      or_absent(weights), reduce, "strict", true),
+          offsets};
 }
 
 at::Tensor GraphGather::run(const Call& call, Input x, Input index, Input, Input) {
@@ -229,7 +264,7 @@ TensorPair GatherReduceBackward::run(const Call& own, Input gradient, OptionalIn
                             if_weighted(inverse_order), lenient(segments.mode),
                             gradient.sym_size(0)};
   segments.check(call, gradient);
-  check_transposed(call, transposed, segments, gradient);
+  if (wanted & 1) check_transposed(call, transposed, segments, gradient);
   check_shape(call, "offsets", offsets, {gradient.sym_size(0)});
   check_weights(call, or_absent(weights), gradient, segments.entries());
   const bool wants_x = wanted & 1, wants_weights = weights && wanted & 2;

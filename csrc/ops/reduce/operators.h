@@ -12,10 +12,11 @@ struct ScatterSum : Operator<at::Tensor(Input, Input, c10::SymInt, int64_t, int6
   static Signature differentiate;
 };
 
-struct GatherReduce : Operator<at::Tensor(Input, Input, OptionalInput, OptionalInput, Text, Text)> {
+struct GatherReduce
+    : Operator<at::Tensor(Input, Input, OptionalInput, OptionalInput, Text, Text, bool)> {
   static constexpr Text kSchema =
       "gather_reduce(Tensor x, Tensor offsets, Tensor? index=None, Tensor? weights=None, str "
-      "reduce=\"sum\", str mode=\"raise\") -> Tensor";
+      "reduce=\"sum\", str mode=\"raise\", bool padded=True) -> Tensor";
   static Kernel run;
   static Signature differentiate;
 };
@@ -29,6 +30,16 @@ struct GraphReduce : Operator<at::Tensor(Input, Input, Input, OptionalInput, Tex
       "_graph_reduce(Tensor x, Tensor offsets, Tensor index, Tensor? weights, str reduce, str "
       "mode, Tensor? order, Tensor? inverse_offsets, Tensor inverse_index, Tensor? inverse_order) "
       "-> Tensor";
+  static Kernel run;
+  static Signature differentiate;
+};
+
+// For each of `size` targets, the sum or mean of weights[j] * x[source[j]] over its edges, which
+// may come in any order. Also gives the targets' int32 offsets. Ids are checked as under "strict".
+struct EdgeReduce : Operator<TensorPair(Input, Input, Input, OptionalInput, c10::SymInt, Text)> {
+  static constexpr Text kSchema =
+      "_edge_reduce(Tensor x, Tensor source, Tensor target, Tensor? weights, SymInt size, str "
+      "reduce) -> (Tensor result, Tensor offsets)";
   static Kernel run;
   static Signature differentiate;
 };
@@ -55,8 +66,9 @@ struct GraphGather : Operator<at::Tensor(Input, Input, Input, Input)> {
   static Signature differentiate;
 };
 
-struct SegmentSoftmax : Operator<at::Tensor(Input, Input)> {
-  static constexpr Text kSchema = "segment_softmax(Tensor x, Tensor offsets) -> Tensor";
+struct SegmentSoftmax : Operator<at::Tensor(Input, Input, bool)> {
+  static constexpr Text kSchema =
+      "segment_softmax(Tensor x, Tensor offsets, bool padded=True) -> Tensor";
   static Kernel run;
   static Signature differentiate;
 };
@@ -78,7 +90,7 @@ struct SegmentSoftmaxBackward : Operator<at::Tensor(Input, Input, Input, Optiona
 };
 
 using ReduceOperators =
-    std::tuple<ScatterSum, GatherReduce, GraphReduce, GatherReduceBackward, GraphGather,
+    std::tuple<ScatterSum, GatherReduce, GraphReduce, EdgeReduce, GatherReduceBackward, GraphGather,
                SegmentSoftmax, GraphSoftmax, SegmentSoftmaxBackward>;
 
 }  // namespace gpuops

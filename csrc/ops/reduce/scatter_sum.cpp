@@ -72,6 +72,13 @@ at::Tensor ScatterSum::run(const Call& call, Input src, Input index, c10::SymInt
   Shape shape(in_src.begin(), in_src.begin() + indexing.dim);
   shape.push_back(size);
   shape.append(in_src.begin() + indexing.dim + picking, in_src.end());
+  if (call.has_data() && !src.is_cpu() && src.numel() > 0) {
+    call.check_bytes(shape, src.scalar_type());
+    const int64_t batches = c10::multiply_integers(index.sizes().slice(0, batch_dims));
+    TORCH_CHECK(index.numel() < kInt32Bound && size <= (kInt32Bound - 1) / batches, call,
+                "a GPU takes under 2^31 indices and under 2^31 result rows, but this call has ",
+                index.numel(), " indices, and ", batches, " times ", size, " rows");
+  }
   at::Tensor result = call.result(shape, src.scalar_type(), src.device());
   if (!call.has_data()) return result;
 

@@ -7,10 +7,10 @@ namespace {
 
 // The gradient, if there is one, is that of the result `x`.
 at::Tensor softmax_or_gradient(const Backend& backend, Input x, Input gradient, Input offsets,
-                               Input order) {
+                               Input order, bool padded = true) {
   const Call call{"segment_softmax", backend};
   check_rows(call, "x", x, x);
-  const Segments segments{offsets, order, order, IndexMode::kStrict, x.sym_size(0)};
+  const Segments segments{offsets, order, order, IndexMode::kStrict, x.sym_size(0), padded};
   segments.check(call, x);
   if (order.defined()) check_shape(call, "order", order, {x.sym_size(0)});
   if (gradient.defined()) {
@@ -31,8 +31,8 @@ at::Tensor softmax_or_gradient(const Backend& backend, Input x, Input gradient, 
 
 }  // namespace
 
-at::Tensor SegmentSoftmax::run(const Call& call, Input x, Input offsets) {
-  return softmax_or_gradient(call.backend, x, {}, offsets, {});
+at::Tensor SegmentSoftmax::run(const Call& call, Input x, Input offsets, bool padded) {
+  return softmax_or_gradient(call.backend, x, {}, offsets, {}, padded);
 }
 
 at::Tensor GraphSoftmax::run(const Call& call, Input x, Input offsets, Input order) {
@@ -42,7 +42,7 @@ at::Tensor GraphSoftmax::run(const Call& call, Input x, Input offsets, Input ord
 at::Tensor SegmentSoftmaxBackward::run(const Call& call, Input gradient, Input result,
                                        Input offsets, OptionalInput order) {
   call.check_operand("gradient", gradient, result);
-  return softmax_or_gradient(call.backend, result, gradient, offsets, order.value_or(at::Tensor()));
+  return softmax_or_gradient(call.backend, result, gradient, offsets, or_absent(order));
 }
 
 }  // namespace gpuops

@@ -1,14 +1,11 @@
 #include "ops/reduce/segments.h"
 
+#include <ATen/ops/arange.h>
+
+#include "ops/index/operators.h"
+
 namespace gpuops {
 namespace {
-
-void check_list(const Call& call, const char* name, Input list, Input values) {
-  call.check_operand(name, list, values);
-  check_index_dtype(call, name, list);
-  TORCH_CHECK(list.dim() == 1, call, name, " must have one dimension, but has shape ",
-              list.sym_sizes());
-}
 
 RowPicker picker_of(const Call& call, Input index, IndexMode mode, int64_t bound) {
   if (!index.defined() || index.numel() == 0) return {};
@@ -17,7 +14,30 @@ RowPicker picker_of(const Call& call, Input index, IndexMode mode, int64_t bound
 
 int64_t if_known(const c10::SymInt& size) { return size.maybe_as_int().value_or(0); }
 
+bool has_dense_rows(Input rows) {
+  if (!rows.defined() || rows.numel() == 0) return true;
+  if (rows.size(0) > 1 && rows.stride(0) * rows.element_size() > UINT32_MAX) return false;
+  for (int64_t d = rows.dim() - 1, dense = 1; d > 0; dense *= rows.size(d--)) {
+    if (rows.size(d) != 1 && rows.stride(d) != dense) return false;
+  }
+  return true;
+}
+
 }  // namespace
+
+void check_list(const Call& call, const char* name, Input list, Input values) {
+  call.check_operand(name, list, values);
+  check_index_dtype(call, name, list);
+  TORCH_CHECK(list.dim() == 1, call, name, " must have one dimension, but has shape ",
+              list.sym_sizes());
+}
+
+void check_counts(const Call& call, const c10::SymInt& rows, const c10::SymInt& groups,
+                  const c10::SymInt& entries) {
+  TORCH_CHECK(std::max({if_known(rows), if_known(groups), if_known(entries)}) < kInt32Bound, call,
+              "rows, groups and entries must each be under 2^31, but this call has ", rows, ", ",
+              groups, " and ", entries);
+}
 
 void Segments::check(const Call& call, Input values) const {
   check_list(call, "offsets", offsets, values);
@@ -29,11 +49,11 @@ void Segments::check(const Call& call, Input values) const {
     check_list(call, "order", order, values);
     check_shape(call, "order", order, {entries()});
   }
-  // Either of the first two may be the groups, in forward or in backward.
-  const int64_t groups = larger(if_known(offsets.sym_size(0)), if_known(rows));
-  TORCH_CHECK(groups < kInt32Bound && if_known(entries()) < kInt32Bound, call,
-              "rows, groups and entries must each be under 2^31, but this call has ", rows, ", ",
-              offsets.sym_size(0), " and ", entries());
+  check_counts(call, rows, offsets.sym_size(0), entries());
+  const bool lacks_groups = !is_padded && TORCH_GUARD_OR_FALSE(offsets.sym_size(0).sym_eq(0)) &&
+                            TORCH_GUARD_OR_FALSE(entries().sym_gt(0));
+  TORCH_CHECK_INDEX(!lacks_groups, call, "the last offset must be ", entries(),
+                    ", the number of entries, but there is none. " GPUOPS_OFFSETS_ARE_ENDS);
 }
 
 void check_rows(const Call& call, const char* name, Input values, Input first) {
@@ -71,14 +91,23 @@ Shape with_rows(const c10::SymInt& rows, Input like) {
 int64_t row_width(Input rows) { return c10::multiply_integers(rows.sizes().slice(1)); }
 
 at::Tensor with_dense_rows(Input rows) {
-  if (!rows.defined() || rows.numel() == 0) return rows;
-  if (rows.size(0) > 1 && rows.stride(0) * rows.element_size() > UINT32_MAX)
-    return rows.contiguous();
-  for (int64_t d = rows.dim() - 1, dense = 1; d > 0; dense *= rows.size(d--)) {
-    if (rows.size(d) == 1 || rows.stride(d) == dense) continue;
-    return rows.stride(0) ? rows.contiguous() : rows[0].contiguous().expand(rows.sizes());
+  if (has_dense_rows(rows)) return rows;
+  return rows.stride(0) ? rows.contiguous() : rows[0].contiguous().expand(rows.sizes());
+}
+
+DenseTable::DenseTable(const Call& call, const Segments& given, Input table) : segments(given) {
+  const at::Tensor& index = given.index;
+  if (has_dense_rows(table) || !index.defined() || index.size(0) >= table.size(0) ||
+      table.stride(0) == 0) {
+    rows = with_dense_rows(table);
+    return;
   }
-  return rows;
+  // Entry j now gathers row j. An index that names no row stays, to fail or be left out as before.
+  const int64_t length = table.size(0);
+  const bool wraps = counts_from_end(given.mode);
+  const at::Tensor names_row = index.ge(wraps ? -length : 0).logical_and_(index.lt(length));
+  segments.index = at::arange(index.size(0), index.options()).where(names_row, index);
+  rows = Gather::run(call, table, index, 0, 0, wraps ? "zero" : "pad");
 }
 
 DenseRows dense_rows(Input rows) {
@@ -89,11 +118,11 @@ DenseRows dense_rows(Input rows) {
 
 SegmentWork::SegmentWork(const Call& call, const Segments& segments, Input like)
     : call_(call), device_(like.device()), accumulator_dtype_(accumulator_dtype(like)) {
-  const auto& [offsets, index, order, mode, rows] = segments;
+  const auto& [offsets, index, order, mode, rows, is_padded] = segments;
   const int64_t count = segments.entries().expect_int();
   operands_.dtype = *dtype_of(like.scalar_type());
   operands_.entries = {{Indexing{offsets, IndexMode::kRaise, 0, 0}.indices(call, count),
-                        offsets.stride(0) * offsets.element_size(), offsets.size(0)},
+                        offsets.stride(0) * offsets.element_size(), offsets.size(0), is_padded},
                        picker_of(call, index, mode, rows.expect_int()),
                        picker_of(call, order, mode, count)};
   operands_.width = operands_.weights.head_width = row_width(like);

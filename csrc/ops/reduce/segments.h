@@ -12,11 +12,17 @@ struct Segments {
   at::Tensor offsets, index, order;
   IndexMode mode;
   c10::SymInt rows;  // that there are to gather from
+  bool is_padded = true;
 
   c10::SymInt entries() const { return index.defined() ? index.sym_size(0) : rows; }
   void check(const Call& call, Input values) const;
 };
 
+// For sizes that may be symbolic. The kernels count in 32 bits.
+void check_counts(const Call& call, const c10::SymInt& rows, const c10::SymInt& groups,
+                  const c10::SymInt& entries);
+// A 1-D index.
+void check_list(const Call& call, const char* name, Input list, Input values);
 // A floating tensor with a dimension of rows.
 void check_rows(const Call& call, const char* name, Input values, Input first);
 // `weights` may be absent. `values` has the rows' shape and dtype.
@@ -31,6 +37,15 @@ inline at::ScalarType accumulator_dtype(Input x) {
 // The same values, with each row contiguous.
 at::Tensor with_dense_rows(Input rows);
 DenseRows dense_rows(Input rows);
+
+// A table with dense rows, and the entries that gather from it. Of a strided table that is longer
+// than the index, only the rows that are gathered are copied.
+struct DenseTable {
+  Segments segments;
+  at::Tensor rows;
+
+  DenseTable(const Call& call, const Segments& segments, Input table);
+};
 
 // Sets up a job's operands, and runs it. Tensors that are given to it must have dense rows.
 class SegmentWork {

@@ -5,18 +5,27 @@
 
 namespace gpuops {
 
+// How the error about a last offset that falls short goes on. A GPU needs it as a literal.
+#define GPUOPS_OFFSETS_ARE_ENDS                                                                 \
+  "Offsets are where groups end, and not where they start as in embedding_bag. If the rest is " \
+  "padding, pass padded=True"
+
 // Where each group ends. The values stay on the device.
 struct Groups {
   Indices ends;    // whose bound is the number of rows
   int64_t stride;  // in bytes
   int64_t count;
+  bool is_padded = true;  // whether rows may follow the last group
 
   GPUOPS_HOST_DEVICE int64_t rows() const { return ends.bound; }
   GPUOPS_HOST_DEVICE int64_t start(int64_t group) const { return group ? end(group - 1) : 0; }
   GPUOPS_HOST_DEVICE int64_t end(int64_t group) const { return ends.load(group * stride); }
 
-  GPUOPS_HOST_DEVICE bool allows(int64_t start, int64_t end) const {
+  GPUOPS_HOST_DEVICE bool rises(int64_t start, int64_t end) const {
     return 0 <= start && start <= end && end <= rows();
+  }
+  GPUOPS_HOST_DEVICE bool allows(int64_t group, int64_t start, int64_t end) const {
+    return rises(start, end) && (is_padded || group + 1 < count || end == rows());
   }
 };
 

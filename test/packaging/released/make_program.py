@@ -39,7 +39,7 @@ class EveryOperatorAndTwin(torch.nn.Module):
         experts = x, weight, weight, index.view(6, 1) % 2, x[:, :1], None, None, True, "relu"
         result, *kept = ops._moe_forward(*experts)
         bags = offsets, index, x[:, 0], "max", "raise"
-        shares = gpuops.segment_softmax(x, offsets)
+        shares = gpuops.segment_softmax(x, offsets, padded=True)
         return [
             gpuops.moe(*experts),
             *ops._moe_backward(result, *experts[:3], *experts[4:7], *kept, True, "relu", 15)[:4],
@@ -47,7 +47,7 @@ class EveryOperatorAndTwin(torch.nn.Module):
             *ops._grouped_matmul_forward(x, weight, offsets, activation="relu"),
             ops._activation_backward(x, x, "relu"),
             *gpuops.sort_index(index, 6),
-            gpuops.gather_reduce(x, *bags),
+            gpuops.gather_reduce(x, *bags, padded=True),
             *ops._gather_reduce_backward(x[:2], x, *bags, None, None, None, None, 6, 3),
             shares,
             ops._segment_softmax_backward(x, shares, offsets, None),

@@ -1,0 +1,83 @@
+"""Whether the steps that we would replace are still their library's own.
+
+A function here, or elsewhere in this package, whose name starts with `why` returns the reason to
+leave a call alone, or None. `accelerate` and `explain` print those reasons.
+"""
+
+from collections.abc import Callable
+from types import BuiltinFunctionType, FunctionType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from .._core import torch_compat
+
+# A call of `explain` that is under way adds a function, which hears why a call is not ours.
+listeners: list[Callable[[str], None]] = []
+HOOKS_PER_LISTENER = 2
+
+
+@torch_compat.constant_when_compiled
+def is_own(function: object, library: str) -> bool:
+    """Whether it was written there. `functools.wraps` copies a name, but not the globals."""
+    if type(function) is FunctionType:
+        return function.__globals__.get("__name__", "").startswith(library)
+    return type(function) is BuiltinFunctionType
+
+
+def why_replaced(module: Module, names: tuple[str, ...], library: str) -> str | None:
+    """For methods, which an attribute of the instance or a patch of a class may have replaced."""
+    kind, attributes = type(module), module.__dict__
+    for name in names:
+        if name in attributes or not is_own(getattr(kind, name), library):
+            return f"its {name} has been replaced"
+    return None
+
+
+def only_moves_inputs(module: Any) -> bool:
+    """Whether its own `forward` is what `device_map` puts around the class's."""
+    return (
+        type(getattr(module, "_hf_hook", None)).__name__ == "AlignDevicesHook"
+        and is_own(getattr(module.forward, "func", None), "accelerate.hooks")
+        and getattr(module._old_forward, "__func__", None) is type(module).forward
+    )
+
+
+def why_not_skipped(child: Module, name: str, library: str) -> str | None:
+    """For a submodule whose work we would do without calling it."""
+    if torch_compat.has_hooks(child):
+        return f"its {name} has a hook"
+    if torch_compat.count_global_hooks() > HOOKS_PER_LISTENER * len(listeners):
+        return f"a hook for all modules would miss its {name}"
+    is_wrapped = "forward" in child.__dict__ and not only_moves_inputs(child)
+    if is_wrapped or not is_own(type(child).forward, library):
+        return f"the forward of its {name} has been replaced"
+    return None
+
+
+def why_intercepted() -> str | None:
+    if torch.jit.is_tracing():
+        return "torch.jit is tracing it"
+    return "a TorchFunctionMode is active" if torch_compat.has_function_mode() else None
+
+
+def why_parametrised(module: Module) -> str | None:
+    """We read a weight to decide, and the original would then compute it a second time."""
+    return "its weight is parametrised" if "parametrizations" in module._modules else None
+
+
+def attempt(reason: str | None, compute: Callable[..., Tensor], *arguments: Any) -> Tensor | None:
+    """Computes, unless there is a reason not to. None means that the original must run."""
+    if reason is None:
+        try:
+            return compute(*arguments)
+        except torch.OutOfMemoryError:
+            raise
+        except (IndexError, RuntimeError) as error:
+            # The original then raises its own error, or gives the result that it always gave.
+            reason = f"our operator refused it: {error}"
+    for listener in listeners:
+        listener(reason)
+    return None
