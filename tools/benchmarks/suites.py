@@ -3,6 +3,7 @@
 from .growth import growth_rows
 from .models import model_rows
 from .rows import cpu_rows, gpu_rows
+from .steps import step_rows
 from .sweeps import Entry, Sweep
 from .unmodified import unmodified_rows
 
@@ -15,6 +16,7 @@ NAMES = [
     "growth",
     "models",
     "unmodified",
+    "steps",
 ]
 
 
@@ -27,6 +29,8 @@ def cases(suite: str, device: str, seed: int, count: int) -> list[Entry]:
         return list(model_rows(device).items())
     if suite == "unmodified":
         return list(unmodified_rows(device).items())
+    if suite == "steps":
+        return list(step_rows(device).items())
     sweep = Sweep(seed)
     sweep.device = device
     draw = {

@@ -21,11 +21,14 @@ _ROTATED_BYTES, _MAX_SETS = 256e6, 16
 _TURN_MICROSECONDS = {"cuda": 3e3, "cpu": 15e3}
 _MAX_CALLS_PER_TURN = 200
 _TURNS = 7
-# Large products make a card throttle by fits and starts, and a model's turn is a single call. Both
-# take more turns to even out.
+# Large products make a card throttle by fits and starts, which takes more turns to even out.
 _UNSTEADY_TURNS, _THROTTLING_PRODUCTS = 25, 1e10
-# On a GPU, a long step evens that out by itself.
-_MODEL_MICROSECONDS, _MIN_TURNS = 2e6, 3
+# A long step evens that out by itself. A short one is bound by the host, whose speed varies most.
+_MODEL_MICROSECONDS, _MIN_TURNS, _MAX_TURNS = (
+    {"cuda": 1.5e6, "cpu": 8e6},
+    {"cuda": 3, "cpu": 11},
+    100,
+)
 # A peer that starts this many times slower than the best eager one is left out.
 _HOPELESS = 4
 
@@ -73,9 +76,10 @@ class Timer:
             key: min(self._call(run, sets, 1) for _ in range(3)) for key, run in rivals.items()
         }
         repeats = {key: self._repeats(time, len(sets)) for key, time in first.items()}
-        turns = _UNSTEADY_TURNS if case.is_model or case.products > _THROTTLING_PRODUCTS else _TURNS
-        if self.device == "cuda" and case.is_model:
-            turns = max(min(turns, int(_MODEL_MICROSECONDS / sum(first.values()))), _MIN_TURNS)
+        turns = _UNSTEADY_TURNS if case.products > _THROTTLING_PRODUCTS else _TURNS
+        if case.is_model:
+            turns = int(_MODEL_MICROSECONDS[self.device] / sum(first.values()))
+            turns = max(min(turns, _MAX_TURNS), _MIN_TURNS[self.device])
         graphs = {}
         if self.device == "cuda" and not case.is_model:
             torch.cuda.empty_cache()  # a capture cannot free the pools of earlier graphs
