@@ -247,6 +247,42 @@ def test_a_replaced_step_runs(name, step, place, monkeypatch):
     assert_alike(*layers, *arguments)
 
 
+def test_a_step_of_another_of_pygs_classes_runs(monkeypatch):
+    layers = twins(pyg.SAGEConv(WIDTH, 4))
+    monkeypatch.setattr(pyg.MeanAggregation, "forward", pyg.MaxAggregation.forward)
+    assert not assert_alike(*layers, *inputs())[0]
+
+
+@fresh_compiler()
+def test_a_step_that_is_replaced_after_compiling_runs():
+    layers, arguments = twins(pyg.SAGEConv(WIDTH, 4)), inputs()
+    compiled = torch.compile(layers[0], backend="aot_eager")
+    assert assert_alike(compiled, layers[1], *arguments)[0]
+    for layer in layers:
+        layer.message = lambda x_j: 2 * x_j
+    assert_alike(compiled, layers[1], *arguments)
+
+
+@pytest.mark.parametrize(("name", "step"), [("sage", "propagate"), ("gat", "edge_updater")])
+def test_a_wrapper_that_holds_our_step_outlives_restore(name, step):
+    ours, plain = twins(LAYERS[name][0]())
+    held = getattr(ours, step)
+    setattr(ours, step, lambda *a, **k: held(*a, **k))
+    assert_alike(gpuops.restore(ours), plain, *inputs())
+
+
+@fresh_compiler()
+def test_a_compiled_layer_makes_nothing_for_each_pair_of_a_larger_graph():
+    layer = twins(pyg.RGCNConv(WIDTH, 4, 6))[0]
+    compiled = torch.compile(layer, backend="aot_eager", dynamic=True)
+    x, *edges = (each.detach() for each in inputs(relations(6)))
+    compiled(x, *edges)
+    x = torch.cat([x, x.new_zeros(3000, WIDTH)])
+    with torch.profiler.profile(profile_memory=True) as profile:
+        compiled(x, *edges)
+    assert 0 < max(each.self_cpu_memory_usage for each in profile.events()) <= x.nbytes
+
+
 def test_an_old_release_is_left_alone(monkeypatch, capsys):
     monkeypatch.setattr("torch_geometric.__version__", "2.4.0")
     assert type(gpuops.accelerate(pyg.SAGEConv(WIDTH, 4), verbose=True)) is pyg.SAGEConv

@@ -4,6 +4,7 @@ docs/performance has the figures behind these rules.
 """
 
 import functools
+import math
 import os
 from collections.abc import Callable
 from typing import TypeVar
@@ -39,7 +40,10 @@ _MAX_CPU_ROWS, _MIN_CPU_WEIGHT = 16, 2**16
 _LARGE_LOOKUP, _LARGE_EXPERT_LOOKUP = 2**17, 2**25
 # Up to here, a GPU is done with PyTorch's bags before the host is done with ours.
 _LARGE_GPU_BAGS = 2**25
+# Up to here, Inductor's atomic additions take less than our launches do.
+_LARGE_GPU_SCATTER = 2**24
 _MAX_DECODED_ROWS = 8
+_MIN_SPARSE_WIDTH = 16
 
 _Fact = TypeVar("_Fact")
 
@@ -154,13 +158,26 @@ def wins_batched(device: torch.device, dtype: torch.dtype, sizes: tuple[int, int
     return is_native() or (is_large and _is_hopper(device) and not _allows_tf32())
 
 
-def wins_with_activation(
-    device: torch.device, dtype: torch.dtype, sizes: tuple[int, int, int], trains: bool
+def wins_traced_product(
+    device: torch.device,
+    dtype: torch.dtype,
+    sizes: tuple[int, int, int],
+    transposed: bool,
+    is_odd: bool,
 ) -> bool:
-    """Over Inductor. Only Hopper's half types have an epilogue, and with backward it is level."""
+    """For the backend. `is_odd` is for misaligned rows, which Inductor has left unpadded."""
+    if is_odd and dtype in HALVES and math.prod(sizes) >= _LARGE_PRODUCT and _is_hopper(device):
+        return True
+    return wins_product(device, dtype, sizes, transposed=transposed, trains=False, compiled=True)
+
+
+def wins_with_activation(
+    device: torch.device, dtype: torch.dtype, sizes: tuple[int, int, int]
+) -> bool:
+    """Over Inductor. Only Hopper's half types have an epilogue."""
     m, n, k = sizes
     is_large = m * n * k >= _LARGE_PRODUCT and n % 8 == 0 and k % 8 == 0
-    return is_native() or (is_large and dtype in HALVES and not trains and _is_hopper(device))
+    return is_native() or (is_large and dtype in HALVES and _is_hopper(device))
 
 
 def wins_grouped(device: torch.device, dtype: torch.dtype) -> bool:
@@ -188,8 +205,20 @@ def wins_lookup(values: int) -> bool:
     return values >= _LARGE_LOOKUP
 
 
+def repays_groups(entries: int, groups: int, width: int) -> bool:
+    """A sort writes an offset for each group, which outweighs narrow rows that are mostly empty."""
+    return width >= _MIN_SPARSE_WIDTH or entries >= groups
+
+
 def wins_bags_forward(device: torch.device, mode: str, values: int) -> bool:
     """Without a backward. PyTorch's sums on a CPU are then as fast as ours."""
     if device.type == "cpu":
         return mode != "sum" and wins_lookup(values)
     return values >= _LARGE_GPU_BAGS
+
+
+def wins_traced_scatter(device: torch.device, values: int) -> bool:
+    """Over Inductor."""
+    return (
+        wins_lookup(values) if device.type == "cpu" or is_native() else values >= _LARGE_GPU_SCATTER
+    )

@@ -12,7 +12,7 @@ from .._core.arguments import FLOATS, IDS
 from .._core.torch_compat import assert_without_waiting, hinted
 from .._ops.index import GATHER, PADDED_GATHER
 from .._ops.segments import GATHER_REDUCE
-from .choice import is_plain, wins_bags_forward
+from .choice import is_plain, repays_groups, wins_bags_forward
 from .linear import NO_GAIN, NOT_PLAIN, PATCHED
 from .steps import is_own, why_intercepted, why_parametrised
 
@@ -76,8 +76,12 @@ def why_not_bags(
     original = torch.nn.EmbeddingBag.forward, functional.embedding_bag
     if reason := _why_not_table(weight, ids, *original):
         return reason
-    values = hinted(ids.numel() * weight.shape[1])
-    if not (_trains(weight) or wins_bags_forward(weight.device, module.mode, values)):
+    entries, rows, width = map(hinted, (ids.numel(), *weight.shape))
+    if not (
+        repays_groups(entries, rows, width)
+        if _trains(weight)
+        else wins_bags_forward(weight.device, module.mode, entries * width)
+    ):
         return NO_GAIN
     if factors is not None and not (
         module.mode == "sum"

@@ -1,5 +1,6 @@
 """transformers' experts on moe."""
 
+import functools
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from .._ops.index import gather
 from .._ops.moe import moe
 from .._ops.sort import sort_index
 from .choice import dtype_in_product
-from .steps import is_own, why_not_skipped
+from .steps import is_unpatched, why_not_skipped
 
 # Exact types, since a subclass may compute something else.
 _ACTIVATIONS: dict[type, Activation] = {
@@ -43,10 +44,22 @@ def why_not_own(name: str, child: nn.Module) -> str | None:
     return why_not_skipped(child, name, "torch.nn" if is_torchs else "transformers")
 
 
+def _calls_torchs_gelu(act_fn: nn.Module, function: Activation) -> bool:
+    """transformers' GELUs keep the function that they call as `act`."""
+    act, options = act_fn.act, {"approximate": "tanh"} if function == "gelu_tanh" else {}
+    if isinstance(act, functools.partial):
+        return act.func is nn.functional.gelu and act.keywords == options and not act.args
+    return act is nn.functional.gelu and not options
+
+
 def _function_of(act_fn: Any) -> Activation | None:
-    if isinstance(act_fn, nn.Module):
-        return None if why_not_own("act_fn", act_fn) else _ACTIVATIONS.get(type(act_fn))
-    return "silu" if act_fn is nn.functional.silu and is_own(act_fn, "torch.nn") else None
+    function: Activation | None = "silu" if act_fn is nn.functional.silu else None
+    if isinstance(act_fn, nn.Module) and not why_not_own("act_fn", act_fn):
+        function = _ACTIVATIONS.get(type(act_fn))
+    if function is None or (hasattr(act_fn, "act") and not _calls_torchs_gelu(act_fn, function)):
+        return None
+    is_torchs = is_unpatched(nn.functional, function.removesuffix("_tanh"), "torch.nn")
+    return function if is_torchs else None
 
 
 def _fused_activation(experts: Any) -> Activation | None:

@@ -19,6 +19,7 @@ _PUBLIC_NAMES = {
     "_edge_reduce": "gather_reduce",
     "_graph_reduce": "gather_reduce",
     "_graph_gather": "gather",
+    "_padded_gather": "gather",
     "_graph_softmax": "segment_softmax",
 }
 

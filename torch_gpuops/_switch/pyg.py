@@ -20,7 +20,7 @@ from .._ops.index import GATHER
 from .._ops.segments import EDGE_REDUCE, GRAPH_GATHER, GRAPH_SOFTMAX, Reduce
 from .._ops.sort import SORT_INDEX
 from . import linear
-from .choice import dtype_in_product, is_plain, wins_grouped, wins_lookup
+from .choice import dtype_in_product, is_plain, repays_groups, wins_grouped, wins_lookup
 from .relations import sum_relations
 from .steps import attempt, is_own, why_intercepted, why_not_skipped, why_replaced
 
@@ -150,6 +150,8 @@ class _SumsNeighbours(_Switched):
     _weights_name, _rank = "edge_weight", 2
 
     def propagate(self, edge_index: Any, *arguments: Any, **named: Any) -> Any:
+        if not isinstance(self, _Switched):  # a wrapper holds this method, and `restore` has run
+            return type(self).propagate(self, edge_index, *arguments, **named)
         (sources, targets), weights = _pair(named.get("x")), named.get(self._weights_name)
         count = None
         reason = self._why_not(sources, edge_index)
@@ -161,6 +163,10 @@ class _SumsNeighbours(_Switched):
             )
             if arguments or count is None or not fits or sources.dim() != self._rank:
                 reason = _OTHER_ARGUMENTS
+            elif not repays_groups(
+                *map(hinted, (edge_index.shape[1], count, sources.shape[1:].numel()))
+            ):
+                reason = linear.NO_GAIN
         result = attempt(reason, _sum_neighbours, self, sources, edge_index, weights, count)
         if result is None:
             return self._original.propagate(self, edge_index, *arguments, **named)
@@ -202,6 +208,8 @@ class GATConv(_SumsNeighbours, pyg.GATConv):
         return self.heads * self.out_channels
 
     def edge_updater(self, edge_index: Any, *arguments: Any, **named: Any) -> Any:
+        if not isinstance(self, _Switched):
+            return pyg.GATConv.edge_updater(self, edge_index, *arguments, **named)
         at_sources, at_targets = _pair(named.get("alpha"))
         reason = self._why_not(at_sources, edge_index, self._known_width())
         if reason is None:

@@ -2,8 +2,8 @@
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from .._core.torch_compat import hinted
 from .._ops.grouped import grouped_matmul
 from .._ops.index import count_to, gather
 from .._ops.segments import EDGE_REDUCE, GRAPH_REDUCE, Reduce
@@ -16,7 +16,8 @@ def sum_relations(
     """For each node, the sum over relations r of `reduce(its sources' rows in r) @ weight[r]`."""
     nodes, relations = x.shape[0], weight.shape[0]
     # Multiply whichever are fewer: the sums for each pair of node and relation, or the edges' rows.
-    if hinted(nodes * relations) <= hinted(relation.shape[0]):
+    # A compiled graph must not make the pairs for sizes that it has not seen.
+    if statically_known_true(nodes * relations <= relation.shape[0]):
         checked = gather(count_to(relations, x), relation, mode="strict")
         pairs = target.long() * relations + checked
         sums, _ = EDGE_REDUCE(x, source, pairs, None, nodes * relations, reduce)

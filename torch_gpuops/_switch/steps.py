@@ -4,8 +4,9 @@ A function here, or elsewhere in this package, whose name starts with `why` retu
 leave a call alone, or None. `accelerate` and `explain` print those reasons.
 """
 
+import functools
 from collections.abc import Callable
-from types import BuiltinFunctionType, FunctionType
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 import torch
@@ -27,12 +28,37 @@ def is_own(function: object, library: str) -> bool:
     return type(function) is BuiltinFunctionType
 
 
+@functools.cache
+def _belongs_to(owner: type | ModuleType, name: str, function: Any, library: str) -> bool:
+    holder, _, own_name = function.__qualname__.rpartition(".")
+    if not isinstance(owner, type):
+        return own_name == name and is_own(function, library)
+    return holder in ("", *(each.__name__ for each in owner.__mro__)) and is_own(function, library)
+
+
+@torch_compat.constant_when_compiled
+def is_unpatched(owner: type | ModuleType, name: str, library: str) -> bool:
+    """For a method or a module's function, which another of the library's may also stand in for."""
+    function = getattr(owner, name)
+    is_function = type(function) in (FunctionType, BuiltinFunctionType)
+    return is_function and _belongs_to(owner, name, function, library)
+
+
+def why_patched(owner: ModuleType, names: tuple[str, ...], library: str) -> str | None:
+    for name in names:
+        if not is_unpatched(owner, name, library):
+            return f"{owner.__name__}.{name} has been patched"
+    return None
+
+
 def why_replaced(module: Module, names: tuple[str, ...], library: str) -> str | None:
     """For methods, which an attribute of the instance or a patch of a class may have replaced."""
     kind, attributes = type(module), module.__dict__
     for name in names:
-        if name in attributes or not is_own(getattr(kind, name), library):
+        if name in attributes or not is_unpatched(kind, name, library):
             return f"its {name} has been replaced"
+        if torch.compiler.is_dynamo_compiling():
+            getattr(module, name)  # Dynamo guards on an attribute only once it is read
     return None
 
 
@@ -52,7 +78,7 @@ def why_not_skipped(child: Module, name: str, library: str) -> str | None:
     if torch_compat.count_global_hooks() > HOOKS_PER_LISTENER * len(listeners):
         return f"a hook for all modules would miss its {name}"
     is_wrapped = "forward" in child.__dict__ and not only_moves_inputs(child)
-    if is_wrapped or not is_own(type(child).forward, library):
+    if is_wrapped or not is_unpatched(type(child), "forward", library):
         return f"the forward of its {name} has been replaced"
     return None
 

@@ -14,11 +14,14 @@ from .._core.torch_compat import dtypes_of_products, hinted
 from .._ops.gemm import MATMUL
 from . import linear
 from .choice import dtype_in_product, is_plain, wins_experts
-from .steps import attempt, is_own, why_intercepted, why_parametrised, why_replaced
+from .steps import attempt, is_own, why_intercepted, why_parametrised, why_patched, why_replaced
 
 _EXPERTS_INTERFACE = "transformers.integrations.moe"
 # These compute what we do, and `generate` switches among them.
 _OWN_IMPLEMENTATIONS = (None, "eager", "grouped_mm", "batched_mm", "auto")
+# What those ways call, in one release or another.
+_HELPERS = "_batched_linear", "_grouped_linear", "_grouped_mm", "_unsort", "_weighted_sum"
+_UPCASTS = "it multiplies in float32 on purpose"
 # Whether each class of experts multiplies in float32 on purpose.
 _upcasts: dict[type, bool] = {}
 
@@ -62,7 +65,7 @@ def _multiplies_in_float32(experts: Any, original: Any) -> bool:
 @functools.cache
 def _experts_class(original: Any) -> type:
     """Each model has a class of its own for its experts."""
-    from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
+    from transformers.integrations import moe as integration
 
     from .experts import dtype_of_products, run_experts, up_weight, why_not_own
 
@@ -70,25 +73,32 @@ def _experts_class(original: Any) -> type:
         original, "_apply_post_expert_norm"
     )
 
+    functions = integration.ALL_EXPERTS_FUNCTIONS
+    helpers = tuple(name for name in _HELPERS if hasattr(integration, name))
+
     def why_changed(self: Any) -> str | None:
         if not is_own(original.forward, _EXPERTS_INTERFACE):
             return linear.PATCHED
-        if _upcasts[original]:
-            return "it multiplies in float32 on purpose"
+        if _upcasts.get(original, True):
+            return _UPCASTS
         for name, child in self._modules.items():
             if child is not None and (reason := why_not_own(name, child)):
                 return reason
-        return why_replaced(self, gate, "transformers")
+        if self.config._experts_implementation in (None, "eager"):
+            reason = why_patched(nn.functional, ("linear",), "torch.nn")
+        else:
+            reason = why_patched(integration, helpers, _EXPERTS_INTERFACE)
+        return reason or why_replaced(self, gate, "transformers")
 
     def why_unmatched(self: Any) -> str | None:
         if original not in _upcasts and is_own(original.forward, _EXPERTS_INTERFACE):
             _upcasts[original] = _multiplies_in_float32(self, original)
-        return why_changed(self)
+        return _UPCASTS if _upcasts.get(original) else None
 
     def why_not(self: Any, arguments: tuple[Any, ...]) -> str | None:
         name = self.config._experts_implementation
         if name not in _OWN_IMPLEMENTATIONS or not (
-            name in (None, "eager") or is_own(ALL_EXPERTS_FUNCTIONS[name], _EXPERTS_INTERFACE)
+            name in (None, "eager") or is_own(functions[name], _EXPERTS_INTERFACE)
         ):
             return f"its experts implementation is {name}"
         if len(arguments) != 3:
