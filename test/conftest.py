@@ -5,6 +5,7 @@ import pytest
 import torch
 from musa import plugin as musa_plugin
 from support import devices
+from support.compiling import fresh_compiler, interpreted_inductor
 from support.errors import Transcript
 from support.kernels import cap_features
 from support.tensors import manual_seed
@@ -126,6 +127,7 @@ def small_calls_too(monkeypatch):
         "LARGE_GPU_BAGS",
         "LARGE_PRODUCT",
         "MIN_CPU_WEIGHT",
+        "MIN_SPARSE_WIDTH",
     ):
         monkeypatch.setattr(f"torch_gpuops._switch.choice._{name}", 1)
 
@@ -136,10 +138,10 @@ def new_graphs(small_calls_too):
 
 
 @pytest.fixture
-def without_inductor(monkeypatch):
-    """Generating code takes seconds for each graph."""
-    aot_eager = torch._dynamo.lookup_backend("aot_eager")
-    monkeypatch.setattr("torch_gpuops._compile.backend.inductor", lambda *_: aot_eager)
+def rewritten():
+    """The graphs that Inductor's passes have left. They run without its code generation."""
+    with fresh_compiler(), interpreted_inductor() as graphs:
+        yield graphs
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import copy
 import functools
 import pickle
+import sys
 
 import pytest
 import torch
@@ -133,9 +134,9 @@ def test_the_backend_takes_the_default_experts_gather(device):
     x, weights = (torch.rand(40, width).to(device, torch.bfloat16) for width in (32, 2))
     ids = torch.randint(8, (40, 2), device=device)
 
+    @torch.no_grad()
     def step(module):
-        result = module(x.requires_grad_(), ids, weights)
-        return result, *torch.autograd.grad(result, (x, *experts.parameters()), x.detach())
+        return [module(x, ids, weights)]
 
     found, kernels = traced(step, torch.compile(experts, backend="gpuops", fullgraph=True))
     assert any("grouped" in name for name in kernels)
@@ -187,6 +188,41 @@ def test_a_changed_step_of_the_experts_runs(change, implementation, monkeypatch,
             double(*((layer.act_fn, "forward") if change == "forward" else (layer, "_apply_gate")))
     for layer in (plain, ours):
         torch.testing.assert_close(layer(*inputs), 2 * before)
+
+
+@pytest.mark.parametrize(
+    ("implementation", "place"),
+    [
+        ("eager", "torch.nn.functional.silu"),
+        ("eager", "torch.nn.functional.linear"),
+        ("batched_mm", "transformers.integrations.moe._batched_linear"),
+    ],
+)
+def test_a_patched_function_of_the_experts_runs(implementation, place, monkeypatch):
+    (ours, plain), inputs = expert_twins(*MIXTRAL, implementation), KINDS["mixtral"].inputs()
+    before, (owner, _, name) = plain(*inputs), place.rpartition(".")
+    if (own := getattr(sys.modules[owner], name, None)) is None:
+        pytest.skip("this release has no such function")
+    monkeypatch.setattr(place, lambda *a, **k: 2 * own(*a, **k))
+    assert not torch.allclose(plain(*inputs), before)
+    torch.testing.assert_close(ours(*inputs), plain(*inputs))
+
+
+def test_a_gelu_that_holds_another_function():
+    layers, inputs = expert_twins(*MIXTRAL), KINDS["mixtral"].inputs()
+    for layer in layers:
+        layer.act_fn = transformers.activations.GELUTanh()
+    assert "combine" in traced(layers[0], *inputs)[1]
+    for layer in layers:
+        layer.act_fn.act = torch.tanh
+    torch.testing.assert_close(*(layer(*inputs) for layer in layers))
+
+
+def test_a_hook_keeps_the_experts_from_us_only_while_it_is_there():
+    layer = make_experts(*MIXTRAL)
+    with layer.act_fn.register_forward_hook(lambda *_: None):
+        gpuops.accelerate(layer)
+    assert "combine" in traced(layer, *KINDS["mixtral"].inputs())[1]
 
 
 def test_experts_that_multiply_in_float32_are_left_alone(capsys):

@@ -66,7 +66,7 @@ def test_portable_kernels_assume_nothing_of_cuda():
 def test_the_internals_of_torch_are_used_in_one_place():
     internals = r"torch/csrc/|::detail::|::impl::|unsafeGet|_fw_grad|autocast::"
     assert_mentions_none(internals, files_in(".", without=["torch_compat"]))
-    python = files_in("../torch_gpuops", without=["torch_compat.py"])
+    python = files_in("../torch_gpuops", without=["torch_compat.py", "inductor.py"])
     assert_mentions_none(
         r"\btorch\.(?!ops\.gpuops)(\w+\.)*_[A-Za-z]", [p for p in python if p.suffix == ".py"]
     )

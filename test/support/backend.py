@@ -27,6 +27,10 @@ def kernels_of(function, arguments, compiled=None, **tolerance):
     compiled = compiled or torch.compile(function, backend="gpuops", fullgraph=True)
     found, kernels = traced(outcome, compiled, arguments)
     torch.testing.assert_close(found, outcome(function, arguments), **tolerance)
+    return families_of(kernels)
+
+
+def families_of(kernels):
     return {"matmul" if name.startswith(("matmul", "sm80", "sm90")) else name for name in kernels}
 
 

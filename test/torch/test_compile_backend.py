@@ -7,8 +7,9 @@ from support.compiling import fresh_compiler
 from support.devices import only
 from support.kernels import traced
 from support.processes import run_python
-from torch._dynamo import lookup_backend
 from torch._dynamo.utils import counters
+from torch._inductor import config
+from torch._inductor.custom_graph_pass import CustomGraphPass
 
 from torch_gpuops._compile import backend
 
@@ -19,12 +20,11 @@ pytestmark = pytest.mark.usefixtures("new_graphs")
 @fresh_compiler()
 def test_inductor_takes_any_size_with_its_options_and_other_passes(device):
     seen = []
-    options = {"post_grad_custom_post_pass": seen.append}
+    options = {"post_grad_custom_pre_pass": seen.append}
     compiled = torch.compile(network, backend="gpuops", dynamic=True, options=options)
     for sizes in ((NODES, EDGES), (12, 40)):
         assert kernels_of(network, inputs(device, *sizes), compiled) >= SUM
     assert len(seen) == 2  # forward and backward
-    assert "gpuops._graph_reduce" in str(seen[0]) and "scatter" not in str(seen[0])
 
 
 @only("cpu", "cuda")
@@ -74,10 +74,32 @@ def test_each_setting_and_version_gets_its_own_cached_code(monkeypatch, tmp_path
     monkeypatch.setenv("GPUOPS_MATMUL", "native")
     assert compile_anew("inductor") == (False, False)
 
+    class Theirs(CustomGraphPass):
+        def __init__(self, identity):
+            self.identity = identity
 
-def test_a_torch_whose_graphs_differ_gets_plain_inductor(without_inductor, monkeypatch):
-    monkeypatch.delattr(torch.fx.Node, "replace_all_uses_with")
-    monkeypatch.setattr(backend, "inductor", lambda *_: lookup_backend("eager"))
+        def __call__(self, graph):
+            seen.append(self.identity)
+
+        def uuid(self):
+            return self.identity
+
+    seen = []
+    for identity, is_cached in (
+        ("a", False),
+        ("a", True),
+        ("b", False),
+        (None, False),
+        (None, False),
+    ):
+        with config.patch(post_grad_custom_pre_pass=Theirs(identity)):
+            assert compile_anew() == (True, is_cached)
+    assert seen == ["a", "b", None, None]
+
+
+@pytest.mark.parametrize("broken", ["_HOOK", "nodes_before_writes"])
+def test_a_torch_whose_hooks_differ_gets_plain_inductor(broken, rewritten, monkeypatch):
+    monkeypatch.setattr(backend.inductor, broken, "moved_away")
     with pytest.warns(UserWarning, match="cannot rewrite a graph .* leaves it to Inductor"):
         torch.testing.assert_close(
             torch.compile(network, backend="gpuops")(*(arguments := inputs())), network(*arguments)

@@ -1,6 +1,5 @@
-"""The gpuops backend on grouped products, and later writes to what its operators save."""
+"""The gpuops backend on grouped products."""
 
-import itertools
 from functools import partial
 
 import pytest
@@ -10,7 +9,6 @@ from support.backend import (
     NODES,
     WIDTH,
     kernels_of,
-    outcome,
 )
 from support.compiling import fresh_compiler
 from support.devices import only
@@ -52,10 +50,9 @@ PREPARATIONS = {
     "ones": (lambda rows, mask: rows.masked_fill(mask, 1), False),
     "columns": (lambda rows, mask: rows.masked_fill(mask[:WIDTH].T, 0), False),
     "twice": (lambda rows, mask: rows.masked_fill_(mask, 0).masked_fill_(mask.roll(1), 0), False),
-    "rounded": (lambda rows, mask: rows.to(torch.float16).to(rows.dtype), False),
-    "unused_fill": (with_an_unused_fill, False),
+    "unused_fill": (with_an_unused_fill, True),
     "fill_and_write": (with_a_fill_through_its_result, False),
-    "fill_without_gradient": (with_a_fill_without_gradient, False),
+    "fill_without_gradient": (with_a_fill_without_gradient, True),
 }
 
 
@@ -73,14 +70,23 @@ def inputs_of_experts(device="cpu"):
     return x.to(device).requires_grad_(), torch.nn.Parameter(w.to(device)), source.to(device)
 
 
+def is_rewritten(function, arguments, **options):
+    """In inference. In training, backward saves the gathered rows, so there is nothing to gain."""
+    compiled = torch.compile(function, backend="gpuops", fullgraph=True, **options)
+    kernels_of(function, arguments, compiled, rtol=0, atol=0)
+    with torch.no_grad():
+        found, kernels = traced(compiled, *arguments)
+        assert torch.equal(found, function(*arguments))
+    return any("grouped" in name for name in kernels)
+
+
 @pytest.mark.parametrize("name", PREPARATIONS)
-def test_a_grouped_product_takes_in_its_gather(name, without_inductor):
+def test_a_grouped_product_takes_in_its_gather(name, rewritten):
     prepare, is_ours = PREPARATIONS[name]
-    kernels = kernels_of(partial(experts, prepare), inputs_of_experts(), rtol=0, atol=0)
-    assert ("grouped_rows" in kernels) == is_ours
+    assert is_rewritten(partial(experts, prepare), inputs_of_experts()) == is_ours
 
 
-def test_a_mask_counts_as_it_was_at_the_fill(without_inductor):
+def test_a_mask_counts_as_it_was_at_the_fill(rewritten):
     def prepare(rows, mask):
         rows.masked_fill_(mask, 0)
         mask.logical_not_()
@@ -92,71 +98,23 @@ def test_a_mask_counts_as_it_was_at_the_fill(without_inductor):
         assert torch.equal(found, function(*arguments)) and "grouped_rows" in kernels
 
 
-def test_masked_rows_are_still_checked(without_inductor):
+def test_masked_rows_are_still_checked(rewritten):
     x, w, source = inputs_of_experts()
     compiled = torch.compile(partial(experts, like_transformers), backend="gpuops")
-    with pytest.raises(IndexError, match="gpuops::gather"):
+    with pytest.raises(IndexError, match="out of bounds"), torch.no_grad():
         compiled(x, w, source + NODES)
 
 
 @only("cpu", "cuda")
 @fresh_compiler()
-def test_inductor_gives_a_transposed_weight_a_gradient_that_lies_like_it(device):
-    function, arguments = partial(experts, like_transformers), inputs_of_experts(device)
-    compiled = torch.compile(function, backend="gpuops", dynamic=True, fullgraph=True)
-    kernels_of(function, arguments, compiled)
-    (_, (_, gradient)), kernels = traced(outcome, compiled, arguments)
-    assert gradient.is_contiguous() and any("grouped" in name for name in kernels)
-
-
-def sum_of_weighted_rows(x, w, source):
-    return torch.zeros_like(x).index_add(0, source.flip(0), x[source] * w.flatten()[:EDGES, None])
-
-
-def folded_product(x, w, source):
-    return x.view(3, 3, -1).transpose(0, 1) @ w[0].T
-
-
-@only("cpu", "cuda")
-@pytest.mark.parametrize(
-    ("function", "is_inside"),
-    [
-        *itertools.product(
-            [partial(experts, PREPARATIONS["plain"][0]), sum_of_weighted_rows], [False, True]
-        ),
-        (folded_product, True),
-    ],
-)
-@fresh_compiler()
-def test_a_write_to_an_input_does_not_reach_its_weights_gradient(function, is_inside, device):
-    def overwrite(x, source):
-        x.add_(1)
-        source.zero_()
-
-    def forward(x, w, source):
-        result = function(x, w, source)
-        if is_inside:
-            overwrite(x, source)
-        return result
-
-    def gradient_of(forward):
-        given = x.detach().clone(), w, source.abs() % NODES
-        result = forward(*given)
-        if not is_inside:
-            overwrite(given[0], given[2])
-        return torch.autograd.grad(result, w, torch.ones_like(result))
-
-    x, w, source = inputs_of_experts(device)
-    found, kernels = traced(gradient_of, torch.compile(forward, backend="gpuops", fullgraph=True))
-    assert kernels
-    torch.testing.assert_close(found, gradient_of(forward))
+def test_with_generated_code(device):
+    assert is_rewritten(
+        partial(experts, like_transformers), inputs_of_experts(device), dynamic=True
+    )
 
 
 @pytest.mark.parametrize(("least", "is_ours"), [(EDGES * WIDTH, True), (EDGES * WIDTH + 1, False)])
-def test_hopper_leaves_short_gathers_of_experts(
-    least, is_ours, sm90, without_inductor, monkeypatch
-):
+def test_hopper_leaves_short_gathers_of_experts(least, is_ours, sm90, rewritten, monkeypatch):
     monkeypatch.delenv("GPUOPS_MATMUL")
     monkeypatch.setattr("torch_gpuops._switch.choice._LARGE_EXPERT_LOOKUP", least)
-    kernels = kernels_of(partial(experts, like_transformers), inputs_of_experts(sm90))
-    assert bool(kernels) == is_ours
+    assert is_rewritten(partial(experts, like_transformers), inputs_of_experts(sm90)) == is_ours

@@ -1,7 +1,6 @@
 """What the gpuops backend rewrites, and what it leaves."""
 
 import math
-from collections import Counter
 from functools import partial
 
 import pytest
@@ -13,19 +12,20 @@ from support.backend import (
     SUM,
     WATCHED,
     WIDTH,
+    families_of,
     inputs,
     kernels_of,
     like_pyg,
     network,
 )
+from support.compiling import calls_in
+from support.devices import only
 from support.kernels import traced
 from support.tensors import small_integers
-from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.aot_autograd import make_boxed_func
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from torch_gpuops._compile import backend
+from torch_gpuops._core.operator import operators
 
 pytestmark = pytest.mark.usefixtures("new_graphs")
 
@@ -109,19 +109,20 @@ CASES = {
     "another_formula": (lambda x, w, *_: like_gpt2(x @ w, 0.05), PRODUCT),
     "second_reader": (with_a_second_reader, PRODUCT),
     "relu": (lambda x, w, *_: x.mm(w).relu(), ACTIVATED),
-    "in_place": (lambda x, w, *_: functional.relu(x @ w, inplace=True), PRODUCT),
+    "in_place": (lambda x, w, *_: functional.relu(x @ w, inplace=True), ACTIVATED),
+    "silu": (lambda x, w, *_: functional.silu(x @ w), ACTIVATED),
     "gate": (lambda x, w, *_: functional.silu(x @ w) * x, PRODUCT),
     "checkpoint": (lambda x, w, *_: checkpoint(lambda x: x @ w, x, use_reentrant=False), PRODUCT),
     "from_the_end": (lambda x, w, b, e, s, t: x.index_add(0, t, x[s - 4] * e[:, None]), SUM),
     "like_pyg": (like_pyg, SUM),
     "heads": (with_heads, SUM),
     "later_writes": (with_later_writes, SUM),
-    "modes": (partly_without_gradient, PRODUCT),
+    "modes": (partly_without_gradient, ACTIVATED | SUM),
     "residual_in_place": (with_a_residual_in_place, PRODUCT),
     "folded_rows": (with_a_write_to_folded_rows, PRODUCT),
     "reshaped_later": (with_weights_reshaped_later, set()),
     "long_table": (from_a_long_table, set()),
-    "used_twice": (messages_used_twice, set()),
+    "used_twice": (messages_used_twice, SUM),
     "by_column": (lambda x, w, b, e, s, t: x.index_add(0, t, x[s] * b[None]), set()),
     "alpha": (lambda x, w, b, e, s, t: x.index_add(0, t, x[s], alpha=2), set()),
     "any_places": (
@@ -138,16 +139,21 @@ CASES = {
         lambda x, w, b, e, s, t: x * largest(x[s].detach(), t // 2, "amin", x.detach()),
         SUM,
     ),
-    "max_with_gradient": (lambda x, w, b, e, s, t: largest(x[s], t), set()),
+    "max_with_gradient": (lambda x, w, b, e, s, t: largest(x[s], t), SUM),
     "product": (lambda x, w, b, e, s, t: x * largest(x.detach()[s], t, "prod"), set()),
     "gather": (lambda x, w, b, e, s, t: x[s] + 1, set()),
 }
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_rewrites(name, without_inductor):
+def test_rewrites(name, rewritten):
     function, expected = CASES[name]
-    assert kernels_of(function, inputs()) & WATCHED == expected
+    arguments, compiled = inputs(), torch.compile(function, backend="gpuops", fullgraph=True)
+    kernels_of(function, arguments, compiled)
+    with torch.no_grad():
+        found, kernels = traced(compiled, *arguments)
+        torch.testing.assert_close(found, function(*arguments))
+    assert families_of(kernels) & WATCHED == expected
 
 
 def attention(x, w, b, e, s, t, between=lambda edges: None, spare=0):
@@ -175,26 +181,19 @@ def reverse_targets(edges):
         ({"between": lambda edges: edges.data.floor_divide_(2)}, 2, 2),
     ],
 )
-def test_scatters_share_the_sort_of_an_unchanged_index(options, sorts, reductions, monkeypatch):
-    calls = Counter()
-
-    def count_calls(module, _):
-        calls.update(str(node.target) for node in module.graph.nodes)
-        return make_boxed_func(module)
-
+def test_scatters_share_the_sort_of_an_unchanged_index(options, sorts, reductions, rewritten):
     function, arguments = partial(attention, **options), inputs()
-    monkeypatch.setattr(backend, "inductor", lambda *_: aot_autograd(fw_compiler=count_calls))
     compiled = torch.compile(function, backend="gpuops", fullgraph=True)
     with torch.no_grad():
         torch.testing.assert_close(compiled(*arguments), function(*arguments))
-    assert calls["gpuops.sort_index.default"] == sorts
-    assert calls["gpuops._graph_reduce.default"] == reductions
+    calls = calls_in(rewritten)
+    assert (calls["sort_index"], calls["_graph_reduce"]) == (sorts, reductions)
     if "between" not in options:
         kernels_of(function, arguments, compiled)
 
 
 @pytest.mark.parametrize("padding", [None, 2, -1])
-def test_the_backward_of_an_embedding(padding, without_inductor):
+def test_the_backward_of_an_embedding(padding, rewritten):
     def embed(x, w, b, e, s, t):
         return functional.embedding(torch.stack([s, t]), x, padding) + 1
 
@@ -203,33 +202,30 @@ def test_the_backward_of_an_embedding(padding, without_inductor):
         assert not traced(torch.compile(embed, backend="gpuops"), *inputs())[1]
 
 
-def test_autocast(without_inductor):
+def test_autocast(rewritten):
     compiled = torch.compile(network, backend="gpuops", fullgraph=True)
 
     def casting(function):
         return torch.autocast("cpu", torch.bfloat16)(function)
 
     kernels = kernels_of(casting(network), inputs(), casting(compiled), rtol=0.05, atol=0.05)
-    assert kernels >= ACTIVATED | SUM
+    assert kernels >= PRODUCT | SUM
 
 
-def test_products_that_we_would_not_speed_up_stay(without_inductor, monkeypatch):
+def test_products_that_we_would_not_speed_up_stay(rewritten, monkeypatch):
     monkeypatch.delenv("GPUOPS_MATMUL")
-    assert kernels_of(network, inputs()) & WATCHED == SUM
+    assert kernels_of(network, inputs(nodes=17)) & WATCHED == SUM
 
 
-@pytest.mark.parametrize(
-    ("weight", "trains", "is_ours"),
-    [((51, 64), True, True), ((51, 64), False, False), ((64, 51), True, False)],
-)
+@pytest.mark.parametrize(("columns", "is_ours"), [(51, True), (64, False)])
+@torch._inductor.config.patch(shape_padding=False)
 def test_hopper_takes_the_odd_products_that_inductor_leaves_unpadded(
-    weight, trains, is_ours, sm90, without_inductor, monkeypatch
+    columns, is_ours, sm90, rewritten, monkeypatch
 ):
     monkeypatch.delenv("GPUOPS_MATMUL")
-    x, w = (small_integers(shape, torch.float16, 1).to(sm90) for shape in ((40, weight[1]), weight))
-    compiled = torch.compile(lambda x, w: functional.linear(x, w), backend="gpuops")
-    result, kernels = traced(compiled, x, w.requires_grad_(trains))
-    assert torch.equal(result, functional.linear(x, w)) and bool(kernels) == is_ours
+    x, w = (small_integers(shape, torch.float16, 1).to(sm90) for shape in ((41, 64), (columns, 64)))
+    result, kernels = traced(torch.compile(lambda x, w: (x @ w.T).T @ x, backend="gpuops"), x, w)
+    assert torch.equal(result, (x @ w.T).T @ x) and bool(kernels) == is_ours
 
 
 @pytest.mark.parametrize(
@@ -242,7 +238,7 @@ def test_hopper_takes_the_odd_products_that_inductor_leaves_unpadded(
     ],
 )
 def test_hopper_takes_batches_of_large_float32_products(
-    k, dtype, tf32, is_ours, sm90, without_inductor, monkeypatch
+    k, dtype, tf32, is_ours, sm90, rewritten, monkeypatch
 ):
     monkeypatch.delenv("GPUOPS_MATMUL")
     monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", tf32)
@@ -251,16 +247,50 @@ def test_hopper_takes_batches_of_large_float32_products(
     assert torch.equal(result, a @ b) and bool(kernels) == is_ours
 
 
-def test_weights_and_inner_tensors_are_not_copied(monkeypatch):
-    graphs = []
-    monkeypatch.setattr(
-        backend, "inductor", lambda *_: lambda module, _: graphs.append(module) or module
+def bags(x, w, b, e, s, t, weighs=False, **options):
+    starts = torch.tensor([0, 5, 5, 20], device=x.device)
+    return functional.embedding_bag(
+        s, x, starts, per_sample_weights=e if weighs else None, **options
     )
-    layer, (x, _, _, e, s, t) = torch.nn.Linear(WIDTH, WIDTH), inputs()
 
-    def forward(x):
-        h = layer(layer(x).relu_())
-        return x.index_add(0, t, h[s] * e[:, None])
 
-    torch.compile(forward, backend="gpuops", fullgraph=True)((x * 2).add_(1))
-    assert "_graph_reduce" in graphs[0].code and "concat" not in graphs[0].code
+def pooled(x, w, b, e, s, t):
+    return x.new_zeros(3, WIDTH).index_add(0, t[:NODES].sort()[0] % 3, (x @ w).tanh())
+
+
+def computed_for_each_edge(x, w, b, e, s, t):
+    return torch.zeros_like(x).index_add(0, t, ((x[s] - x[t]) @ w).relu())
+
+
+# The calls of ours in forward and backward together, but for products.
+TRAINED = {
+    "weighted": (like_pyg, {"sort_index": 2, "_graph_reduce": 2, "_gather_reduce_backward": 1}),
+    "heads": (with_heads, {"sort_index": 2, "_graph_reduce": 2}),
+    "mean_bags": (partial(bags, padding_idx=2), {"_gather_reduce_backward": 1}),
+    "weighted_bags": (partial(bags, weighs=True, mode="sum"), {"_gather_reduce_backward": 1}),
+    "max_bags": (partial(bags, mode="max"), {}),
+    "pooled": (pooled, {"scatter_sum": 1}),
+    "computed": (computed_for_each_edge, {"scatter_sum": 3}),
+}
+
+
+@only("cpu", "cuda")
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("name", TRAINED)
+def test_forward_and_backward_are_rewritten_alike(name, dynamic, device, rewritten):
+    function, expected = TRAINED[name]
+    compiled = torch.compile(function, backend="gpuops", fullgraph=True, dynamic=dynamic)
+    kernels_of(function, inputs(device), compiled)
+    calls = calls_in(rewritten)
+    ours = {each.name: calls[each.name] for each in operators if calls[each.name]}
+    assert ours | {"matmul": 0} == expected | {"matmul": 0}
+
+
+@only("cpu", "cuda")
+@pytest.mark.parametrize("padding", [None, 2])
+def test_a_half_embeddings_gradient_needs_no_float32_table(padding, device, rewritten):
+    x, *_, s, t = inputs(device)
+    x = small_integers(x.shape, torch.bfloat16).to(device).requires_grad_()
+    kernels_of(lambda x, ids: functional.embedding(ids, x, padding), (x, torch.stack([s, t])))
+    values = (node.meta.get("val") for node in rewritten[-1].nodes)
+    assert torch.float32 not in {each.dtype for each in values if torch.is_tensor(each)}

@@ -1,26 +1,38 @@
-"""Finds the activation that follows a product."""
+"""Finds the activation that follows a product, which Inductor has spelled out by then."""
 
 import math
-import operator
+from collections import Counter
 from typing import Any, NamedTuple
 
-import torch
 from torch.fx import Node
-from torch.nn import functional
 
 from .._core.arguments import FLOATS
-from .nodes import arguments_of, share_a_mode, tensor_at
+from .._core.inductor import stream_of, traced_value
+from .nodes import CAST, RESHAPES, aten, calls, tensor_at
 
-_TIMES, _PLUS = (operator.mul, torch.mul, "mul"), (operator.add, torch.add, "add")
-_POWER, _TANH = (operator.pow, torch.pow, "pow"), (torch.tanh, "tanh")
-_X = object()
-# As GPT-2 spells it. A formula is _X, a number, or the targets of a call and then its operands.
-_CUBIC = _PLUS, _X, (_TIMES, 0.044715, (_POWER, _X, 3))
-_GELU_TANH = (
-    _TIMES,
-    (_TIMES, 0.5, _X),
-    (_PLUS, 1, (_TANH, (_TIMES, math.sqrt(2 / math.pi), _CUBIC))),
-)
+_X: Any = "x"
+_FUNCTIONS = {
+    getattr(aten, name).default: name for name in ("relu", "erf", "tanh", "exp", "neg", "sigmoid")
+}
+
+
+def _joined(kind: str, *parts: Any) -> Any:
+    """A sum or a product, in no order and with no brackets."""
+    operands: Counter[Any] = Counter()
+    for part in parts:
+        operands.update(dict(part[1]) if isinstance(part, tuple) and part[0] == kind else [part])
+    return kind, frozenset(operands.items())
+
+
+_CUBIC = _joined("+", _X, _joined("*", 0.044715, _X, _X, _X))
+_TANH = "tanh", _joined("*", math.sqrt(2 / math.pi), _CUBIC)
+_NAMES = {
+    ("relu", _X): "relu",
+    _joined("*", 0.5, _X, _joined("+", 1, ("erf", _joined("*", _X, math.sqrt(0.5))))): "gelu",
+    _joined("*", 0.5, _X, _joined("+", 1, _TANH)): "gelu_tanh",
+    _joined("*", _X, ("sigmoid", _X)): "silu",
+    ("/", _X, _joined("+", 1, ("exp", ("neg", _X)))): "silu",
+}
 
 
 class Activation(NamedTuple):
@@ -29,53 +41,39 @@ class Activation(NamedTuple):
     result: Node
 
 
-def _spells(node: Any, formula: Any, x: Node, is_last: bool = False) -> bool:
-    """Nothing else may read or write a step of it."""
-    if not isinstance(formula, tuple):
-        return node is x if formula is _X else not isinstance(node, Node) and node == formula
-    targets, *parts = formula
-    operands = arguments_of(node, targets, **dict.fromkeys(("input", "other")[: len(parts)]))
-    if operands is None or not (is_last or len(node.users) == 1):
-        return False
-    orders = [operands] if targets is _POWER else [operands, operands[::-1]]
-    return any(all(map(_spells, order, parts, [x] * 2)) for order in orders)
-
-
-def _spelled_out(x: Node) -> Activation | None:
-    for last in (each for user in x.users for each in user.users):
-        if len(x.users) == 3 and _spells(last, _GELU_TANH, x, is_last=True):
-            return Activation("gelu_tanh", x, last)
-    return None
-
-
-def _called(x: Node) -> Activation | None:
-    if len(x.users) != 1:
+def _formula(node: Node, known: dict[Node, Any]) -> Any:
+    """In terms of the product, or None if it reads anything else."""
+    if node.kwargs or any(each not in known for each in node.all_input_nodes):
         return None
-    (user,) = x.users
-    if found := arguments_of(user, (functional.gelu,), input=None, approximate="none"):
-        return Activation("gelu_tanh" if found[1] == "tanh" else "gelu", x, user)
-    for name, targets in (
-        ("relu", (functional.relu, torch.relu, "relu")),
-        ("silu", (functional.silu,)),
-    ):
-        found = arguments_of(user, targets, input=None, inplace=False)
-        if found and not found[1]:
-            return Activation(name, x, user)
-    return None
+    parts = [known[each] if isinstance(each, Node) else each for each in node.args]
+    if node.target is CAST:
+        return parts[0]
+    if node.target in _FUNCTIONS:
+        return _FUNCTIONS[node.target], parts[0]
+    if node.target is aten.pow.Tensor_Scalar and parts[1] == 3:
+        return _joined("*", *[parts[0]] * 3)
+    if node.target in (aten.mul.Tensor, aten.add.Tensor):
+        return _joined("*" if node.target is aten.mul.Tensor else "+", *parts)
+    return ("/", *parts) if node.target is aten.div.Tensor else None
 
 
 def activation_after(product: Node) -> Activation | None:
-    """Not a gate, which Inductor applies in the pass that multiplies by it."""
-    dtype, users = tensor_at(product, FLOATS).dtype, list(product.users)
-    is_viewed = len(users) == 1 and users[0].target in ("view", "reshape")
-    x = users[0] if is_viewed else product
-    found = _called(x) or _spelled_out(x)
-    if (
-        found is None
-        # A view may change the dtype, and so does autocast in a power.
-        or any(tensor_at(each, (dtype,)) is None for each in (x, found.result))
-        or not share_a_mode(product, found.result)
-        or any(each.target in _TIMES for each in found.result.users)
-    ):
-        return None
-    return found
+    """If nothing else reads a step of it. Not a gate, which Inductor applies as it multiplies."""
+    users = list(product.users)
+    x = users[0] if len(users) == 1 and calls(users[0], *RESHAPES) else product
+    dtype, known, unread = traced_value(x).dtype, {x: _X}, set(x.users)
+    while unread:
+        node = min(unread)
+        is_finer = tensor_at(node, FLOATS) is not None and traced_value(node).dtype in (
+            dtype,
+            *FLOATS[2:],
+        )
+        known[node] = _formula(node, known) if is_finer else None
+        if known[node] is None or stream_of(node) != stream_of(product):
+            return None
+        unread.remove(node)
+        if not unread and known[node] in _NAMES and traced_value(node).dtype == dtype:
+            is_gate = any(calls(each, aten.mul.Tensor) for each in node.users)
+            return None if is_gate else Activation(_NAMES[known[node]], x, node)
+        unread.update(node.users)
+    return None

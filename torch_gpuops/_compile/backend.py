@@ -1,39 +1,62 @@
-"""Rewrites the graph that Dynamo traced, and hands it to Inductor.
+"""Inductor, with one more pass over its functional graphs.
 
-That graph comes before autograd, so our operators bring their own backward. Inductor's hooks stay
-free for other people's passes, and its caches are keyed on the rewritten graph.
+The pass runs on forward and backward after they are split. By then PyTorch has fixed the
+derivatives and what backward saves, writes are copies at the end, and no mode changes. So a rewrite
+need only give one node the same values and strides.
 """
 
+import os
 import warnings
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
+from hashlib import sha256
 from importlib.metadata import entry_points
+from pathlib import Path
 from typing import Any
 
 import torch
-from torch.fx import GraphModule
+from torch.fx import Graph, GraphModule
 
 from .. import __version__
-from .._core.torch_compat import inductor, register_backend
-from .embeddings import rewrite_embedding
+from .._core import inductor
+from .bags import rewrite_bags_backward
 from .experts import rewrite_grouped_product
-from .nodes import mark_reshaped
-from .products import rewrite_batched_product, rewrite_product
-from .scatters import rewrite_scatter
+from .products import rewrite_product
+from .scatters import rewrite_edge_dots, rewrite_scatter
 from .sorts import SharedSorts
 
 
-def _rewrite(module: GraphModule) -> None:
+def _warn(error: Exception) -> None:
+    warnings.warn(
+        f"torch_gpuops cannot rewrite a graph of torch {torch.__version__}, and leaves it to "
+        f"Inductor: {error!r}",
+        stacklevel=2,
+    )
+
+
+def _rewrite(graph: Graph) -> None:
     """The graph is valid after each step, so one that fails does no harm."""
-    mark_reshaped(module.graph)
-    products = rewrite_product, rewrite_batched_product, rewrite_grouped_product
-    scatters = partial(rewrite_scatter, sorts=SharedSorts(module.graph))
-    rewrites = *products, rewrite_embedding, scatters
+    sorts = SharedSorts()
+    rewrites = [rewrite_product, rewrite_grouped_product, rewrite_bags_backward]
+    rewrites += [partial(each, sorts=sorts) for each in (rewrite_scatter, rewrite_edge_dots)]
     try:
-        for node in list(module.graph.nodes):
+        for node in inductor.nodes_before_writes(graph):
             any(rewrite(node) for rewrite in rewrites)
-    finally:
-        module.recompile()
+    except Exception as error:
+        _warn(error)
+    graph.eliminate_dead_code()
+
+
+@cache
+def _hash_of_sources() -> str:
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return sha256(b"".join(each.read_bytes() for each in files)).hexdigest()
+
+
+def _identity() -> str:
+    """All that changes the rewrites, for Inductor's caches."""
+    settings = os.environ.get("GPUOPS_MATMUL"), torch.backends.cuda.matmul.fp32_precision
+    return f"gpuops {__version__} {_hash_of_sources()} {settings}"
 
 
 def compile_graph(
@@ -42,24 +65,14 @@ def compile_graph(
     mode: str | None = None,
     options: dict[str, Any] | None = None,
 ) -> Callable[..., Any]:
-    compile_with_inductor = inductor(mode, options)
+    compiler = inductor.compiler(mode, options)
     try:
-        # Checkpointed regions are graphs of their own.
-        for each in list(module.modules()):
-            if isinstance(each, GraphModule):
-                _rewrite(each)
+        inductor.add_post_grad_pass(compiler, _rewrite, _identity())
     except Exception as error:
-        warnings.warn(
-            f"torch_gpuops cannot rewrite a graph of torch {torch.__version__}, and leaves it to "
-            f"Inductor: {error!r}",
-            stacklevel=2,
-        )
-    # The cached backward is traced through our derivatives, which a version may change.
-    tag = f"{torch.compiler.config.cache_key_tag} gpuops {__version__}"
-    with torch.compiler.config.patch(cache_key_tag=tag):  # type: ignore[attr-defined]
-        return compile_with_inductor(module, inputs)
+        _warn(error)
+    return compiler(module, inputs)
 
 
 # An installed package has an entry point, and torch refuses a name that comes twice.
 if not entry_points(group="torch_dynamo_backends", name="gpuops"):
-    register_backend("gpuops", compile_graph)
+    inductor.register_backend("gpuops", compile_graph)

@@ -1,102 +1,137 @@
-"""Reading and replacing the nodes of Dynamo's graph, where one call has several spellings."""
+"""Reading and replacing the nodes of a functional graph of ATen's operators."""
 
 import math
-import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
-from torch.fx import Graph, Node, Proxy
+from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
-from torch.fx.proxy import GraphAppendingTracer
 
-from .._core.torch_compat import is_fake_of_plain_tensor, traced_size, traced_value
-from .._switch.choice import dtype_in_product, has_kernels
+from .._core.arguments import FLOATS, IDS
+from .._core.inductor import insert_before, is_fake_of_plain_tensor, stream_of, traced_value
+from .._core.torch_compat import traced_size
+from .._switch.choice import has_kernels
 
-_RESHAPING_IN_PLACE = {
-    *("squeeze_", "unsqueeze_", "t_", "transpose_", "swapaxes_", "swapdims_"),
-    *("as_strided_", "resize_", "resize_as_", "set_"),
-}
-_IS_RESHAPED = "gpuops_is_reshaped"
-
-
-def arguments_of(node: Any, targets: tuple[Any, ...], /, **defaults: Any) -> list[Any] | None:
-    """In the order of `defaults`, if the node calls one of the targets with no others."""
-    is_call = isinstance(node, Node) and node.op in ("call_function", "call_method")
-    if not is_call or node.target not in targets or len(node.args) > len(defaults):
-        return None
-    given = defaults | dict(zip(defaults, node.args, strict=False)) | dict(node.kwargs)
-    return list(given.values()) if len(given) == len(defaults) else None
+aten = torch.ops.aten
+CAST = torch.ops.prims.convert_element_type.default
+RESHAPES = aten.reshape.default, aten.view.default
+# A pass over a table may cost this many times the rows that are looked up in it.
+_MAX_ROWS_PER_LOOKUP = 2
 
 
-def mark_reshaped(graph: Graph) -> None:
-    """A traced tensor shows only its last shape, so tensor_at refuses one whose shape changes."""
-    changes = (node for node in graph.nodes if node.target in _RESHAPING_IN_PLACE and node.args)
-    reshaped = {id(traced_value(node.args[0])) for node in changes}
-    for node in graph.nodes:
-        if id(traced_value(node)) in reshaped:
-            node.meta[_IS_RESHAPED] = True
+def calls(node: Any, *targets: Any) -> bool:
+    return isinstance(node, Node) and node.target in targets
 
 
 def tensor_at(node: Any, dtypes: tuple[torch.dtype, ...], rank: int | None = None) -> Any:
     """The traced tensor, if it is a plain one that our operators take. Otherwise None."""
     value = traced_value(node)
     fits = is_fake_of_plain_tensor(value) and value.dtype in dtypes and has_kernels(value.device)
-    return value if fits and rank in (None, value.dim()) and _IS_RESHAPED not in node.meta else None
+    return value if fits and rank in (None, value.dim()) else None
 
 
-def count_values(tensor: Any) -> int:
-    return math.prod(map(traced_size, tensor.shape))
+def count_values(shape: Sequence[Any]) -> int:
+    return math.prod(map(traced_size, shape))
 
 
-def are_equal(first: Any, second: Any) -> bool:
+def are_equal(first: Sequence[Any], second: Sequence[Any]) -> bool:
     """For every size that the graph may get."""
-    return statically_known_true(first == second)
+    pairs = zip(first, second, strict=False)
+    return len(first) == len(second) and all(statically_known_true(a == b) for a, b in pairs)
 
 
-def gathered_rows(node: Any) -> tuple[Node, Node, str] | None:
-    """The table, the 1-D index and the mode, if the node picks rows."""
-    if found := arguments_of(
-        node, (torch.index_select, "index_select"), input=None, dim=0, index=None
-    ):
-        (table, dim, index), mode = found, "strict"
-    elif found := arguments_of(node, (operator.getitem,), table=None, index=None):
-        (table, index), dim, mode = found, 0, "raise"
+def is_zeros(node: Any) -> bool:
+    if calls(node, aten.scalar_tensor.default):
+        return node.args[0] == 0
+    return calls(node, aten.full.default) and node.args[1] == 0
+
+
+def is_short(table: Node, lookups: Any) -> bool:
+    rows = traced_size(traced_value(table).shape[0])
+    return rows <= _MAX_ROWS_PER_LOOKUP * traced_size(lookups)
+
+
+def names_rows(index: Any, shape: Sequence[Any]) -> bool:
+    """Whether it is a list of rows, broadcast to that shape, as gather and scatter take one."""
+    ids = tensor_at(index, IDS)
+    if ids is None or ids.dim() == 0 or not are_equal(ids.shape, shape):
+        return False
+    sides = zip(ids.shape[1:], ids.stride()[1:], strict=True)
+    return all(are_equal([size], [1]) or are_equal([stride], [0]) for size, stride in sides)
+
+
+class Lookup(NamedTuple):
+    table: Node
+    ids: Node  # 1-D, or broadcast along the rows
+    mode: str
+
+
+def lookup_at(node: Any, reader: Node, through_casts: bool = False) -> Lookup | None:
+    """If the node picks rows that `reader` could pick itself, with no pass over a long table."""
+    while isinstance(node, Node) and stream_of(node) == stream_of(reader):
+        rows = tensor_at(node, FLOATS)
+        if rows is None or not calls(node, aten.expand.default, CAST):
+            break
+        inner = tensor_at(node.args[0], FLOATS if through_casts else (rows.dtype,))
+        if inner is None or not are_equal(inner.shape, rows.shape):
+            return None
+        node = node.args[0]
+    if calls(node, aten.index.Tensor) and len(node.args[1]) == 1:
+        found = Lookup(node.args[0], node.args[1][0], "raise")
+        fits = tensor_at(found.ids, IDS, 1) is not None
+    elif calls(node, aten.embedding.default):
+        found = Lookup(node.args[0], node.args[1], "raise")
+        fits = tensor_at(found.ids, IDS, 1) is not None
+    elif calls(node, aten.gather.default) and node.args[1] in (0, -traced_value(node).dim()):
+        found = Lookup(node.args[0], node.args[2], "strict")
+        shape = *traced_value(node).shape[:1], *traced_value(found.table).shape[1:]
+        fits = names_rows(found.ids, shape)
     else:
         return None
-    rows, ids = traced_value(table), tensor_at(index, (torch.int32, torch.int64), 1)
-    if not is_fake_of_plain_tensor(rows) or ids is None or ids.device != rows.device:
+    table, ids = tensor_at(found.table, FLOATS), traced_value(found.ids)
+    if not fits or table is None or ids.device != table.device:
         return None
-    return (table, index, mode) if isinstance(dim, int) and dim in (0, -rows.dim()) else None
+    # Inductor computes only the rows that it picks. Our operators need the table in memory.
+    is_at_hand = found.table.op == "placeholder" and table.dtype == traced_value(reader).dtype
+    is_cheap = is_at_hand or is_short(found.table, ids.shape[0])
+    return found if is_cheap and stream_of(node) == stream_of(reader) else None
 
 
-def share_a_mode(first: Node, last: Node) -> bool:
-    """Whether nothing between them may switch autocast or autograd on or off."""
-    while first is not last:
-        if first.op == "call_function" and first.is_impure(impure_random=False):
+class Builder:
+    """Calling it inserts a call before one node, which it may then replace."""
+
+    def __init__(self, place: Node) -> None:
+        self.place = place
+
+    def __call__(self, target: Any, *args: Any, **kwargs: Any) -> Node:
+        return insert_before(self.place, target, *args, **kwargs)
+
+    def size(self, node: Node, dim: int = 0) -> Node | int:
+        size = traced_value(node).shape[dim]
+        return size if isinstance(size, int) else self(aten.sym_size.int, node, dim)
+
+    def cast(self, node: Node, dtype: torch.dtype) -> Node:
+        return node if traced_value(node).dtype == dtype else self(CAST, node, dtype)
+
+    def leading(self, node: Node, rank: int = 1) -> Node:
+        """Without the last dimensions, along which it does not vary."""
+        while traced_value(node).dim() > rank:
+            node = self(aten.select.int, node, -1, 0)
+        return node
+
+    def full(self, shape: list[Any], value: Any, like: Node) -> Node:
+        dtype, device = traced_value(like).dtype, traced_value(like).device
+        return self(aten.full.default, shape, value, dtype=dtype, device=device)
+
+    def replace(self, new: Node, old: Node | None = None) -> bool:
+        """Unless its layout differs, which views and the caller rely on. Dead nodes go later."""
+        old = old or self.place
+        ours, theirs = traced_value(new), traced_value(old)
+        sides = [d for d, size in enumerate(theirs.shape) if not are_equal([size], [1])]
+        if ours.dtype != theirs.dtype or not are_equal(ours.shape, theirs.shape):
             return False
-        first = first.next
-    return True
-
-
-def may_be_cast(node: Node, result: torch.Tensor) -> bool:
-    """Whether autocast may be on at the node, for another dtype than that of its result."""
-    return dtype_in_product(result) != result.dtype or any(
-        "autocast" in each.name for each in node.graph.nodes
-    )
-
-
-def insert_before(place: Node, make: Callable[..., Any], *inputs: Any) -> Node:
-    """Traces make(*inputs), in which nodes stand for tensors."""
-    tracer = GraphAppendingTracer(place.graph)
-    with place.graph.inserting_before(place):
-        return make(
-            *(Proxy(each, tracer) if isinstance(each, Node) else each for each in inputs)
-        ).node
-
-
-def replace(old: Node, new: Node) -> bool:
-    """The old node stays, for Inductor to drop with whatever only it needed."""
-    new.meta = dict(old.meta)
-    old.replace_all_uses_with(new, lambda user: user is not new)
-    return True
+        if not are_equal([ours.stride(d) for d in sides], [theirs.stride(d) for d in sides]):
+            return False
+        old.replace_all_uses_with(new)
+        return True

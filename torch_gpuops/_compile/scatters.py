@@ -1,6 +1,5 @@
-"""Rewrites of scatters, which become a sort and a reduction of each group."""
+"""Rewrites of scatters of whole rows, which become a sort and a reduction of each group."""
 
-import math
 import operator
 from typing import Any, NamedTuple
 
@@ -8,156 +7,224 @@ import torch
 from torch.fx import Node
 
 from .._core.arguments import FLOATS, IDS
-from .._core.torch_compat import traced_size, traced_value
-from .._ops.index import GATHER
-from .._ops.segments import GRAPH_REDUCE
-from .._ops.sort import SORT_INDEX
-from .._switch.choice import wins_lookup
-from .copies import as_read_by, as_saved_by, can_save
+from .._core.inductor import MASKED_INDEX_PUT, is_pointwise, is_view, stream_of, traced_value
+from .._ops.reduce import SCATTER_SUM
+from .._ops.segments import GRAPH_REDUCE, REDUCE_BACKWARD
+from .._switch.choice import wins_traced_scatter
 from .nodes import (
+    CAST,
+    Builder,
+    Lookup,
     are_equal,
-    arguments_of,
+    aten,
+    calls,
     count_values,
-    gathered_rows,
-    insert_before,
-    replace,
-    share_a_mode,
+    is_short,
+    is_zeros,
+    lookup_at,
+    names_rows,
     tensor_at,
 )
-from .sorts import ADDING_ROWS, ADDING_VALUES, REDUCING_VALUES, SharedSorts
+from .sorts import SharedSorts
 
-# For narrower rows, a sort costs more than atomic additions do, or than atomic comparisons.
-_MIN_SUM_WIDTH, _MIN_EXTREME_WIDTH = 16, 4
-# These read only a tensor's shape and dtype.
-_DESCRIBING = "size", "dim", "new_zeros", "new_ones", torch.zeros_like
+# For narrower rows, a sort costs more than atomic additions do. An extreme, or a sum whose sort is
+# shared, gains sooner.
+_MIN_SUM_WIDTH, _MIN_SORTED_WIDTH = 16, 4
+_STORED = aten.mm.default, aten.addmm.default, aten.bmm.default
 
 
 class _Scatter(NamedTuple):
-    base: Node
-    places: Node
-    messages: Node
-    reduce: str
-    includes_base: bool
+    groups: Lookup  # its table is the base
+    messages: Any
+    reduce: str = "sum"
+    includes_base: bool = True
+    mask: Any = None  # of the messages that count
+
+
+def _spelled(node: Any) -> _Scatter | None:
+    args = node.args
+    if calls(node, aten.index_put.default) and args[3:] == (True,) and len(args[1]) == 1:
+        return _Scatter(Lookup(args[0], args[1][0], "raise"), args[2])
+    if calls(node, MASKED_INDEX_PUT) and len(args[2]) == 1:  # an embedding's backward
+        return _Scatter(Lookup(args[0], args[2][0], "zero"), args[3], mask=args[1])
+    kinds = aten.index_add.default, aten.scatter_add.default, aten.scatter_reduce.two
+    if not calls(node, *kinds) or args[1] not in (0, -traced_value(node).dim()):
+        return None
+    reduce = {"sum": "sum", "amax": "max", "amin": "min"}.get((*args, "sum")[4])
+    includes_base = node.kwargs.get("include_self", True)
+    if reduce is None or "alpha" in node.kwargs or (reduce == "sum" and not includes_base):
+        return None
+    return _Scatter(Lookup(args[0], args[2], "strict"), args[3], reduce, includes_base)
 
 
 def _scatter_at(node: Node) -> _Scatter | None:
     """None unless each message is a whole row."""
-    reduce, includes_base = "sum", True
-    by_rows = arguments_of(node, ADDING_ROWS, input=None, dim=0, index=None, source=None)
-    found = by_rows or arguments_of(node, ADDING_VALUES, input=None, dim=0, index=None, src=None)
-    options = {"reduce": None, "include_self": True}
-    if other := arguments_of(
-        node, REDUCING_VALUES, input=None, dim=0, index=None, src=None, **options
-    ):
-        *found, name, includes_base = other
-        # PyTorch's gradient counts the base among the ties, so ours would differ.
-        if name not in ("amax", "amin") or traced_value(node).requires_grad:
+    scatter, result = _spelled(node), tensor_at(node, FLOATS)
+    if scatter is None or result is None or result.dim() == 0:
+        return None
+    ids, terms = tensor_at(scatter.groups.ids, IDS), tensor_at(scatter.messages, (result.dtype,))
+    if ids is None or terms is None or ids.dim() == 0 or ids.device != result.device:
+        return None
+    if calls(node, aten.scatter_add.default, aten.scatter_reduce.two):
+        if not names_rows(scatter.groups.ids, terms.shape):
             return None
-        reduce = name[1:]
-    if found is None:
+        ids = ids.new_empty(ids.shape[:1])
+    by_row = [*ids.shape, *[1] * (result.dim() - 1)]
+    if scatter.mask is not None and not are_equal(traced_value(scatter.mask).shape, by_row):
         return None
-    base, dim, index, messages = found
-    result, places = tensor_at(base, FLOATS), tensor_at(index, IDS)
-    if result is None or places is None or not isinstance(dim, int):
+    return scatter if are_equal(terms.shape, [*ids.shape, *result.shape[1:]]) else None
+
+
+def _gathered(scatter: _Scatter, node: Node) -> tuple[Lookup, Node | None, int] | None:
+    """Messages as looked-up rows, their weights, and how many dimensions the weights run along.
+
+    Backward finds an extreme's winners by comparing, so those messages must keep every bit.
+    """
+    messages, is_sum = scatter.messages, scatter.reduce == "sum"
+    if lookup := lookup_at(messages, node, through_casts=is_sum):
+        return lookup, None, 0
+    messages = messages.args[0] if calls(messages, CAST) else messages
+    if not (is_sum and calls(messages, aten.mul.Tensor) and stream_of(messages) == stream_of(node)):
         return None
-    terms = tensor_at(messages, (result.dtype,), result.dim())
-    if terms is None or result.dim() == 0 or dim not in (0, -result.dim()):
-        return None
-    if by_rows:
-        names_rows = places.dim() == 1
-    else:
-        names_rows = all(map(are_equal, places.shape, terms.shape)) and all(
-            are_equal(size, 1) or are_equal(stride, 0)
-            for size, stride in zip(places.shape[1:], places.stride()[1:], strict=True)
-        )
-    is_whole = names_rows and all(map(are_equal, terms.shape[1:], result.shape[1:]))
-    return _Scatter(base, index, messages, reduce, includes_base) if is_whole else None
-
-
-def _has_one_reader(node: Node) -> bool:
-    def describes(user: Node) -> bool:
-        is_pattern = user.target == "expand_as" and user.args[0] is not node
-        return is_pattern or user.target in _DESCRIBING
-
-    return sum(not describes(user) for user in node.users) == 1
-
-
-def _weighted_rows(messages: Node) -> tuple[Node, Node | None, int] | None:
-    """The gathered rows, their weights, and how many dimensions the weights run along."""
-    if gathered_rows(messages):
-        return messages, None, 0
-    factors = arguments_of(messages, (operator.mul, torch.mul, "mul"), input=None, other=None)
-    product = tensor_at(messages, FLOATS)
-    for rows, weights in (factors, factors[::-1]) if factors else ():
-        values, scales = (tensor_at(each, FLOATS, product.dim()) for each in (rows, weights))
-        if values is None or scales is None or not (gathered_rows(rows) and _has_one_reader(rows)):
+    shape = traced_value(messages).shape
+    for rows, weights in (messages.args, messages.args[::-1]):
+        lookup, scales = lookup_at(rows, node, True), tensor_at(weights, FLOATS, len(shape))
+        if lookup is None or scales is None or not are_equal(traced_value(rows).shape, shape):
             continue
-        rank = scales.dim()
-        while rank > 1 and are_equal(scales.shape[rank - 1], 1):
-            rank -= 1
-        if rank < scales.dim() and all(map(are_equal, scales.shape[:rank], values.shape)):
-            return rows, weights, rank
+        for rank in range(1, len(shape)):
+            if are_equal(scales.shape, [*shape[:rank], *[1] * (len(shape) - rank)]):
+                return lookup, weights, rank
     return None
 
 
-def rewrite_scatter(node: Node, sorts: SharedSorts) -> bool:
-    """base.index_add(0, target, x[source] * weights), and scatters of other spellings and kinds."""
-    if (scatter := _scatter_at(node)) is None:
+def _is_stored(node: Any, count: int, depth: int = 8) -> bool:
+    """Whether memory holds that many values of it, or of what it is computed from pointwise."""
+    value = tensor_at(node, FLOATS)
+    if value is None or depth == 0 or count_values(value.shape) < count:
         return False
-    base, index, messages, reduce, includes_base = scatter
-    terms = traced_value(messages)
-    match = _weighted_rows(messages) if _has_one_reader(messages) else None
-    if match and not share_a_mode(match[0], node):
-        match = None
-    # The weights' gradient gathers again, where PyTorch's reads the rows that it stored.
-    saves = bool(
-        match and match[1] and terms.requires_grad and traced_value(match[1]).requires_grad
+    if is_view(node) or is_pointwise(node) or calls(node, CAST):
+        return any(_is_stored(each, count, depth - 1) for each in node.all_input_nodes)
+    return node.op == "placeholder" or calls(node, *_STORED) or "gpuops" in str(node.target)
+
+
+def _halves_of(messages: Any, node: Node, build: Builder) -> Node | None:
+    """The messages before their cast to float32, if the sum is only cast back. We round so too."""
+    (user, *others), mask = node.users, None
+    if calls(messages, aten.where.self) and is_zeros(messages.args[1]):
+        mask, _, messages = messages.args
+    if others or not (calls(user, CAST) and calls(messages, CAST)):
+        return None
+    halves = messages.args[0]
+    if tensor_at(halves, FLOATS[:2]) is None or traced_value(halves).dtype != user.args[1]:
+        return None
+    return (
+        halves if mask is None else build(aten.where.self, mask, build.full([], 0, halves), halves)
     )
-    if saves and not can_save(gathered_rows(match[0])[0], match[0]):  # type: ignore[index]
-        match = None
-    width = math.prod(map(traced_size, terms.shape[1:]))
-    if reduce == "sum":
-        repays_sort = match is not None and width >= _MIN_SUM_WIDTH
-    else:
-        repays_sort = width >= _MIN_EXTREME_WIDTH
-    # The backward of a gathered sum would sort the sources too.
-    is_sorted = sorts.has(node, base, index) and not (match and terms.requires_grad)
-    if not (wins_lookup(count_values(terms)) and (repays_sort or is_sorted)):
+
+
+def _sum_stored(scatter: _Scatter, build: Builder) -> bool:
+    """scatter_sum picks its own way, and needs no sort for a short index."""
+    (base, index, mode), node = scatter.groups, build.place
+    result, count = traced_value(node), count_values(traced_value(scatter.messages).shape)
+    halves = _halves_of(scatter.messages, node, build) if is_zeros(base) else None
+    # With halves, Inductor would also fill a float32 table, and then round it.
+    saved = count + (count_values(result.shape) if halves else 0)
+    is_stored = result.is_cpu or halves or _is_stored(scatter.messages, count)
+    if not (is_stored and wins_traced_scatter(result.device, saved)):
         return False
-    target, order, offsets = sorts.before(node, base, index)
+    picking = traced_value(scatter.messages).dim() - result.dim() + 1
+    index, size = build.leading(index, picking), build.size(base)
+    if scatter.mask is not None:
+        outside = build.full([], size, index)
+        index = build(aten.where.self, build.leading(scatter.mask, picking), index, outside)
+    sums = build(SCATTER_SUM.overload, halves or scatter.messages, index, size, 0, 0, mode)
+    if halves:
+        return build.replace(sums, next(iter(node.users)))
+    return build.replace(sums if is_zeros(base) else build(aten.add.Tensor, base, sums))
 
-    def reduce_gathered(x: Any, source: Any, weights: Any, *by_target: Any) -> Any:
-        """As Graph.aggregate. Only backward reads the transposed graph."""
-        target, order, offsets = by_target
+
+def _joined(scatter: _Scatter, groups: Node, offsets: Node, build: Builder) -> Node:
+    base = scatter.groups.table
+    if is_zeros(base) and (scatter.reduce == "sum" or not scatter.includes_base):
+        return groups
+    if scatter.reduce == "sum":
+        return build(aten.add.Tensor, base, groups)
+    if scatter.includes_base:
+        extreme = aten.maximum if scatter.reduce == "max" else aten.minimum
+        groups = build(extreme.default, base, groups)
+    starts = build(aten.constant_pad_nd.default, offsets, [1, -1], 0)
+    is_empty = build(aten.eq.Tensor, offsets, starts)
+    for _ in traced_value(base).shape[1:]:
+        is_empty = build(aten.unsqueeze.default, is_empty, -1)
+    return build(aten.where.self, is_empty, base, groups)
+
+
+def rewrite_scatter(node: Node, sorts: SharedSorts) -> bool:
+    """base.index_add(0, target, x[source] * weights), its gradient, and other kinds of scatter."""
+    if not node.users or (scatter := _scatter_at(node)) is None:
+        return False
+    result, terms, build = traced_value(node), traced_value(scatter.messages), Builder(node)
+    width, count = count_values(result.shape[1:]), count_values(terms.shape)
+    # Inductor adds a few rows to a long base in place.
+    if not (
+        is_zeros(scatter.groups.table) or is_short(scatter.groups.table, count // max(width, 1))
+    ):
+        return False
+    is_list = terms.dim() == result.dim() and scatter.mask is None
+    gathered = _gathered(scatter, node) if is_list else None
+    is_sorted = is_list and sorts.has(scatter.groups, node)
+    if width < (_MIN_SORTED_WIDTH if is_sorted or scatter.reduce != "sum" else _MIN_SUM_WIDTH):
+        return False
+    if not (gathered or scatter.reduce != "sum" or (is_sorted and width < _MIN_SUM_WIDTH)):
+        return _sum_stored(scatter, build)
+    # ATen's extremes are four times as slow as Inductor's sums.
+    if not wins_traced_scatter(
+        result.device, count * (4 if scatter.reduce != "sum" or is_sorted else 1)
+    ):
+        return False
+
+    target, order, offsets = sort = sorts.make(scatter.groups, build)
+    x, index, mode, weights = scatter.messages, order, "strict", None
+    if gathered:
+        (x, source, mode), weights, rank = gathered
+        x = build.cast(x, torch.promote_types(traced_value(x).dtype, result.dtype))
+        index = sorts.neighbours(sort, source, build)
         if weights is not None:
-            weights = weights.flatten(rank - 1).to(terms.dtype)
-        inverse = None, target, None
-        if terms.requires_grad:
-            by_source = SORT_INDEX.overload(source, x.size(0), mode)
-            inverse = by_source[1], GATHER.overload(target, by_source[0]), by_source[0]
-        call = x.to(terms.dtype), offsets, GATHER.overload(source, order), weights, reduce, mode
-        return GRAPH_REDUCE.overload(*call, order, *inverse)
+            is_taken = traced_value(weights).dtype in (traced_value(x).dtype, torch.float32)
+            dtype = traced_value(weights if is_taken else x).dtype
+            weights = build.cast(build.leading(weights, rank), dtype)
+    call = x, offsets, index, weights, scatter.reduce, mode, order, None, target, None
+    groups = build.cast(build(GRAPH_REDUCE.overload, *call), result.dtype)
+    return build.replace(_joined(scatter, groups, offsets, build))
 
-    if match:
-        rows, weights, rank = match
-        x, source, mode = gathered_rows(rows)  # type: ignore[misc]
-        inputs = (as_saved_by if saves else as_read_by)(rows, x), as_read_by(rows, source)
-        weights = weights and as_read_by(messages, weights)
-        groups = insert_before(node, reduce_gathered, *inputs, weights, target, order, offsets)
-    else:
-        call = messages, offsets, order, None, reduce, "strict", None, None, target, None
-        groups = insert_before(node, GRAPH_REDUCE.overload, *call)
 
-    def join(base: Any, groups: Any, offsets: Any) -> Any:
-        is_in_place = str(node.target).endswith("_")
-        if reduce == "sum":
-            return base.add_(groups) if is_in_place else base + groups
-        if includes_base:
-            groups = groups.maximum(base) if reduce == "max" else groups.minimum(base)
-        is_empty = offsets.diff(prepend=offsets.new_zeros(1)) == 0
-        result = torch.where(is_empty[(..., *[None] * (terms.dim() - 1))], base, groups)
-        return base.copy_(result) if is_in_place else result
-
-    replace(node, insert_before(node, join, base, groups, offsets))
-    node.graph.erase_node(node)  # it may write to its base
-    return True
+def rewrite_edge_dots(node: Node, sorts: SharedSorts) -> bool:
+    """(a[source] * b[target]).sum(-1, keepdim=True), the gradient of the edges' weights."""
+    product: Any = node.args[0] if calls(node, aten.sum.dim_IntList) else None
+    terms = tensor_at(product, FLOATS) if calls(product, aten.mul.Tensor) else None
+    if terms is None or terms.dim() < 2 or node.args[1:] != ([terms.dim() - 1], True):
+        return False
+    # The rows that nothing else reads are those of x, by whose index its gradient will sort too.
+    factors = sorted(product.all_input_nodes, key=lambda each: len(each.users))
+    own, other = lookup_at(factors[0], node), lookup_at(factors[-1], node)
+    if (
+        (
+            own is None
+            or other is None
+            or len(factors) < 2
+            or not is_short(own.table, terms.shape[0])
+        )
+        or not all(are_equal(traced_value(each).shape, terms.shape) for each in factors)
+        or any(tensor_at(each, (terms.dtype,)) is None for each in factors)
+        or count_values(terms.shape[-1:]) < _MIN_SUM_WIDTH
+        or not wins_traced_scatter(terms.device, count_values(terms.shape))
+    ):
+        return False
+    build = Builder(node)
+    sort = sorts.make(own, build)
+    heads = (build.size(own.table, d) for d in range(1, terms.dim() - 1))
+    weights = build.full([build.size(sort.order), *heads], 0, product)  # only its shape counts
+    entries = other.table, sort.offsets, sorts.neighbours(sort, other.ids, build), weights
+    call = own.table, *entries, "sum", other.mode, sort.order, None, None, None
+    both = build(REDUCE_BACKWARD.overload, *call, build.size(other.table), 0b10)
+    return build.replace(build(aten.unsqueeze.default, build(operator.getitem, both, 1), -1))

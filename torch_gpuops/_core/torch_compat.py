@@ -1,4 +1,4 @@
-"""Every use of torch's undocumented Python internals."""
+"""Every use of torch's undocumented Python internals, but for Inductor's."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -100,26 +100,6 @@ def hinted(size: int) -> int:
     return _noted_hint()
 
 
-def count_writes(tensor: torch.Tensor) -> int:
-    return tensor._version
-
-
-def register_backend(name: str, backend: Callable[..., Any]) -> None:
-    from torch._dynamo.backends.registry import register_backend
-
-    register_backend(backend, name)
-
-
-def inductor(mode: str | None, options: dict[str, Any] | None) -> Callable[..., Any]:
-    """The backend that torch.compile would make of these arguments."""
-    return torch._TorchCompileInductorWrapper(mode, options, None)
-
-
-def traced_value(node: object) -> Any:
-    """The fake tensor that Dynamo saw at a node of its graph, or None."""
-    return node.meta.get("example_value") if isinstance(node, torch.fx.Node) else None
-
-
 def traced_size(size: int | torch.SymInt) -> int:
     """The size in the traced call, without adding a guard. If it depends on data, its least."""
     if isinstance(size, int):
@@ -130,16 +110,6 @@ def traced_size(size: int | torch.SymInt) -> int:
     # torch 2.9 has only the old name, which later ones warn about.
     known = shapes.backed_var_to_val if hasattr(shapes, "backed_var_to_val") else shapes.var_to_val
     return int(max(shapes.bound_sympy(size.node.expr.xreplace(known)).lower, 0))
-
-
-def is_fake_of_plain_tensor(value: object) -> bool:
-    from torch._subclasses import FakeTensor
-
-    return type(value) is FakeTensor and value.layout == torch.strided and not value.is_nested
-
-
-def grouped_mm_functions() -> tuple[Any, ...]:
-    return torch._grouped_mm, getattr(torch.nn.functional, "grouped_mm", torch._grouped_mm)
 
 
 @contextmanager
