@@ -37,7 +37,13 @@ def interpreted_inductor():
             inductor._recursive_post_grad_passes(module, is_inference=is_inference)
         module.graph.lint()
         graphs.append(module.graph)
-        return make_boxed_func(module.forward)
+
+        def run(*inputs):
+            # Autograd does not see the views that generated code returns.
+            with torch._C._AutoDispatchBelowADInplaceOrView():
+                return module.forward(*inputs)
+
+        return make_boxed_func(run)
 
     whole = inductor.compile_fx
 

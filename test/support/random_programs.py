@@ -8,6 +8,7 @@ import sys
 import warnings
 from collections import defaultdict
 from contextlib import contextmanager
+from types import ModuleType
 from typing import NamedTuple
 
 import torch
@@ -51,13 +52,14 @@ _OTHERS = [
     ("R", "{G}"),
     ("R", "{G} * {S}[:, None]"),
     ("R", "{R} @ {M}"),
-    ("S", "({G} * {G}).sum(1, keepdim=True)[:, 0] % 3"),
     *(("T", each) for each in ("{T}.clone()", "{T}.detach()", "{T}.t().contiguous().t()")),
     *(("T", each) for each in ("{T}[:1].expand(N, W)", "{T}.double().to(DTYPE)", "{T}[:, :]")),
     *(("I", each) for each in ("{I}.clone()", "{I}[:]", "torch.stack([{I}, {I}], 1)[:, 0]")),
 ]
-_EXACT = [("T", "({T} @ {M}).relu()"), ("T", "({T} @ {M}).relu_()")]
+_DOTS = "({G} * {G}).sum(1, keepdim=True)[:, 0]"
+_EXACT = [("S", _DOTS + " % 3"), ("T", "({T} @ {M}).relu()"), ("T", "({T} @ {M}).relu_()")]
 _ROUNDED = [
+    ("S", _DOTS + " / W"),
     ("T", "F.gelu({T} @ {M})"),
     ("T", "F.silu(F.linear({T}, {M}))"),
     ("T", "F.embedding_bag({I}.view(N, -1), {T}, mode='mean')"),
@@ -158,8 +160,10 @@ def _undisturbed():
 def outcome(program, backend, device):
     """What a caller can see, up to the first error."""
     chance, seen = random.Random(program.seed), {}
-    scope = {"torch": torch, "F": torch.nn.functional, "N": N, "E": E, "W": W, "D": device}
-    scope |= {"DTYPE": program.dtype, "__name__": f"program_{program.seed}"}
+    name = f"program_{program.seed}_{backend}_{device}"
+    scope = vars(sys.modules.setdefault(name, ModuleType(name)))  # Dynamo imports it
+    scope |= {"torch": torch, "F": torch.nn.functional, "N": N, "E": E, "W": W, "D": device}
+    scope["DTYPE"] = program.dtype
     scope["offsets"] = torch.tensor([1000, E], dtype=torch.int32, device=device)
     exec("def zeros(*shape): return torch.zeros(shape, dtype=DTYPE, device=D)", scope)
     exec(program.source, scope)
@@ -180,20 +184,33 @@ def outcome(program, backend, device):
             seen["gradients"] = list(found)
     except Exception as error:
         seen["error"] = type(error).__name__
+        seen["is_overwritten"] = "layouts" in seen and "modified by an inplace" in str(error)
     return seen
+
+
+def _distance(first, second):
+    """Inductor's gradient of an extreme can be NaN, where it recomputes a message otherwise."""
+    return (first.double() - second.double()).masked_fill(first.isnan() & second.isnan(), 0).norm()
 
 
 def difference(program, device="cpu"):
     """In words, or None. Also says whether the program ran to its end."""
     theirs, ours = (outcome(program, backend, device) for backend in ("inductor", "gpuops"))
+    if theirs.get("is_overwritten") and "error" not in ours:
+        # Inductor's backward read a table that eager PyTorch's does not, and ours read a copy.
+        theirs = outcome(program, "eager", device) | {"layouts": theirs["layouts"]}
     for key in ("error", "layouts"):
         if ours.get(key) != theirs.get(key):
             return f"{key}: {ours.get(key)} for {theirs.get(key)}", False
     tolerance = 1e-5 if program.is_exact else 0.05
     for key in ("results", "inputs", "gradients"):
-        for got, wanted in zip(ours.get(key, []), theirs.get(key, []), strict=True):
-            error, size = (got.double() - wanted.double()).norm(), wanted.double().norm()
-            if got.dtype != wanted.dtype or not error <= tolerance * max(size, 10):
+        for i, (got, wanted) in enumerate(zip(ours.get(key, []), theirs.get(key, []), strict=True)):
+            error, size = _distance(got, wanted), wanted.double().nan_to_num(0).norm()
+            is_close = error <= tolerance * max(size, 10)
+            if not is_close and program.dtype == torch.bfloat16:  # we round less often
+                finer = outcome(program._replace(dtype=torch.float32), "eager", device)[key][i]
+                is_close = _distance(got, finer) <= _distance(wanted, finer)
+            if got.dtype != wanted.dtype or not is_close:
                 return f"{key}: off by {error:.3g} in {size:.3g}", False
     return None, "error" not in theirs
 

@@ -97,7 +97,7 @@ def test_each_setting_and_version_gets_its_own_cached_code(monkeypatch, tmp_path
     assert seen == ["a", "b", None, None]
 
 
-@pytest.mark.parametrize("broken", ["_HOOK", "nodes_before_writes"])
+@pytest.mark.parametrize("broken", ["POST_GRAD_HOOK", "nodes_before_writes"])
 def test_a_torch_whose_hooks_differ_gets_plain_inductor(broken, rewritten, monkeypatch):
     monkeypatch.setattr(backend.inductor, broken, "moved_away")
     with pytest.warns(UserWarning, match="cannot rewrite a graph .* leaves it to Inductor"):

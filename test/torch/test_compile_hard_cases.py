@@ -127,7 +127,7 @@ def a_transposed_base(compiled, x, w, s, t):
     return compiled(lambda x: x.T.contiguous().T.index_add(0, t, x[s]).T.view(-1))(x)
 
 
-@case()
+@case(rewrites=torch.__version__ >= "2.13")  # before, Inductor copies the gradient as it sums
 def permuted_ids(compiled, x, w, s, t):
     embed = compiled(lambda x: functional.embedding(s.view(9, 10, 50).permute(2, 0, 1), x))
     return with_gradients(embed(x), x)
@@ -205,6 +205,57 @@ def test_no_rewrite_passes_over_a_long_table(name, rewritten):
     assert any(is_long(each) for node in calls for each in node.all_input_nodes) == (
         name == "transposed"
     )
+
+
+@pytest.mark.parametrize("name", ["computed", "in_place"])
+@torch.no_grad()
+def test_a_graph_for_any_size_passes_over_no_longer_table(name, rewritten):
+    compiled = torch.compile(LOOKUPS[name], backend="gpuops")
+    short, long = (torch.zeros(rows, WIDTH) for rows in (NODES + 1, LONG))
+    _, w, s, t = inputs("cpu")
+    for each in (short, s, t):
+        torch._dynamo.maybe_mark_dynamic(each, 0)
+    assert traced(compiled, short, w, s, t)[1]
+    assert not traced(compiled, long, w, s, t)[1]
+
+
+@torch.no_grad()
+def test_a_marked_range_gets_no_guard(rewritten):
+    table = torch.zeros(NODES + 1, WIDTH)
+    torch._dynamo.mark_dynamic(table, 0, min=NODES + 1, max=LONG)
+    compiled = torch.compile(LOOKUPS["computed"], backend="gpuops")
+    assert not traced(compiled, table, *inputs("cpu")[1:])[1]
+
+
+@torch.no_grad()
+def test_messages_that_inductor_fuses_are_not_stored(rewritten):
+    def differences(x, w, s, t):
+        return torch.zeros_like(x).index_add(0, t, (x[s] - x[t]).relu())
+
+    assert not traced(torch.compile(differences, backend="gpuops"), *inputs("cpu"))[1]
+
+
+@pytest.mark.parametrize("error", [RuntimeError, IndexError])
+def test_a_bad_index_is_inductors_error_and_eager_pytorchs(error, rewritten):
+    x, w, s, t = inputs("cpu")
+    s[3] = NODES
+    with pytest.raises(error, match="gpuops::"):
+        torch.compile(summed, backend="gpuops")(x, w, s, t)
+
+
+def test_backward_saves_no_row_for_each_edge(rewritten):
+    def attend(x, w, s, t):
+        edges, index = torch.stack([s, t]), t[:, None]
+        scores = w.abs() + 1 + x[:, :1].abs()[edges[0]]
+        shares = w / torch.zeros_like(w[:NODES]).scatter_add(0, index, scores)[t]
+        return torch.zeros_like(x).scatter_add(0, index.expand(-1, WIDTH), x[edges[0]] * shares)
+
+    x, w, s, t = inputs("cpu")
+    expected, given = with_gradients(attend(x, w, s, t), x, w), x.clone()
+    result = torch.compile(attend, backend="gpuops")(given, w, s, t)
+    torch.testing.assert_close(with_gradients(result, x, w), expected, rtol=1e-4, atol=1e-4)
+    kept = [node.meta["val"].shape for node in rewritten[1].find_nodes(op="placeholder")]
+    assert (EDGES, WIDTH) not in kept and calls_in(rewritten)["concat"] == 1
 
 
 def test_new_nodes_keep_the_stream_and_the_tags(rewritten):

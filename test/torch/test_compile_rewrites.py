@@ -259,7 +259,7 @@ def pooled(x, w, b, e, s, t):
 
 
 def computed_for_each_edge(x, w, b, e, s, t):
-    return torch.zeros_like(x).index_add(0, t, ((x[s] - x[t]) @ w).relu())
+    return torch.zeros_like(x).index_add(0, t, (x[s] - x[t]).relu() @ w)
 
 
 # The calls of ours in forward and backward together, but for products.
@@ -270,7 +270,7 @@ TRAINED = {
     "weighted_bags": (partial(bags, weighs=True, mode="sum"), {"_gather_reduce_backward": 1}),
     "max_bags": (partial(bags, mode="max"), {}),
     "pooled": (pooled, {"scatter_sum": 1}),
-    "computed": (computed_for_each_edge, {"scatter_sum": 3}),
+    "computed": (computed_for_each_edge, {"scatter_sum": 1}),
 }
 
 

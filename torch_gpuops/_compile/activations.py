@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from torch.fx import Node
 
 from .._core.arguments import FLOATS
-from .._core.inductor import stream_of, traced_value
-from .nodes import CAST, RESHAPES, aten, calls, tensor_at
+from .._core.inductor import CAST, stream_of, traced_value
+from .nodes import RESHAPES, aten, calls, tensor_at
 
 _X: Any = "x"
 _FUNCTIONS = {

@@ -1,8 +1,7 @@
-"""Inductor, with one more pass over its functional graphs.
+"""Inductor, with rewrites of forward and backward after they are split.
 
-The pass runs on forward and backward after they are split. By then PyTorch has fixed the
-derivatives and what backward saves, writes are copies at the end, and no mode changes. So a rewrite
-need only give one node the same values and strides.
+By then PyTorch has fixed the derivatives and what backward saves, writes are copies at the end, and
+no mode changes. So a rewrite need only give one node the same values and strides.
 """
 
 import os
@@ -15,13 +14,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.fx import Graph, GraphModule
+from torch.fx import Graph, GraphModule, Node
 
 from .. import __version__
 from .._core import inductor
+from .._switch.choice import is_invariant
 from .bags import rewrite_bags_backward
 from .experts import rewrite_grouped_product
 from .products import rewrite_product
+from .saved import mark_recomputed
 from .scatters import rewrite_edge_dots, rewrite_scatter
 from .sorts import SharedSorts
 
@@ -34,16 +35,19 @@ def _warn(error: Exception) -> None:
     )
 
 
-def _rewrite(graph: Graph) -> None:
+def _run(rewrites: list[Callable[[Node], Any]], graph: Graph) -> None:
     """The graph is valid after each step, so one that fails does no harm."""
-    sorts = SharedSorts()
-    rewrites = [rewrite_product, rewrite_grouped_product, rewrite_bags_backward]
-    rewrites += [partial(each, sorts=sorts) for each in (rewrite_scatter, rewrite_edge_dots)]
     try:
         for node in inductor.nodes_before_writes(graph):
             any(rewrite(node) for rewrite in rewrites)
     except Exception as error:
         _warn(error)
+
+
+def _rewrite(graph: Graph) -> None:
+    sorts = SharedSorts()
+    scatters = [partial(each, sorts=sorts) for each in (rewrite_scatter, rewrite_edge_dots)]
+    _run([rewrite_product, rewrite_grouped_product, rewrite_bags_backward, *scatters], graph)
     graph.eliminate_dead_code()
 
 
@@ -65,12 +69,13 @@ def compile_graph(
     mode: str | None = None,
     options: dict[str, Any] | None = None,
 ) -> Callable[..., Any]:
-    compiler = inductor.compiler(mode, options)
+    compiler, before_split = inductor.compiler(mode, options), partial(_run, [mark_recomputed])
     try:
-        inductor.add_post_grad_pass(compiler, _rewrite, _identity())
+        inductor.add_pass(compiler, inductor.POST_GRAD_HOOK, _rewrite, _identity())
+        inductor.add_pass(compiler, inductor.JOINT_HOOK, before_split, _identity())
     except Exception as error:
         _warn(error)
-    return compiler(module, inputs)
+    return inductor.compile_with(compiler, module, inputs, keeps_products=is_invariant())
 
 
 # An installed package has an entry point, and torch refuses a name that comes twice.

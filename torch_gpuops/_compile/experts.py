@@ -4,12 +4,12 @@ from typing import Any
 
 import torch
 
-from .._core.arguments import FLOATS, IDS
-from .._core.inductor import GROUPED_MM, traced_value
+from .._core.arguments import FLOATS
+from .._core.inductor import GROUPED_MM, IOTA, are_equal, count_values, traced_value
 from .._core.torch_compat import traced_size
 from .._ops.grouped import GROUPED_MATMUL
-from .._switch.choice import wins_gathering_experts
-from .nodes import Builder, are_equal, aten, calls, count_values, is_zeros, lookup_at, tensor_at
+from .._switch.choice import is_invariant, wins_gathering_experts
+from .nodes import Builder, aten, calls, is_zeros, lookup_at, tensor_at
 
 # Storing gathered rows is cheaper once each is multiplied by so many columns.
 _WIDE_EXPERT = 4096
@@ -20,15 +20,18 @@ def rewrite_grouped_product(node: Any) -> bool:
     if not calls(node, GROUPED_MM) or len(node.args) != 3 or node.kwargs:
         return False
     (rows, weight, offsets), result = node.args, tensor_at(node, FLOATS, 2)
-    # Rows that backward saves are stored in any case.
-    if result is None or tensor_at(rows, (result.dtype,), 2) is None or len(rows.users) > 1:
+    matrices = None if result is None else tensor_at(weight, (result.dtype,), 3)
+    if matrices is None or tensor_at(rows, (result.dtype,), 2) is None:
         return False
+    if is_invariant():
+        return Builder(node).replace(Builder(node)(GROUPED_MATMUL.overload, *node.args))
     values, mask = traced_value(rows), None
     if calls(rows, aten.where.self) and is_zeros(rows.args[1]):  # transformers masks some rows
         mask, _, rows = rows.args
-    lookup, matrices = lookup_at(rows, node), tensor_at(weight, (result.dtype,), 3)
+    lookup = lookup_at(rows, node)
     if (
-        (lookup is None or matrices is None or tensor_at(offsets, IDS, 1) is None)
+        # Rows that backward saves are stored in any case.
+        (lookup is None or len(node.args[0].users) > 1)
         or tensor_at(lookup.table, (result.dtype,), 2) is None
         or not are_equal(traced_value(rows).shape, values.shape)
         or (mask is not None and not are_equal(traced_value(mask).shape[1:], [1]))
@@ -40,10 +43,8 @@ def rewrite_grouped_product(node: Any) -> bool:
     index, mode = build.leading(lookup.ids), lookup.mode
     if mask is not None:
         # "pad" leaves out -1, but objects to no index. Looking each up first does.
-        options = {"dtype": torch.int64, "device": result.device, "requires_grad": False}
-        numbers = build(
-            torch.ops.prims.iota.default, build.size(lookup.table), start=0, step=1, **options
-        )
+        options = {"start": 0, "step": 1, "dtype": torch.int64, "device": result.device}
+        numbers = build(IOTA, build.size(lookup.table), requires_grad=False, **options)
         index, mode = build(aten.index.Tensor, numbers, [index]), "pad"
         index = build(aten.where.self, build.leading(mask), build.full([], -1, index), index)
     call = lookup.table, weight, offsets, index, None, False, mode

@@ -1,21 +1,19 @@
 """Reading and replacing the nodes of a functional graph of ATen's operators."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from .._core import inductor
 from .._core.arguments import FLOATS, IDS
-from .._core.inductor import insert_before, is_fake_of_plain_tensor, stream_of, traced_value
-from .._core.torch_compat import traced_size
+from .._core.inductor import CAST, are_equal, guarded, insert_before, stream_of, traced_value
 from .._switch.choice import has_kernels
 
 aten = torch.ops.aten
-CAST = torch.ops.prims.convert_element_type.default
 RESHAPES = aten.reshape.default, aten.view.default
+SCATTERS = aten.index_put.default, aten.scatter_add.default, aten.scatter_reduce.two
 # A pass over a table may cost this many times the rows that are looked up in it.
 _MAX_ROWS_PER_LOOKUP = 2
 
@@ -27,18 +25,8 @@ def calls(node: Any, *targets: Any) -> bool:
 def tensor_at(node: Any, dtypes: tuple[torch.dtype, ...], rank: int | None = None) -> Any:
     """The traced tensor, if it is a plain one that our operators take. Otherwise None."""
     value = traced_value(node)
-    fits = is_fake_of_plain_tensor(value) and value.dtype in dtypes and has_kernels(value.device)
+    fits = inductor.is_plain_fake(value) and value.dtype in dtypes and has_kernels(value.device)
     return value if fits and rank in (None, value.dim()) else None
-
-
-def count_values(shape: Sequence[Any]) -> int:
-    return math.prod(map(traced_size, shape))
-
-
-def are_equal(first: Sequence[Any], second: Sequence[Any]) -> bool:
-    """For every size that the graph may get."""
-    pairs = zip(first, second, strict=False)
-    return len(first) == len(second) and all(statically_known_true(a == b) for a, b in pairs)
 
 
 def is_zeros(node: Any) -> bool:
@@ -48,11 +36,10 @@ def is_zeros(node: Any) -> bool:
 
 
 def is_short(table: Node, lookups: Any) -> bool:
-    rows = traced_size(traced_value(table).shape[0])
-    return rows <= _MAX_ROWS_PER_LOOKUP * traced_size(lookups)
+    return guarded(traced_value(table).shape[0] <= _MAX_ROWS_PER_LOOKUP * lookups)
 
 
-def names_rows(index: Any, shape: Sequence[Any]) -> bool:
+def is_rows(index: Any, shape: Sequence[Any]) -> bool:
     """Whether it is a list of rows, broadcast to that shape, as gather and scatter take one."""
     ids = tensor_at(index, IDS)
     if ids is None or ids.dim() == 0 or not are_equal(ids.shape, shape):
@@ -86,7 +73,7 @@ def lookup_at(node: Any, reader: Node, through_casts: bool = False) -> Lookup | 
     elif calls(node, aten.gather.default) and node.args[1] in (0, -traced_value(node).dim()):
         found = Lookup(node.args[0], node.args[2], "strict")
         shape = *traced_value(node).shape[:1], *traced_value(found.table).shape[1:]
-        fits = names_rows(found.ids, shape)
+        fits = is_rows(found.ids, shape)
     else:
         return None
     table, ids = tensor_at(found.table, FLOATS), traced_value(found.ids)

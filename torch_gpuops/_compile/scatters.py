@@ -7,24 +7,19 @@ import torch
 from torch.fx import Node
 
 from .._core.arguments import FLOATS, IDS
-from .._core.inductor import MASKED_INDEX_PUT, is_pointwise, is_view, stream_of, traced_value
+from .._core.inductor import (
+    CAST,
+    MASKED_INDEX_PUT,
+    are_equal,
+    count_values,
+    is_view,
+    stream_of,
+    traced_value,
+)
 from .._ops.reduce import SCATTER_SUM
 from .._ops.segments import GRAPH_REDUCE, REDUCE_BACKWARD
 from .._switch.choice import wins_traced_scatter
-from .nodes import (
-    CAST,
-    Builder,
-    Lookup,
-    are_equal,
-    aten,
-    calls,
-    count_values,
-    is_short,
-    is_zeros,
-    lookup_at,
-    names_rows,
-    tensor_at,
-)
+from .nodes import Builder, Lookup, aten, calls, is_rows, is_short, is_zeros, lookup_at, tensor_at
 from .sorts import SharedSorts
 
 # For narrower rows, a sort costs more than atomic additions do. An extreme, or a sum whose sort is
@@ -66,7 +61,7 @@ def _scatter_at(node: Node) -> _Scatter | None:
     if ids is None or terms is None or ids.dim() == 0 or ids.device != result.device:
         return None
     if calls(node, aten.scatter_add.default, aten.scatter_reduce.two):
-        if not names_rows(scatter.groups.ids, terms.shape):
+        if not is_rows(scatter.groups.ids, terms.shape):
             return None
         ids = ids.new_empty(ids.shape[:1])
     by_row = [*ids.shape, *[1] * (result.dim() - 1)]
@@ -97,14 +92,18 @@ def _gathered(scatter: _Scatter, node: Node) -> tuple[Lookup, Node | None, int] 
     return None
 
 
-def _is_stored(node: Any, count: int, depth: int = 8) -> bool:
-    """Whether memory holds that many values of it, or of what it is computed from pointwise."""
+def _is_stored(node: Any, count: int) -> bool:
+    """Whether memory holds that many values of it in any case. Inductor would fuse the others."""
     value = tensor_at(node, FLOATS)
-    if value is None or depth == 0 or count_values(value.shape) < count:
+    if value is None or count_values(value.shape) < count:
         return False
-    if is_view(node) or is_pointwise(node) or calls(node, CAST):
-        return any(_is_stored(each, count, depth - 1) for each in node.all_input_nodes)
-    return node.op == "placeholder" or calls(node, *_STORED) or "gpuops" in str(node.target)
+    mask = traced_value(node.args[0]) if calls(node, aten.where.self) else None
+    is_masked = mask is not None and count_values(mask.shape) < count
+    if is_view(node) or is_masked:  # as an embedding's backward is, up to torch 2.11
+        return _is_stored(node.args[2 * is_masked], count)
+    if node.op == "placeholder" or calls(node, *_STORED) or "gpuops" in str(node.target):
+        return True
+    return any(each.op == "output" or calls(each, *_STORED) for each in node.users)
 
 
 def _halves_of(messages: Any, node: Node, build: Builder) -> Node | None:
@@ -117,9 +116,8 @@ def _halves_of(messages: Any, node: Node, build: Builder) -> Node | None:
     halves = messages.args[0]
     if tensor_at(halves, FLOATS[:2]) is None or traced_value(halves).dtype != user.args[1]:
         return None
-    return (
-        halves if mask is None else build(aten.where.self, mask, build.full([], 0, halves), halves)
-    )
+    zero = build.full([], 0, halves)
+    return halves if mask is None else build(aten.where.self, mask, zero, halves)
 
 
 def _sum_stored(scatter: _Scatter, build: Builder) -> bool:
@@ -129,8 +127,10 @@ def _sum_stored(scatter: _Scatter, build: Builder) -> bool:
     halves = _halves_of(scatter.messages, node, build) if is_zeros(base) else None
     # With halves, Inductor would also fill a float32 table, and then round it.
     saved = count + (count_values(result.shape) if halves else 0)
-    is_stored = result.is_cpu or halves or _is_stored(scatter.messages, count)
-    if not (is_stored and wins_traced_scatter(result.device, saved)):
+    # With several threads, Inductor's CPU code stores the messages for ATen's scatter.
+    falls_back = result.is_cpu and mode == "strict" and torch.get_num_threads() > 1
+    is_free = falls_back or saved > 1.5 * count or _is_stored(halves or scatter.messages, count)
+    if not (is_free and wins_traced_scatter(result.device, saved)):
         return False
     picking = traced_value(scatter.messages).dim() - result.dim() + 1
     index, size = build.leading(index, picking), build.size(base)
@@ -166,9 +166,7 @@ def rewrite_scatter(node: Node, sorts: SharedSorts) -> bool:
     result, terms, build = traced_value(node), traced_value(scatter.messages), Builder(node)
     width, count = count_values(result.shape[1:]), count_values(terms.shape)
     # Inductor adds a few rows to a long base in place.
-    if not (
-        is_zeros(scatter.groups.table) or is_short(scatter.groups.table, count // max(width, 1))
-    ):
+    if not (is_zeros(scatter.groups.table) or is_short(scatter.groups.table, terms.shape[0])):
         return False
     is_list = terms.dim() == result.dim() and scatter.mask is None
     gathered = _gathered(scatter, node) if is_list else None
@@ -178,9 +176,8 @@ def rewrite_scatter(node: Node, sorts: SharedSorts) -> bool:
     if not (gathered or scatter.reduce != "sum" or (is_sorted and width < _MIN_SUM_WIDTH)):
         return _sum_stored(scatter, build)
     # ATen's extremes are four times as slow as Inductor's sums.
-    if not wins_traced_scatter(
-        result.device, count * (4 if scatter.reduce != "sum" or is_sorted else 1)
-    ):
+    gain = 4 if scatter.reduce != "sum" or is_sorted else 1
+    if not wins_traced_scatter(result.device, count * gain):
         return False
 
     target, order, offsets = sort = sorts.make(scatter.groups, build)
@@ -208,12 +205,8 @@ def rewrite_edge_dots(node: Node, sorts: SharedSorts) -> bool:
     factors = sorted(product.all_input_nodes, key=lambda each: len(each.users))
     own, other = lookup_at(factors[0], node), lookup_at(factors[-1], node)
     if (
-        (
-            own is None
-            or other is None
-            or len(factors) < 2
-            or not is_short(own.table, terms.shape[0])
-        )
+        (own is None or other is None or len(factors) < 2)
+        or not is_short(own.table, terms.shape[0])
         or not all(are_equal(traced_value(each).shape, terms.shape) for each in factors)
         or any(tensor_at(each, (terms.dtype,)) is None for each in factors)
         or count_values(terms.shape[-1:]) < _MIN_SUM_WIDTH

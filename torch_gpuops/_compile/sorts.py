@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from torch.fx import Node
 
 from .._core.arguments import IDS
-from .._core.inductor import stream_of, traced_value
+from .._core.inductor import are_equal, stream_of, traced_value
 from .._ops.sort import SORT_INDEX
-from .nodes import RESHAPES, Builder, Lookup, are_equal, aten, calls, tensor_at
+from .nodes import RESHAPES, Builder, Lookup, aten, calls, tensor_at
 
 
 class Sort(NamedTuple):

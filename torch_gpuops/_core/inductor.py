@@ -1,6 +1,9 @@
 """Every use of the undocumented internals of Inductor and its graphs."""
 
-from collections.abc import Callable
+import math
+import sys
+from collections.abc import Callable, Sequence
+from functools import wraps
 from itertools import takewhile
 from typing import Any
 
@@ -8,11 +11,18 @@ import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import detect_fake_mode
 from torch._subclasses import FakeTensor
-from torch.fx import Graph, Node
+from torch.fx import Graph, GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.fx.node import map_arg
+from torch.utils.checkpoint import CheckpointPolicy
 
-_HOOK = "post_grad_custom_pre_pass"  # before Inductor's own patterns take addmm apart
+from .torch_compat import traced_size
+
+JOINT_HOOK = "joint_custom_post_pass"
+POST_GRAD_HOOK = "post_grad_custom_pre_pass"  # before Inductor's own patterns take addmm apart
 _aten = torch.ops.aten
+CAST = torch.ops.prims.convert_element_type.default
+IOTA = torch.ops.prims.iota.default
 GROUPED_MM = _aten._grouped_mm.default
 BAGS_BACKWARD = _aten._embedding_bag_backward.default
 MASKED_INDEX_PUT = _aten._unsafe_masked_index_put_accumulate.default
@@ -29,11 +39,50 @@ def compiler(mode: str | None, options: dict[str, Any] | None) -> Any:
     return torch._TorchCompileInductorWrapper(mode, options, None)
 
 
-def add_post_grad_pass(backend: Any, rewrite: Callable[[Graph], None], identity: str) -> None:
+class BadIndexError(IndexError, RuntimeError):
+    """Our operators raise the first where Inductor's kernels raise the second."""
+
+
+def _decompositions_that_keep_products() -> dict[Any, Callable[..., Any]]:
+    """Inductor's own turn small products into sums."""
+    from torch._inductor.decomposition import select_decomp_table
+
+    kept = _aten.mm.default, _aten.addmm.default, _aten.bmm.default
+    table = {op: each for op, each in select_decomp_table().items() if op not in kept}
+    table[_aten.mv.default] = lambda a, b: (a @ b.unsqueeze(1)).squeeze(1)
+    table[_aten.dot.default] = lambda a, b: (a.unsqueeze(0) @ b.unsqueeze(1)).view(())
+    return table
+
+
+def compile_with(
+    backend: Any, module: GraphModule, inputs: Sequence[Any], keeps_products: bool
+) -> Callable[..., Any]:
+    from torch._inductor.compile_fx import compile_fx
+
+    if keeps_products:
+        table = _decompositions_that_keep_products()
+        compiled: Any = compile_fx(
+            module, inputs, config_patches=backend.config, decompositions=table
+        )
+    else:
+        compiled = backend(module, inputs)
+
+    @wraps(compiled)
+    def run(*arguments: Any) -> Any:
+        try:
+            return compiled(*arguments)
+        except IndexError as error:
+            raise BadIndexError(*error.args) from None
+
+    vars(run).pop("_torchdynamo_orig_callable", None)  # by which Dynamo would unwrap it
+    return run
+
+
+def add_pass(backend: Any, hook: str, rewrite: Callable[[Graph], None], identity: str) -> None:
     """For this backend alone. Passes that its options or Inductor's settings hold run first."""
     from torch._inductor import config, custom_graph_pass
 
-    given = backend.config.get(_HOOK, getattr(config, _HOOK))
+    given = backend.config.get(hook, getattr(config, hook))
     others = [*given] if isinstance(given, (list, tuple)) else [given] * (given is not None)
     aware = getattr(custom_graph_pass, "CustomInferenceAwareGraphPass", None)  # from torch 2.12
     base: Any = aware or custom_graph_pass.CustomGraphPass
@@ -55,7 +104,7 @@ def add_post_grad_pass(backend: Any, rewrite: Callable[[Graph], None], identity:
         def __deepcopy__(self, _: Any) -> Any:
             return self
 
-    backend.config[_HOOK] = Pass()
+    backend.config[hook] = Pass()
 
 
 def nodes_before_writes(graph: Graph) -> list[Node]:
@@ -74,12 +123,32 @@ def traced_value(node: object) -> Any:
     return node.meta.get("val") if isinstance(node, Node) else None
 
 
-def is_fake_of_plain_tensor(value: object) -> bool:
+def is_plain_fake(value: object) -> bool:
     return type(value) is FakeTensor and value.layout == torch.strided and not value.is_nested
 
 
-def is_pointwise(node: Node) -> bool:
-    return torch.Tag.pointwise in getattr(node.target, "tags", ())
+def count_values(shape: Sequence[Any]) -> int:
+    return math.prod(map(traced_size, shape))
+
+
+def are_equal(first: Sequence[Any], second: Sequence[Any]) -> bool:
+    """For every size that the graph may get."""
+    pairs = zip(first, second, strict=False)
+    return len(first) == len(second) and all(statically_known_true(a == b) for a, b in pairs)
+
+
+def guarded(condition: bool | torch.SymBool) -> bool:
+    """Whether it holds for the traced sizes. If so, the graph runs only for sizes where it does."""
+    if isinstance(condition, bool) or statically_known_true(condition):
+        return bool(condition)
+    ranges = [
+        condition.node.shape_env.var_to_range[each] for each in condition.node.expr.free_symbols
+    ]
+    # A guard that narrows a range which the user has marked is an error.
+    is_marked = any(
+        each.upper < sys.maxsize - 1 or (each.lower > 2 and len(ranges) == 1) for each in ranges
+    )
+    return not is_marked and bool(condition.node.hint) and bool(condition)
 
 
 def is_view(node: Node) -> bool:
@@ -97,6 +166,23 @@ def insert_before(place: Node, target: Any, *args: Any, **kwargs: Any) -> Node:
     of_values = "tensor_meta", "eager_input_vals", "unbacked_bindings", "original_aten"
     node.meta = {key: each for key, each in place.meta.items() if key not in of_values}
     node.meta["val"] = value
+    return node
+
+
+def is_in_backward(node: Node) -> bool:
+    return node.meta.get("partitioner_tag") == "is_backward"
+
+
+def recompute(node: Node) -> bool:
+    """Has backward compute it again. False if the user's checkpointing has decided already."""
+    if "recompute" in node.meta:
+        return False
+    node.meta.update(recompute=CheckpointPolicy.MUST_RECOMPUTE, ac_graph_id=sys.maxsize)
+    return True
+
+
+def saved(node: Node) -> Node:
+    node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
     return node
 
 
