@@ -125,6 +125,7 @@ def small_calls_too(monkeypatch):
     for name in (
         "LARGE_LOOKUP",
         "LARGE_GPU_BAGS",
+        "LARGE_GPU_MESSAGES",
         "LARGE_PRODUCT",
         "MIN_CPU_WEIGHT",
         "MIN_SPARSE_WIDTH",

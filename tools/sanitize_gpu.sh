@@ -17,6 +17,9 @@ for check in "${checks[@]}"; do
   # TMA, so it would take a result that is read back for unwritten, as a layer reads its own. It
   # takes a shorter cp.async for one of 16 bytes, which would reach into a copy's padding.
   [[ $check == initcheck ]] && tests="not musa and not sm90_layers and not sm80_padded" || tests="not musa"
+  # racecheck does not see that bar.arrive hands shared memory from one warp to the next: it
+  # reports the same hazard on a kernel that does nothing else.
+  [[ $check == racecheck ]] && tests="not musa and not decoding_in_order"
   [[ $check == initcheck ]] && ours=(--check-api-memory-access no) || ours=(--kernel-name kns=gpuops)
   compute-sanitizer --tool "$check" "${ours[@]}" --error-exitcode 1 --print-limit 20 --show-backtrace device \
     "$python" -m pytest -q -p no:cacheprovider test/kernels/test_every_kernel.py -k "$tests" \

@@ -48,8 +48,12 @@ class CpuKernels final : public Kernels {
   GPUOPS_FOR_EACH_JOB(GPUOPS_DEFINE)
 #undef GPUOPS_DEFINE
 
-  bool prefers_aten(const Gemm& gemm, at::Device) const override { return cpu::prefers_aten(gemm); }
-  bool prefers_aten(const GroupedGemm&, at::Device) const override { return false; }
+  Offer offer(const Gemm& gemm, const Fusion&, at::Device) const override {
+    return {false, !prefers_aten(gemm)};
+  }
+  Offer offer(const GroupedGemm&, const Fusion&, at::Device) const override {
+    return {false, true};
+  }
 };
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "gpu/gemm/families.h"
 #include "ops/diagnostics.h"
+#include "plan/gemm/sm80.h"
 
 namespace gpuops::gpu {
 
@@ -13,7 +14,8 @@ bool run_fused(const DecodeJob& job, const Queue& queue) {
     if (queue.chip.family != GemmFamily::kSimt && is_half(job.dtype) && suits_decoding(job.up) &&
         suits_decoding(job.down)) {
       note_kernel("sm80_decode");
-      return kernels::decode_experts(job, queue.stream), true;
+      const int leading_step = queue.chip.family == GemmFamily::kSm80 ? kSm80StepK : 0;
+      return kernels::decode_experts(job, leading_step, queue.stream), true;
     }
   }
   return false;

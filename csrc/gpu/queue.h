@@ -7,6 +7,9 @@
 
 namespace gpuops::gpu {
 
+// With what tests have capped or forced.
+Chip chip_within_cap(at::Device device);
+
 // Makes the tensors' device current for as long as it lives.
 class Queue {
   const c10::DeviceGuard guard_;

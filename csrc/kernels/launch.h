@@ -77,6 +77,7 @@ void differentiate_activation(const ActivationGradientJob& job, Stream stream);
 
 void combine(const CombineJob& job, Stream stream);
 // Only where kHasCudaTwins.
-void decode_experts(const DecodeJob& job, Stream stream);
+// `leading_step` is how much of the end of K an invariant job sums first.
+void decode_experts(const DecodeJob& job, int leading_step, Stream stream);
 
 }  // namespace gpuops::kernels

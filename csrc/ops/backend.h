@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 
 #include "ops/export.h"
+#include "plan/gemm/route.h"
 #include "plan/jobs.h"
 
 namespace torch {
@@ -23,17 +24,15 @@ class Kernels {
   GPUOPS_FOR_EACH_JOB(GPUOPS_DECLARE)
 #undef GPUOPS_DECLARE
 
-  // These do nothing, and return false, where the device has no kernel that takes the work.
-  virtual bool run_fused(const Gemm&, const Fusion&, bool /*only_if_quicker*/, at::Device) const {
-    return false;
-  }
-  virtual bool run_fused(const GroupedGemm&, const Fusion&, at::Device) const { return false; }
+  virtual Offer offer(const Gemm& gemm, const Fusion& fusion, at::Device device) const = 0;
+  virtual Offer offer(const GroupedGemm& job, const Fusion& fusion, at::Device device) const = 0;
+  // For a device that has offered to fuse.
+  virtual void run_fused(const Gemm&, const Fusion&, at::Device) const {}
+  virtual void run_fused(const GroupedGemm&, const Fusion&, at::Device) const {}
+  // Does nothing, and returns false, where the device has no kernel that takes the work.
   virtual bool run_fused(const DecodeJob&, at::Device) const { return false; }
 
-  // Whether GPUOPS_MATMUL=auto hands this product to ATen.
-  virtual bool prefers_aten(const Gemm& gemm, at::Device device) const = 0;
-  virtual bool prefers_aten(const GroupedGemm& job, at::Device device) const = 0;
-  // Whether ATen then has one kernel for all the groups.
+  // Whether ATen has one kernel for all the groups.
   virtual bool has_grouped_mm(const GroupedGemm&, at::Device) const { return false; }
 };
 

@@ -51,11 +51,12 @@ void cap_features(std::string_view name) {
 
 // The fields of a ForcedGemmPlan, or none.
 void force_gemm_plan(std::vector<int64_t> plan) {
-  TORCH_CHECK_VALUE(plan.empty() || plan.size() == 4,
-                    "gpuops::_force_gemm_plan: expected a route, a tile, a cluster and splits");
-  set_forced_gemm_plan(plan.empty() ? ForcedGemmPlan{}
-                                    : ForcedGemmPlan{static_cast<Route>(plan[0]), int(plan[1]),
-                                                     int(plan[2]), int(plan[3])});
+  TORCH_CHECK_VALUE(plan.empty() || plan.size() == 7,
+                    "gpuops::_force_gemm_plan: expected a kernel, and the six fields of a Tiling");
+  if (plan.empty()) return set_forced_gemm_plan({});
+  set_forced_gemm_plan(
+      {static_cast<GemmKernel>(plan[0]),
+       {int(plan[1]), int(plan[2]), int(plan[3]), plan[4] != 0, int(plan[5]), int(plan[6])}});
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 // What the planners know of a GPU.
 #pragma once
 
+#include "plan/gemm/route.h"
 #include "plan/gemm/tuning.h"
 
 namespace gpuops {
@@ -33,6 +34,7 @@ struct Chip {
   bool is_measured = false;
   int64_t l2_bytes = 0;  // 0 if unknown
   int generation = 0;    // the major number of a CUDA chip's capability
+  ForcedGemmPlan forced;
 };
 
 // What the build has for a CUDA chip.

@@ -6,7 +6,7 @@
 #include "plan/gemm/grouped_launch.h"
 #include "plan/gemm/simt.h"
 #include "plan/gemm/sm80.h"
-#include "plan/gemm/sm90_timing.h"
+#include "plan/gemm/sm90_choice.h"
 #include "plan/index/gather_launch.h"
 #include "plan/reduce/scatter_launch.h"
 
@@ -103,17 +103,18 @@ GemmLaunch read_product() {
 
 void plan_matmul() {
   const GemmLaunch gemm = read_product();
-  show("gemv", suits_gemv(gemm)), show("tensor_cores", suits_tensor_cores(gemm));
-  const Routing routing = choose_route(gemm, false, kH100);
-  show("simt", routing.route == Route::kSimt),
-      show("beats_cublas", is_worth_keeping(routing, kH100));
-  show("beats_cublas_on_h20", is_worth_keeping(choose_route(gemm, false, kH20), kH20));
+  const Sm90Choice choice = choose_sm90_kernel(gemm, {}, false, kH100);
+  show("gemv", choice.kernel == GemmKernel::kGemv),
+      show("simt", choice.kernel == GemmKernel::kSimt);
+  show("tensor_cores", suits_tensor_cores(gemm)), show("beats_cublas", choice.offer.beats_library);
+  show("beats_cublas_on_h20", choose_sm90_kernel(gemm, {}, false, kH20).offer.beats_library);
   const SimtPlan simt = plan_simt(gemm, kH100);
   show("simt_splits", simt.splits), show("simt_k", simt.k_per_split);
   if (!suits_tensor_cores(gemm)) return;
-  const Sm90Plan plan = plan_sm90(gemm, true, kH100);
-  show("rows", kTileShapes[plan.shape].rows), show("columns", kTileShapes[plan.shape].columns);
-  show("cluster", plan.cluster), show("splits", plan.splits), show("blocks", plan.blocks);
+  const Sm90Plan plan = *plan_sm90(gemm, {}, kH100);
+  show("rows", plan.rows()), show("columns", plan.columns),
+      show("tiles", plan.tiles_m * plan.tiles_n);
+  show("cluster", plan.cluster()), show("splits", plan.splits), show("blocks", plan.blocks);
 }
 
 // a product whose K is cut, and the number of groups
@@ -140,7 +141,7 @@ void plan_on_card() {
   show("splits", plan.splits), show("k_per_split", plan.k_per_split);
   show("shared", std::max(dense.shared_bytes(), grouped.shared_bytes()));
   show("grouped_rows", grouped.shape.rows), show("grouped_columns", grouped.shape.columns);
-  show("sm90_blocks", plan_sm90(job.gemm, true, chip).blocks);
+  show("sm90_blocks", plan_sm90(job.gemm, {}, chip)->blocks);
 }
 
 }  // namespace

@@ -1,8 +1,10 @@
 """A small, ragged call for each GPU kernel. tools/sanitize_gpu.sh runs these under its tools."""
 
 import itertools
+import os
 import re
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -12,6 +14,8 @@ from support.kernels import (
     SIMT_TILES,
     SM80_TILES,
     SM90_TILES,
+    SQUARE_TILE,
+    TALL_TILE,
     cap_features,
     forced_plan,
     traced,
@@ -158,6 +162,12 @@ def sm80_kernels():
         yield "split_k", "matmul", *operands(17, 57, 1288, HALF, LAYOUTS[1], bias=(57,))
 
 
+def decoding_in_order():
+    with mock.patch.dict(os.environ, GPUOPS_MATMUL="invariant"):
+        for flag in (False, True):
+            yield "sm80_decode", "moe", *layer(7, 328, 200, HALF, flag)
+
+
 def sm80_padded():
     for tile in SM80_TILES:
         with forced_plan(tile):
@@ -170,13 +180,18 @@ def sm80_padded():
 
 
 def sm90_layers():
-    for tile in (SM90_TILES[0], SM90_TILES[4], *PING_PONG_TILES):
+    for tile in (SM90_TILES[0], SM90_TILES[2], *PING_PONG_TILES):
         with forced_plan(tile):
             call = operands(413, 400, 264, HALF, LAYOUTS[1], bias=(400,))
             yield tile, "matmul", *call, "relu" if "192" in tile else "swiglu"
             call = layer(300, 136, 200, HALF, True)
             yield "sm90_activation", "moe", *call
             yield "sm90_activation_gradient", "_moe_backward", *backward_of(call[0], *call)
+    for tile, (kernel, splits) in itertools.product(
+        SM90_TILES, {"swapped": 1, "swapped_split_k": 2}.items()
+    ):
+        with forced_plan(tile, splits, 72, True):
+            yield kernel, "matmul", *operands(93, 400, 264, HALF, LAYOUTS[1], bias=(400,)), "swiglu"
 
 
 def sm90_kernels():
@@ -184,11 +199,16 @@ def sm90_kernels():
         x = t((600, 15_001), dtype)
         yield "gather_pipelined", "gather", x, index(2000, 15_001), 1, 0, "pad"
     plans = {tile: (tile,) for tile in SM90_TILES}
-    plans |= {"clustered": (SM90_TILES[0], 2), "split_k": (SM90_TILES[5], 1, 2)}
+    plans |= {"clustered": (SM90_TILES[0], 1, 80, False, (2, 2)), "split_k": (SM90_TILES[2], 2, 48)}
+    plans[TALL_TILE] = TALL_TILE, 1, 88, True
+    plans["swapped"] = SM90_TILES[0], 1, 104, True, (1, 2)
     for kernel, plan in plans.items():
         with forced_plan(*plan):
             yield kernel, "matmul", *operands(413, 296, 264, HALF, LAYOUTS[1], bias=(296,))
-    with forced_plan("sm90_128x128"):
+    with forced_plan(SM90_TILES[1], 1, 96, True):  # more tiles than blocks
+        yield "swapped", "matmul", *operands(1100, 2400, 64, HALF, LAYOUTS[0])
+    with forced_plan(SQUARE_TILE):
+        yield SQUARE_TILE, "matmul", *operands(223, 161, 211, FLOAT, LAYOUTS[1])
         for layout in LAYOUTS:
             yield "copy_runs", "matmul", *operands(223, 161, 211, HALF, layout, bias=(223, 1))
             a, *rest = operands(223, 161, 211, FLOAT, layout)
@@ -215,7 +235,9 @@ def test_portable_kernels(calls, gpu):
     check(calls, gpu)
 
 
-@pytest.mark.parametrize("calls", [sm80_kernels, sm80_padded], ids=lambda calls: calls.__name__)
+@pytest.mark.parametrize(
+    "calls", [sm80_kernels, sm80_padded, decoding_in_order], ids=lambda calls: calls.__name__
+)
 def test_the_kernels_that_ampere_adds(calls, sm80):
     check(calls, sm80)
 
@@ -227,7 +249,7 @@ def test_the_kernels_that_an_h100_adds(calls, sm90):
 
 def names_in(*folders):
     paths = (p for f in folders for p in (Path(__file__).parents[2] / "csrc" / f).rglob("*.[ch]*"))
-    calls = r"(?:note_kernel\(|make_table\(|kNames\[\w*\] = )[^;]*;"
+    calls = r"(?:note_kernel\(|make_table\(|kNames\[\w*\] = |kSm90Tiles\[\] = )[^;]*;"
     found = "".join(call for path in paths for call in re.findall(calls, path.read_text()))
     return set(re.findall(r'"(\w+)"', found))
 

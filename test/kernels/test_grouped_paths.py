@@ -6,7 +6,14 @@ import pytest
 import torch
 from support import reference
 from support.devices import only
-from support.kernels import SM80_TILES, assert_ran, forced_plan, instruction_sets, traced
+from support.kernels import (
+    SM80_TILES,
+    SQUARE_TILE,
+    assert_ran,
+    forced_plan,
+    instruction_sets,
+    traced,
+)
 from support.products import check_exact
 from support.tensors import (
     FLOATS,
@@ -134,7 +141,9 @@ def test_the_same_bits_on_every_run(dtype, device):
 @pytest.mark.parametrize("longest", [40, 1500])
 def test_tensor_cores_over_many_tiles(longest, widths, stored, transposed, dtype, family):
     lengths = torch.randint(longest, (50,)).tolist()
-    kernels = check_both("cuda", *make(lengths, *widths, dtype, transposed, stored, spare=77))
+    # Left to itself, the planner keeps a few float32 rows off the tensor cores.
+    with forced_plan(SQUARE_TILE if dtype == torch.float32 else None):
+        kernels = check_both("cuda", *make(lengths, *widths, dtype, transposed, stored, spare=77))
     if (family, dtype) == ("sm80", torch.float32):
         assert "grouped_simt" in kernels
         return

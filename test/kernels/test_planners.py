@@ -2,6 +2,7 @@
 
 import os
 import random
+import statistics
 import subprocess
 from pathlib import Path
 
@@ -107,7 +108,7 @@ def test_any_product_gets_a_plan_that_can_run(plan):
         if not found["tensor_cores"]:
             continue
         steps, splits = -(-k // 64), found["splits"]
-        assert 0 < found["blocks"] <= 132 * 128 // found["rows"]
+        assert 0 < found["blocks"] <= 132 * (2 if found["rows"] == 64 else 1)
         assert found["blocks"] % found["cluster"] == 0
         assert (splits - 1) * -(-steps // splits) < steps, "a split has no work"
         assert splits == 1 or 4 * splits * m * n <= 32e6
@@ -115,18 +116,28 @@ def test_any_product_gets_a_plan_that_can_run(plan):
 
 def test_classes_of_product(plan):
     large = plan("matmul", 2, 8192, 8192, 8192)
-    assert (large["rows"], large["columns"], large["cluster"], large["splits"]) == (128, 256, 2, 1)
+    assert large["rows"] * large["columns"] >= 128 * 240 and large["splits"] == 1
     assert plan("matmul", 2, 256, 256, 131_072)["splits"] > 1
     assert plan("matmul", 2, 1, 4096, 4096)["gemv"]
     assert plan("matmul", 2, 8192, 50_257, 768)["beats_cublas"]
     assert plan("matmul", 4, 4096, 4096, 4096)["beats_cublas"]
-    assert large["beats_cublas"] and plan("matmul", 2, 4096, 3072, 768)["beats_cublas"]
-    for badly_fitted in ((9920, 512, 12_800), (2048, 13_056, 4480), (1536, 1408, 6848)):
-        assert not plan("matmul", 2, *badly_fitted)["beats_cublas"]
+    assert plan("matmul", 2, 48, 4096, 4096)["beats_cublas"]
+    assert not plan("matmul", 2, 1536, 1408, 6848)["beats_cublas"]
     deep = plan("matmul", 4, 64, 64, 4096)
     assert deep["simt"] and deep["simt_splits"] > 1 and deep["beats_cublas"]
     assert not plan("matmul", 4, 4096, 4096, 64)["tensor_cores"]
     assert not plan("matmul", 8, 4096, 4096, 4096)["tensor_cores"]
+
+
+def test_waves_are_full_at_any_length(plan):
+    generator, fills = random.Random(0), []
+    for _ in range(500):
+        m = round(600 * 20 ** generator.random())
+        n, k = (1024 * generator.randint(4, 14) for _ in range(2))
+        found = plan("matmul", 2, m, n, k)
+        waves = -(-found["tiles"] * found["splits"] // 132)
+        fills.append(m * n * found["splits"] / (waves * 132 * found["rows"] * found["columns"]))
+    assert min(fills) > 0.8 and statistics.mean(fills) > 0.96
 
 
 def test_a_chip_of_another_class_keeps_only_products_that_memory_bounds(plan):

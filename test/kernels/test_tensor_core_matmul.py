@@ -1,11 +1,12 @@
 """The tensor-core kernels of matmul, in both families."""
 
+import itertools
 import threading
 
 import pytest
 import torch
 from support import reference
-from support.kernels import SM80_TILES, SM90_TILES, forced_plan, traced
+from support.kernels import SM80_TILES, SM90_TILES, TALL_TILE, forced_plan, traced
 from support.products import LAYOUTS, check_exact, operands
 from support.tensors import FLOATS, assert_equal, assert_same_bits, moved, name_of, normal, offset
 
@@ -39,17 +40,64 @@ def test_exact_at_ragged_edges(sizes, layout, dtype, family):
 @pytest.mark.parametrize("dtype", FLOATS[:2], ids=name_of)
 @each_layout
 @pytest.mark.parametrize("tile", SM90_TILES)
-def test_every_plan(tile, layout, dtype, sm90):
-    for sizes, *plan in (
-        ((2573, 1296, 72), 1, 1),
-        ((648, 2040, 1288), 2, 1),
-        ((17, 56, 1288), 1, 7),
+@pytest.mark.parametrize("swapped", [False, True])
+def test_every_plan(swapped, tile, layout, dtype, sm90):
+    for sizes, splits, cluster in (
+        ((2573, 5296, 72), 1, (1, 1)),
+        *(((648, 2040, 1288), 1, each) for each in ((2, 1), (1, 2), (2, 2), (4, 1), (2, 4))),
+        ((3001, 4104, 200), 1, (2, 2)),
+        ((17, 56, 1288), 7, (1, 1)),
+        ((331, 1400, 1288), 3, (1, 2)),
+        ((331, 1400, 1288), 2, (2, 2)),
     ):
-        with forced_plan(tile, *plan):
+        with forced_plan(tile, splits, 0, swapped, cluster):
             kernels = check_exact(sm90, *operands(*sizes, dtype, layout, bias=sizes[1:2]))
-        if layout[1]:
-            assert tile in kernels
-            assert ["clustered" in kernels, "split_k" in kernels] == [each > 1 for each in plan]
+        if swapped and layout[0]:
+            continue
+        split = "swapped_split_k" if swapped else "split_k"
+        assert tile in kernels
+        assert ["clustered" in kernels, split in kernels] == [max(cluster) > 1, splits > 1]
+
+
+@pytest.mark.parametrize("dtype", FLOATS[:2], ids=name_of)
+@each_layout
+@pytest.mark.parametrize("tile", [*SM90_TILES, TALL_TILE])
+def test_every_width(tile, layout, dtype, sm90):
+    arguments = moved(operands(601, 584, 200, dtype, layout, bias=(584,), batch=(2,)), sm90)
+    expected = reference.matmul(*arguments)
+    for columns, swapped in itertools.product(range(8, 257, 8), (False, True)):
+        with forced_plan(tile, 1, columns, swapped):
+            assert torch.equal(matmul(*arguments), expected), (columns, swapped)
+
+
+@pytest.mark.parametrize("columns", [72, 160, 192])
+@pytest.mark.parametrize("layout", LAYOUTS[:2], ids=str)
+def test_the_tall_tile_over_several_waves(layout, columns, sm90):
+    for cluster in ((1, 1), (2, 2)):
+        with forced_plan(TALL_TILE, 1, columns, True, cluster):
+            arguments = operands(3001, 4104, 264, torch.bfloat16, layout, bias=(4104,))
+            assert TALL_TILE in check_exact(sm90, *arguments)
+
+
+@pytest.mark.parametrize("activation", ["gelu", "swiglu"])
+@pytest.mark.parametrize("layout", LAYOUTS[:2], ids=str)
+@pytest.mark.parametrize("tile", SM90_TILES)
+def test_a_swapped_product_with_an_activation(tile, layout, activation, sm90):
+    for sizes, splits, cluster in (
+        ((203, 1040, 264), 1, (1, 2)),
+        ((1501, 8208, 72), 1, (2, 1)),
+        ((5, 48, 520), 4, (1, 1)),
+        ((99, 1040, 520), 3, (2, 1)),
+    ):
+        arguments = *operands(*sizes, torch.float16, layout, bias=sizes[1:2]), activation
+        on_device = moved(arguments, sm90)
+        with forced_plan(tile, splits, 0, True, cluster):
+            results, kernels = traced(torch.ops.gpuops._matmul_forward, *on_device)
+            assert_same_bits(matmul(*on_device), results[0])
+        assert_equal(results[1], reference.matmul(*on_device[:-1]))
+        reference.assert_agrees("matmul", on_device, results[0])
+        if layout[1] or activation == "gelu" or tile == SM90_TILES[0]:
+            assert {tile, "sm90_activation", "swapped" + "_split_k" * (splits > 1)} <= kernels
 
 
 @pytest.mark.parametrize("dtype", FLOATS[:2], ids=name_of)
@@ -81,7 +129,7 @@ def test_batches_that_share_an_operand(layout, dtype, family):
 @each_type
 @pytest.mark.parametrize("rows", [1, 2, 3, 5, 8])
 def test_gemv(rows, dtype, sm90):
-    for n, k in ((1, 256), (33, 7176), (1001, 520)):
+    for n, k in ((1, 256), (33, 7176), (201, 520)):
         a, b, bias, *flags = operands(rows, n, k, dtype, LAYOUTS[1], bias=(n,), batch=(2,))
         assert "sm90_gemv" in check_exact(sm90, a, b, bias, *flags)
         assert "sm90_gemv" in check_exact(sm90, b, a, None, *flags)

@@ -34,6 +34,11 @@ def test_mixture_of_experts():
     assert run("examples/moe.py").count("differs from plain PyTorch") == 5
 
 
+def test_invariant_layers():
+    pytest.importorskip("transformers")
+    assert "invariant: one token has 1 MLP results and 1 experts'" in run("examples/invariant.py")
+
+
 def test_graph_network():
     first, second = re.search(r"two runs: (\w+) and (\w+)", run("examples/rgcn.py")).groups()
     assert first == second

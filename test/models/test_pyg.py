@@ -129,6 +129,8 @@ def test_edges_that_are_overwritten_are_sorted_again(name):
 
 @pytest.mark.parametrize("name", ["gcn", "sage", "gat", "rgcn_many"])
 def test_nothing_outlives_a_call(name):
+    if name in ("gcn", "gat") and not RESIDUAL:
+        pytest.skip("PyG 2.5 cannot add self-loops under a dispatch mode")
     make, rest = LAYERS[name]
     ours, arguments = twins(make())[0], inputs(rest)
     with allocations() as made:

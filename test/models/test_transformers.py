@@ -12,6 +12,7 @@ from support.devices import only
 from support.kernels import traced
 from support.memory import saved_bytes
 from support.switched import KINDS, make_experts, trained
+from torch.torch_version import TorchVersion
 
 import torch_gpuops as gpuops
 
@@ -46,13 +47,15 @@ MODELS = {
 }
 
 
-def twins(kind, device, **options):
+def twins(kind, device, ours="gpuops", **options):
+    if ours == "gpuops" and TorchVersion(transformers.__version__) < "5.7":
+        pytest.skip("this transformers takes only its own experts_implementation")
     config = transformers.AutoConfig.for_model(kind, **SMALL, **MODELS[kind], **options)
     ours, eager = (
         transformers.AutoModelForCausalLM.from_config(
             copy.deepcopy(config), experts_implementation=name, attn_implementation="eager"
         ).to(device)
-        for name in ("gpuops", "eager")
+        for name in (ours, "eager")
     )
     for name, parameter in eager.named_parameters():
         if name.endswith("proj_bias"):
@@ -108,8 +111,7 @@ def test_an_expert_on_another_rank_adds_nothing(kind):
 @only("cpu", "cuda")
 @pytest.mark.parametrize("kind", MODELS)
 def test_accelerate_switches_the_experts_and_leaves_the_config(kind, device):
-    ours, eager = twins(kind, device)
-    ours.set_experts_implementation("eager")
+    ours, eager = twins(kind, device, "eager")
     config, tokens = ours.config.to_dict(), torch.randint(2, 64, (3, 17), device=device)
     gpuops.accelerate(ours)
     assert ours.config.to_dict() == config and ours.config._experts_implementation == "eager"
@@ -128,7 +130,7 @@ def test_accelerate_switches_the_experts_and_leaves_the_config(kind, device):
 def test_the_backend_takes_the_default_experts_gather(device):
     if not hasattr(torch.nn.functional, "grouped_mm"):
         pytest.skip("this torch has no grouped product on the CPU")
-    model = twins("qwen3_moe", device)[0].bfloat16()
+    model = twins("qwen3_moe", device, "eager")[0].bfloat16()
     model.set_experts_implementation("grouped_mm")
     experts = model.model.layers[0].mlp.experts
     x, weights = (torch.rand(40, width).to(device, torch.bfloat16) for width in (32, 2))
@@ -259,7 +261,7 @@ def test_autocast_casts_all_experts_only_where_transformers_would(
 
 def test_a_model_that_is_loaded_with_a_device_map(tmp_path):
     pytest.importorskip("accelerate")
-    plain, tokens = twins("mixtral", "cpu")[1], torch.randint(2, 64, (3, 17))
+    plain, tokens = twins("mixtral", "cpu", "eager")[1], torch.randint(2, 64, (3, 17))
     plain.save_pretrained(tmp_path)
     places = dict.fromkeys(["model.embed_tokens", "model.layers.0", "model.norm"], "cpu")
     places |= {"model.rotary_emb": "cpu", "lm_head": "cpu", "model.layers.1": "disk"}

@@ -236,6 +236,8 @@ def pickled(model, inputs, kind):
 
 @wrapper()
 def copied(model, inputs, kind):
+    if hasattr(model.layer, "__deepcopy__"):
+        pytest.skip("PyG 2.5's Linear copies itself as its own class")
     return trained(copy.deepcopy(model), inputs)
 
 
@@ -259,7 +261,8 @@ def test_the_same_as_the_plain_module(wrapping, name, device):
         if not (as_eager and kind.operator):
             pytest.skip(f"the plain module fails under this wrapper, with {type(error).__name__}")
         expected = trained(plain, inputs)
-    found, kernels = traced(wrap, ours, inputs, kind)
+    with torch.autograd.set_multithreading_enabled(False):  # to see what backward runs
+        found, kernels = traced(wrap, ours, inputs, kind)
     _assert_close(found, expected, tolerance)
     if leaves is not None and kind.operator:
         assert ran(kind.operator, kernels) == (leaves != "all" and name not in leaves), kernels

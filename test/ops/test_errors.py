@@ -330,9 +330,9 @@ def test_unknown_multiplier(refused, monkeypatch):
     assert_expected_inline(
         str(refused),
         """\
-ValueError: gpuops::matmul: GPUOPS_MATMUL must be 'auto', 'native' or 'torch', not 'cublas'
-ValueError: gpuops::grouped_matmul: GPUOPS_MATMUL must be 'auto', 'native' or 'torch', not 'cublas'
-ValueError: gpuops::_grouped_outer: GPUOPS_MATMUL must be 'auto', 'native' or 'torch', not 'cublas'""",
+ValueError: gpuops::matmul: GPUOPS_MATMUL must be 'auto', 'native', 'invariant' or 'torch', not 'cublas'
+ValueError: gpuops::grouped_matmul: GPUOPS_MATMUL must be 'auto', 'native', 'invariant' or 'torch', not 'cublas'
+ValueError: gpuops::_grouped_outer: GPUOPS_MATMUL must be 'auto', 'native', 'invariant' or 'torch', not 'cublas'""",
     )
 
 

@@ -4,12 +4,14 @@ from contextlib import contextmanager
 
 import torch
 
-# In the order of kTileShapes.
-SM90_TILES = [
-    f"sm90_{s}" for s in ("128x256", "128x192", "128x128", "128x64", "64x128", "64x64", "64x32")
-]
-# These come next, and only products with an activation have them.
+# In the order of kSm90Tiles. These take any width, and may be swapped.
+SM90_TILES = ["sm90_128x256", "sm90_192x192", "sm90_64x128"]
+# float32 and grouped products have this one.
+SQUARE_TILE = "sm90_128x128"
+# Only products with an activation have these.
 PING_PONG_TILES = ["sm90_128x192_ping_pong", "sm90_128x128_ping_pong"]
+# Only plain, swapped products have this one.
+TALL_TILE = "sm90_256x192"
 SM80_TILES = ["sm80_128x256", "sm80_128x128", "sm80_64x128"]
 SIMT_TILES = [16, 32, 64, 128]
 
@@ -19,11 +21,17 @@ def cap_features(name):
 
 
 @contextmanager
-def forced_plan(tile, cluster=1, splits=1):
+def forced_plan(tile, splits=1, columns=0, swapped=False, cluster=(1, 1)):
     """A GPU multiplies on this tile where it can, whatever the tuning says. None is no tile."""
-    families = (3, SIMT_TILES), (2, SM80_TILES), (2, SM90_TILES + PING_PONG_TILES)
-    places = [(route, tiles.index(tile)) for route, tiles in families if tile in tiles]
-    torch.ops.gpuops._force_gemm_plan([*places[0], cluster, splits] if tile else [])
+    families = (
+        (3, SIMT_TILES),
+        (2, SM80_TILES),
+        (2, [*SM90_TILES, SQUARE_TILE, *PING_PONG_TILES, TALL_TILE]),
+    )
+    places = [(kernel, tiles.index(tile)) for kernel, tiles in families if tile in tiles]
+    torch.ops.gpuops._force_gemm_plan(
+        [*places[0], splits, columns, swapped, *cluster] if tile else []
+    )
     try:
         yield
     finally:

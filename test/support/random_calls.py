@@ -2,7 +2,8 @@
 
 import torch
 
-from .kernels import PING_PONG_TILES, SIMT_TILES, SM90_TILES
+from .kernels import PING_PONG_TILES, SIMT_TILES, SM90_TILES, SQUARE_TILE, TALL_TILE
+from .products import LAYOUTS, operands
 from .reference import ACTIVATIONS, GATED, gradient_divisors
 from .tensors import COPIED, FLOATS, SUMMED, WORDS, random_bits, small_integers
 
@@ -48,12 +49,12 @@ SM80_KINDS = {
 }
 SM90_KINDS = {
     ("gather", "long_lines"): "gather_pipelined",
-    ("matmul", "thin"): "sm90_gemv sm90_64x64",
-    ("matmul", "large"): "sm90_128x128 sm90_128x64 clustered split_k split_bf16x3",
-    ("matmul", "wide"): "sm90_128x192 sm90_64x128",
-    ("matmul", "few_tiles"): "sm90_64x32",
+    ("matmul", "thin"): "sm90_gemv sm90_64x128",
+    ("matmul", "large"): "sm90_128x128 sm90_192x192 clustered split_k split_bf16x3",
+    ("matmul", "wide"): "sm90_128x256 sm90_64x128",
+    ("matmul", "tokens"): "swapped swapped_split_k sm90_192x192 sm90_256x192",
     ("grouped", "large"): "sm90_grouped_rows sm90_grouped_outer sm90_128x256 split_bf16x3",
-    ("activated", "large"): "sm90_activation " + " ".join(PING_PONG_TILES),
+    ("activated", "large"): "sm90_activation swapped " + " ".join(PING_PONG_TILES),
     ("moe", "large"): "sm90_activation sm90_activation_gradient",
     ("moe", "decoding"): "sm80_decode",
 }
@@ -63,8 +64,17 @@ def plan(random, maker):
     """The arguments of forced_plan: the planner's own choice, or any other."""
     # Few calls can use a ping-pong tile, and only those with an activation.
     ping_pong = PING_PONG_TILES * (12 if maker == "activated" else 1)
-    tile = random.choice([None] * 5 + SIMT_TILES + SM90_TILES + ping_pong)
-    return tile, random.choice([1, 2]), random.choice([1, 1, 3])
+    tile = random.choice(
+        [None] * 10 + SIMT_TILES + 3 * SM90_TILES + [SQUARE_TILE] + 2 * [TALL_TILE] + ping_pong
+    )
+    columns, cluster = 8 * random.randrange(33), random.choices([1, 1, 2, 4], k=2)
+    return (
+        tile,
+        random.choice([1, 1, 3]),
+        columns,
+        random.random() < 0.5 or tile == TALL_TILE,
+        cluster,
+    )
 
 
 def arrange(random, values, may_broadcast=True):
@@ -187,13 +197,21 @@ def matmul(random, kind):
     dtype, batch = random.choice(FLOATS), small_shape(random, 0, 3 if kind == "small" else 0)
     if kind == "small":
         m, n, k = (random.randint(0, 20) for _ in range(3))
+    elif kind == "thin" and random.random() < 0.3:  # aligned and K-major, as when decoding
+        sizes = random.randint(1, 9), _side(random, 100), 8 * random.randint(64, 190)
+        return "matmul", *operands(*sizes, dtype, LAYOUTS[1])
     elif kind == "thin":
         m, n, k = random.randint(1, 9), _side(random, 100), _side(random, 1500)
     elif kind == "tiles":
         m, n, k = (_side(random, 200) for _ in range(3))
-    elif kind == "few_tiles":
-        m, n, k = random.randint(60, 256), random.randint(8, 32) * 8, random.randint(8, 10) * 64
-        dtype = random.choice(FLOATS[:2])
+    elif kind == "tokens":  # any number of them, against a layer's weight
+        sizes = (
+            round(2000 ** random.random()),
+            8 * random.randint(1, 300),
+            8 * random.randint(1, 99),
+        )
+        layout, bias = random.choice(LAYOUTS[:2]), random.choice([None, sizes[1:2]])
+        return "matmul", *operands(*sizes, random.choice(FLOATS[:2]), layout, bias)
     elif kind == "wide":
         m, n, k = _side(random, 4000), _side(random, 4000), _side(random, 300)
         dtype = random.choice(FLOATS[:2])

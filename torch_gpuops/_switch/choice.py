@@ -40,6 +40,8 @@ _MAX_CPU_ROWS, _MIN_CPU_WEIGHT = 16, 2**16
 _LARGE_LOOKUP, _LARGE_EXPERT_LOOKUP = 2**17, 2**25
 # Up to here, a GPU is done with PyTorch's bags before the host is done with ours.
 _LARGE_GPU_BAGS = 2**25
+# Up to here the host decides, and PyG's three launches take it less time than our sort does.
+_LARGE_GPU_MESSAGES = 2**21
 # Up to here, Inductor's atomic additions take less than our launches do.
 _LARGE_GPU_SCATTER = 2**24
 _MAX_DECODED_ROWS = 8
@@ -86,7 +88,12 @@ def dtype_in_product(tensor: Tensor) -> torch.dtype:
 
 
 def is_native() -> bool:
-    return os.environ.get("GPUOPS_MATMUL") == "native"
+    return os.environ.get("GPUOPS_MATMUL") in ("native", "invariant")
+
+
+def is_invariant() -> bool:
+    """Then no size may decide who multiplies, or in which dtype."""
+    return os.environ.get("GPUOPS_MATMUL") == "invariant"
 
 
 @constant_when_compiled
@@ -203,6 +210,11 @@ def wins_gathering_experts(device: torch.device, dtype: torch.dtype, values: int
 def wins_lookup(values: int) -> bool:
     """Whether gathering or summing so many values repays our Python, and a sort."""
     return values >= _LARGE_LOOKUP
+
+
+def wins_messages(device: torch.device, values: int) -> bool:
+    """Over PyG's gather and scatter."""
+    return wins_lookup(values) if device.type == "cpu" else values >= _LARGE_GPU_MESSAGES
 
 
 def repays_groups(entries: int, groups: int, width: int) -> bool:

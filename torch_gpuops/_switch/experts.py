@@ -14,7 +14,7 @@ from .._ops.grouped import grouped_matmul
 from .._ops.index import gather
 from .._ops.moe import moe
 from .._ops.sort import sort_index
-from .choice import dtype_in_product
+from .choice import dtype_in_product, is_invariant
 from .steps import is_unpatched, why_not_skipped
 
 # Exact types, since a subclass may compute something else.
@@ -86,7 +86,8 @@ def dtype_of_products(experts: Any, up: Tensor, ids: Tensor) -> torch.dtype:
     cast = dtype_in_product(up)
     if cast == up.dtype or experts.config._experts_implementation in ("grouped_mm", "auto"):
         return up.dtype
-    return cast if hinted(ids.numel()) >= _MIN_ROWS_TO_CAST * up.shape[0] else up.dtype
+    is_long = hinted(ids.numel()) >= _MIN_ROWS_TO_CAST * up.shape[0]
+    return cast if is_long or is_invariant() else up.dtype
 
 
 def run_experts(

@@ -10,7 +10,14 @@ from torch.nn import functional
 from .._core.arguments import FLOATS
 from .._core.torch_compat import hinted
 from .._ops.gemm import MATMUL
-from .choice import dtype_in_product, is_plain, is_plainly_no_win, wins_decoding, wins_product
+from .choice import (
+    dtype_in_product,
+    is_invariant,
+    is_plain,
+    is_plainly_no_win,
+    wins_decoding,
+    wins_product,
+)
 from .steps import attempt, is_own, listeners, why_intercepted, why_parametrised
 
 NO_GAIN = "PyTorch is as fast for this size, dtype and device"
@@ -28,7 +35,7 @@ def why_not_product(x: Tensor, weight: Tensor, bias: Tensor | None, transposed: 
         values = x.numel()
         if compiled:
             n, k, values = hinted(n), hinted(k), hinted(values)
-        if is_plainly_no_win(x, values, n, k):
+        if is_plainly_no_win(x, values, n, k) and not is_invariant():
             return NO_GAIN
         dtype = dtype_in_product(x)
         trains = torch.is_grad_enabled() and (x.requires_grad or weight.requires_grad)

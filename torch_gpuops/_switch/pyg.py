@@ -20,7 +20,7 @@ from .._ops.index import GATHER
 from .._ops.segments import EDGE_REDUCE, GRAPH_GATHER, GRAPH_SOFTMAX, Reduce
 from .._ops.sort import SORT_INDEX
 from . import linear
-from .choice import dtype_in_product, is_plain, repays_groups, wins_grouped, wins_lookup
+from .choice import dtype_in_product, is_plain, repays_groups, wins_grouped, wins_messages
 from .relations import sum_relations
 from .steps import attempt, is_own, why_intercepted, why_not_skipped, why_replaced
 
@@ -109,7 +109,9 @@ class _Switched(pyg.MessagePassing):
         if not isinstance(x, Tensor) or x.dim() < 2 or edge_index.dim() != 2:
             return _OTHER_ARGUMENTS
         width = hinted(width or x.shape[1:].numel())
-        if width < _MIN_ROW_WIDTH or not wins_lookup(hinted(edge_index.shape[1]) * width):
+        if width < _MIN_ROW_WIDTH or not wins_messages(
+            x.device, hinted(edge_index.shape[1]) * width
+        ):
             return linear.NO_GAIN
         if not (is_plain(x, FLOATS) and is_plain(edge_index, IDS, x) and edge_index.shape[0] == 2):
             return linear.NOT_PLAIN

@@ -40,6 +40,7 @@ Product product_of(const GroupedGemm& job, const int64_t* picks, int64_t group, 
   const GemmLaunch& all = job.gemm;
   Product product{{all.dtypes, all.m, all.n, all.k, all.matrix[kA], all.matrix[kB],
                    all.matrix[kBias], all.matrix[kC]}};
+  product.is_invariant = all.is_invariant;
   if (picks && !job.groups_along_k) {
     product.a.row_stride = 0, product.a_picks.rows = picks + start;
   } else if (picks && job.picked == kA) {

@@ -19,14 +19,16 @@ bool has_contiguous_side(const Matrix& matrix, const Picks& picks) {
 }
 
 // That routine flushes subnormal numbers, and without products the bias must come out whole.
+// Whether it can be used depends on a's layout.
 bool multiplies_pairs(const Product& gemm) {
-  return gemm.dtypes[kA] == DType::kBFloat16 && gemm.k > 0 && bfloat16_routine() &&
-         has_contiguous_side(gemm.a, gemm.a_picks) && has_contiguous_side(gemm.b, gemm.b_picks);
+  return gemm.dtypes[kA] == DType::kBFloat16 && !gemm.is_invariant && gemm.k > 0 &&
+         bfloat16_routine() && has_contiguous_side(gemm.a, gemm.a_picks) &&
+         has_contiguous_side(gemm.b, gemm.b_picks);
 }
 
 // Whether there are so few rows that packing b would cost more than it saves.
 bool is_skinny(const Product& gemm) {
-  if (gemm.b_picks.any() || !has_contiguous_side(gemm.b, {})) return false;
+  if (gemm.is_invariant || gemm.b_picks.any() || !has_contiguous_side(gemm.b, {})) return false;
   // Packed pairs multiply twice as fast.
   constexpr int64_t kMaxRowsBesidePairs = 8, kMaxScaledRows = 12, kMaxDottedRows = 24;
   const bool takes_dots = gemm.b.row_stride == 1;

@@ -5,21 +5,21 @@
 
 namespace gpuops::gpu {
 
+// A fusion that has an activation is one that the family has offered to fuse.
 struct GemmKernels {
-  bool (*beat_library)(const GemmLaunch& gemm, const Chip& chip);
-  void (*multiply)(const GemmLaunch& gemm, const Queue& queue);
-  void (*multiply_groups)(const GroupedGemm& job, const Queue& queue);
-  // Null if the family fuses nothing. They return false, having queued nothing, if they cannot.
-  bool (*multiply_fused)(const GemmLaunch& gemm, const Fusion& fusion, const Queue& queue);
-  bool (*multiply_groups_fused)(const GroupedGemm& job, const Fusion& fusion, const Queue& queue);
+  Offer (*offer)(const GemmLaunch& gemm, const Fusion& fusion, const Chip& chip);
+  bool (*fuses_groups)(const GroupedGemm& job, const Fusion& fusion, const Chip& chip);
+  void (*multiply)(const GemmLaunch& gemm, const Fusion& fusion, const Queue& queue);
+  void (*multiply_groups)(const GroupedGemm& job, const Fusion& fusion, const Queue& queue);
 };
 
 extern const GemmKernels kSimtKernels, kSm80Kernels, kSm90Kernels;
 
-const GemmKernels& kernels_of(const Chip& chip);
+Offer offer(const Gemm& gemm, const Fusion& fusion, at::Device device);
+Offer offer(const GroupedGemm& job, const Fusion& fusion, at::Device device);
 
-bool run_fused(const Gemm& gemm, const Fusion& fusion, const Queue& queue);
-bool run_fused(const GroupedGemm& job, const Fusion& fusion, const Queue& queue);
+void run_fused(const Gemm& gemm, const Fusion& fusion, const Queue& queue);
+void run_fused(const GroupedGemm& job, const Fusion& fusion, const Queue& queue);
 bool run_fused(const DecodeJob& job, const Queue& queue);
 
 }  // namespace gpuops::gpu

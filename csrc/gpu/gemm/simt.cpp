@@ -6,16 +6,13 @@
 namespace gpuops::gpu {
 namespace simt {
 
-bool beat_library(const GemmLaunch&, const Chip&) { return false; }
+Offer offer(const GemmLaunch&, const Fusion&, const Chip&) { return {}; }
 
-void multiply(const GemmLaunch& gemm, const Queue& queue) {
+bool fuses_groups(const GroupedGemm&, const Fusion&, const Chip&) { return false; }
+
+void multiply(const GemmLaunch& gemm, const Fusion&, const Queue& queue) {
   note_kernel("matmul_simt");
-  const ForcedGemmPlan& forced = forced_gemm_plan();
-  const bool is_forced =
-      forced.route == Route::kSimt && size_t(forced.tile) < std::size(kSimtTiles) &&
-      kSimtTiles[forced.tile].side <= largest_tile_side(bytes_of(gemm.dtypes[kA]));
-  const SimtPlan plan = is_forced ? make_simt_plan(gemm, forced.tile, forced.splits, queue.chip)
-                                  : plan_simt(gemm, queue.chip);
+  const SimtPlan plan = plan_simt(gemm, queue.chip);
   if (plan.splits == 1)
     return kernels::multiply_simt(gemm, plan, nullptr, queue.chip, queue.stream);
   note_kernel("split_k");
@@ -24,7 +21,7 @@ void multiply(const GemmLaunch& gemm, const Queue& queue) {
   kernels::sum_partials(gemm, readable(partials), plan.splits, queue.stream);
 }
 
-void multiply_groups(const GroupedGemm& job, const Queue& queue) {
+void multiply_groups(const GroupedGemm& job, const Fusion&, const Queue& queue) {
   const int side = simt_tile_side(job);
   const GroupSchedule schedule(job, {side, side}, queue);
   if (!job.has_products()) return;
@@ -35,6 +32,7 @@ void multiply_groups(const GroupedGemm& job, const Queue& queue) {
 
 }  // namespace simt
 
-const GemmKernels kSimtKernels{simt::beat_library, simt::multiply, simt::multiply_groups};
+const GemmKernels kSimtKernels{simt::offer, simt::fuses_groups, simt::multiply,
+                               simt::multiply_groups};
 
 }  // namespace gpuops::gpu

@@ -60,10 +60,12 @@ void describe_groups(GroupedGemm& job, const Call& call, const GroupedRows& rows
 }
 
 // Without a result, c is left out.
-GroupedGemm describe(const Call& call, const GroupedProduct& product, Input result = {}) {
+GroupedGemm describe(const Call& call, const GroupedProduct& product, Multiplier multiplier,
+                     Input result = {}) {
   const auto& [rows, weight, bias, transposed] = product;
   GroupedGemm job{{dtypes_of(rows.x, result.defined() ? result : rows.x), rows.count(),
                    weight.size(transposed ? 1 : 2), rows.x.size(1)}};
+  job.gemm.is_invariant = multiplier == Multiplier::kInvariant;
   job.gemm.matrix[kA] = last_matrix(rows.x);
   job.gemm.matrix[kB] = last_matrix(weight, transposed);
   job.gemm.batch_stride[0][kB] = weight.stride(0);
@@ -76,11 +78,11 @@ GroupedGemm describe(const Call& call, const GroupedProduct& product, Input resu
   return job;
 }
 
-bool is_for_aten(const Call& call, const GroupedGemm& job, Multiplier multiplier,
-                 at::Device device) {
-  return job.has_products() && job.gemm.k > 0 &&
-         (multiplier == Multiplier::kTorch ||
-          (multiplier == Multiplier::kAuto && call.kernels().prefers_aten(job, device)));
+// With nothing to multiply, our kernels still check the groups, and write the bias or zeros.
+Route route_of_groups(const Call& call, Multiplier multiplier, const GroupedGemm& job,
+                      const Fusion& fusion, at::Device device) {
+  return job.has_products() && job.gemm.k > 0 ? route_of(call, multiplier, job, fusion, device)
+                                              : Route::kUnfused;
 }
 
 // With no columns, the kernels only check the offsets and the index, and clear the rows of `result`
@@ -120,18 +122,21 @@ TensorPair multiply_groups(const Call& call, const GroupedProduct& product, Acti
   if (!call.has_data()) return activated.finish();
 
   const at::Device device = rows.x.device();
-  const GroupedGemm job = describe(call, product, activated.target());
+  const GroupedGemm job = describe(call, product, multiplier, activated.target());
   const bool is_plain =
       (activation.is_none() && !keeps_preactivation) || activated.target().numel() == 0;
-  if (is_for_aten(call, job, multiplier, device)) {
+  const Route route = route_of_groups(call, multiplier, job, activated.fusion(), device);
+  if (route == Route::kAten) {
     at::Tensor sums = multiply_groups_with_aten(call, product, job);
     if (is_plain) return {std::move(sums), at::Tensor()};
     activated.activate(sums, job.gemm.n);
   } else if (is_plain) {
     call.kernels().run(job, device);
-  } else if (activation.is_none() || !call.kernels().run_fused(job, activated.fusion(), device)) {
+  } else if (route == Route::kFused) {
+    call.kernels().run_fused(job, activated.fusion(), device);
+  } else {
     const at::Tensor sums = activated.room_for_product(false, job.gemm.n);
-    call.kernels().run(describe(call, product, sums), device);
+    call.kernels().run(describe(call, product, multiplier, sums), device);
     activated.activate(sums, job.gemm.n);
   }
   return activated.finish();
@@ -140,12 +145,12 @@ TensorPair multiply_groups(const Call& call, const GroupedProduct& product, Acti
 void multiply_groups_into_gradient(const Call& call, const GroupedProduct& product,
                                    Activation activation, const ActivationGradient& tensors) {
   const at::Device device = product.weight.device();
-  const GroupedGemm job = describe(call, product);
+  const Multiplier multiplier = chosen_multiplier(call);
+  const GroupedGemm job = describe(call, product, multiplier);
   if (job.gemm.m == 0 || job.gemm.n == 0) return;
-  if (!activation.is_none() && !is_for_aten(call, job, chosen_multiplier(call), device) &&
-      call.kernels().run_fused(job, {activation, nullptr, tensors}, device)) {
-    return;
-  }
+  const Fusion fusion{activation, nullptr, tensors};
+  if (route_of_groups(call, multiplier, job, fusion, device) == Route::kFused)
+    return call.kernels().run_fused(job, fusion, device);
   const at::Tensor gradient = std::get<0>(multiply_groups(call, product));
   call.kernels().run(ActivationGradientJob{activation, job.gemm.dtypes[kA], job.gemm.m, job.gemm.n,
                                            readable(gradient), tensors},
@@ -200,7 +205,7 @@ at::Tensor GroupedOuter::run(const Call& call, Input x, Input y, Input offsets, 
   job.gemm.matrix[kC] = last_matrix(result);
   job.gemm.batch_stride[0][kC] = result.stride(0);
   describe_groups(job, call, rows);
-  if (is_for_aten(call, job, multiplier, x.device())) {
+  if (route_of_groups(call, multiplier, job, {}, x.device()) == Route::kAten) {
     check_groups(call, job, x.device());
     const bool is_one_kernel = call.kernels().has_grouped_mm(job, x.device());
     result.reset();

@@ -72,7 +72,8 @@ int64_t broadcast_stride(const at::Tensor& tensor, int64_t dim) {
   return dim < 0 || tensor.size(dim) == 1 ? 0 : tensor.stride(dim);
 }
 
-Gemm describe(const Factor& a, const Factor& b, const at::Tensor& bias, const at::Tensor& result) {
+Gemm describe(const Factor& a, const Factor& b, const at::Tensor& bias, const at::Tensor& result,
+              Multiplier multiplier) {
   const int64_t batch_rank = std::max(a.batch_rank, b.batch_rank);
   const int64_t row_dim = a.is_vector() ? -1 : batch_rank;
   const int64_t column_dim = b.is_vector() ? -1 : result.dim() - 1;
@@ -89,7 +90,8 @@ Gemm describe(const Factor& a, const Factor& b, const at::Tensor& bias, const at
             b.matrix().transposed(),
             {bias.defined() ? readable(bias) : nullptr, in_bias(row_dim), in_bias(column_dim)},
             {writable(result), in_result(row_dim), in_result(column_dim)},
-            {}};
+            {},
+            multiplier == Multiplier::kInvariant};
   for (int64_t d = batch_rank - 1; d >= 0; --d) {
     add_outer_axis<4>(gemm.batch, {result.size(d),
                                    {broadcast_stride(a.tensor, d - (batch_rank - a.batch_rank)),
@@ -138,17 +140,14 @@ TensorPair multiply(const Call& call, Input a, Input b, OptionalInput maybe_bias
   const Shape shape = product_shape(call, left, right);
   if (bias.defined()) check_bias(call, bias, shape);
   const Activation activation = parse_activation(call, activation_name);
-  const auto is_for_aten = [&](const Gemm& gemm) {
-    return multiplier == Multiplier::kTorch ||
-           (multiplier == Multiplier::kAuto && call.kernels().prefers_aten(gemm, a.device()));
-  };
 
   if (activation.is_none() && !keeps_preactivation) {
     at::Tensor result = call.result(shape, a.scalar_type(), a.device());
     if (call.has_data() && result.numel() > 0) {
-      const Gemm gemm = describe(left, right, bias, result);
-      is_for_aten(gemm) ? hand_to_aten(left, right, bias, result)
-                        : call.kernels().run(gemm, a.device());
+      const Gemm gemm = describe(left, right, bias, result, multiplier);
+      route_of(call, multiplier, gemm, {}, a.device()) == Route::kAten
+          ? hand_to_aten(left, right, bias, result)
+          : call.kernels().run(gemm, a.device());
     }
     return {std::move(result), at::Tensor()};
   }
@@ -157,14 +156,15 @@ TensorPair multiply(const Call& call, Input a, Input b, OptionalInput maybe_bias
               "a gated activation needs a b with columns, but b has shape ", b.sym_sizes());
   Activated activated(call, activation, shape, a, keeps_preactivation);
   if (!call.has_data() || activated.target().numel() == 0) return activated.finish();
-  const Gemm gemm = describe(left, right, bias, activated.target());
-  if (multiplier == Multiplier::kTorch || activation.is_none() ||
-      !call.kernels().run_fused(gemm, activated.fusion(), multiplier == Multiplier::kAuto,
-                                a.device())) {
-    const bool by_aten = is_for_aten(gemm);
-    const at::Tensor product = activated.room_for_product(by_aten, gemm.n);
-    by_aten ? hand_to_aten(left, right, bias, product)
-            : call.kernels().run(describe(left, right, bias, product), a.device());
+  const Gemm gemm = describe(left, right, bias, activated.target(), multiplier);
+  const Route route = route_of(call, multiplier, gemm, activated.fusion(), a.device());
+  if (route == Route::kFused) {
+    call.kernels().run_fused(gemm, activated.fusion(), a.device());
+  } else {
+    const at::Tensor product = activated.room_for_product(route == Route::kAten, gemm.n);
+    route == Route::kAten
+        ? hand_to_aten(left, right, bias, product)
+        : call.kernels().run(describe(left, right, bias, product, multiplier), a.device());
     activated.activate(product, gemm.n);
   }
   return activated.finish();

@@ -56,8 +56,10 @@ Multiplier chosen_multiplier(const Call& call) {
   const std::string_view name = value && *value ? value : "auto";
   if (name == "auto") return Multiplier::kAuto;
   if (name == "native") return Multiplier::kNative;
+  if (name == "invariant") return Multiplier::kInvariant;
   TORCH_CHECK_VALUE(name == "torch", call,
-                    "GPUOPS_MATMUL must be 'auto', 'native' or 'torch', not '", name, "'");
+                    "GPUOPS_MATMUL must be 'auto', 'native', 'invariant' or 'torch', not '", name,
+                    "'");
   return Multiplier::kTorch;
 }
 

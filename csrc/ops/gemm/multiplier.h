@@ -7,10 +7,14 @@
 
 namespace gpuops {
 
-enum class Multiplier { kAuto, kNative, kTorch };
-
 // Reads GPUOPS_MATMUL, on every call, so that a program may change it as it runs.
 Multiplier chosen_multiplier(const Call& call);
+
+template <class Job>
+Route route_of(const Call& call, Multiplier multiplier, const Job& job, const Fusion& fusion,
+               at::Device device) {
+  return choose_route(multiplier, call.kernels().offer(job, fusion, device));
+}
 
 // Checks that `operand` is a floating-point tensor with the dtype and device of `first`.
 void check_factor(const Call& call, const char* name, const at::Tensor& operand,

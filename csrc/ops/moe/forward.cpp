@@ -97,6 +97,7 @@ class Forward {
                   describe({readable(x), x.stride(0), x.stride(1)}, layer_.up, layer_.up_bias),
                   describe({writable(hidden), inner, 1}, layer_.down, layer_.down_bias),
                   reinterpret_cast<int32_t*>(writable(inverse_order))};
+    job.is_invariant = multiplier_ == Multiplier::kInvariant;
     job.up.assignments_per_row = ids_.size(1);
     job.up.activation = layer_.activation;
     job.up.result = writable(hidden), job.down.result = writable(outputs);

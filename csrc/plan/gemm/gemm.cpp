@@ -32,8 +32,9 @@ void settle_strides(Matrix& matrix, int64_t rows, int64_t columns) {
 }  // namespace
 
 Gemm Gemm::transposed() const {
-  Gemm swapped{dtypes,         n,    m, k, b.transposed(), a.transposed(), bias.transposed(),
-               c.transposed(), batch};
+  Gemm swapped{
+      dtypes,         n,     m,           k, b.transposed(), a.transposed(), bias.transposed(),
+      c.transposed(), batch, is_invariant};
   std::swap(swapped.dtypes.of[kA], swapped.dtypes.of[kB]);
   for (auto& axis : swapped.batch) std::swap(axis.stride[kA], axis.stride[kB]);
   return swapped;
@@ -44,8 +45,16 @@ Gemm Gemm::part(const Offsets<4>& offsets, Axes<4> axes) const {
     if (matrix.data) matrix.data += offsets[operand] * bytes_of(dtypes[operand]);
     return matrix;
   };
-  return {dtypes,         m, n, k, moved(a, kA), moved(b, kB), moved(bias, kBias), moved(c, kC),
-          std::move(axes)};
+  return {dtypes,
+          m,
+          n,
+          k,
+          moved(a, kA),
+          moved(b, kB),
+          moved(bias, kBias),
+          moved(c, kC),
+          std::move(axes),
+          is_invariant};
 }
 
 void simplify(Gemm& gemm) {
@@ -55,6 +64,7 @@ void simplify(Gemm& gemm) {
   settle_strides(b_rows, gemm.n, gemm.k);
   gemm.b = b_rows.transposed();
   if (gemm.n == 1) gemm.c.column_stride = 1;
+  if (gemm.m == 1) gemm.c.row_stride = round_up(gemm.n, kWidestWord);
 }
 
 }  // namespace gpuops

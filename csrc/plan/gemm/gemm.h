@@ -55,6 +55,8 @@ struct Gemm {
   int64_t m, n, k;
   Matrix a, b, bias, c;
   Axes<4> batch;
+  // No sum's order may depend on m, on the batch, or on a's layout.
+  bool is_invariant = false;
 
   // The same numbers, computed as c^T = b^T a^T + bias^T.
   Gemm transposed() const;

@@ -20,6 +20,7 @@ struct GemmLaunch {
   Matrix matrix[4];  // by GemmOperand
   int64_t batch_size[kBatchAxes];
   int64_t batch_stride[kBatchAxes][4];
+  bool is_invariant;  // as in Gemm
 
   GPUOPS_HOST_DEVICE int64_t batch() const { return batch_size[0] * batch_size[1]; }
 
@@ -67,7 +68,8 @@ inline int64_t partial_bytes(const GemmLaunch& gemm, int splits) {
 // From 1 to `wanted`, and few enough that the partial sums stay in L2.
 inline int64_t max_splits(const GemmLaunch& gemm, int64_t wanted) {
   constexpr int64_t kMaxPartialBytes = 24 << 20;
-  return wanted < 2 ? 1 : std::clamp<int64_t>(kMaxPartialBytes / partial_bytes(gemm, 1), 1, wanted);
+  if (wanted < 2 || gemm.is_invariant) return 1;
+  return std::clamp<int64_t>(kMaxPartialBytes / partial_bytes(gemm, 1), 1, wanted);
 }
 
 template <class Visit>
@@ -81,6 +83,7 @@ void for_each_gemm_launch(const Gemm& gemm, Visit&& visit) {
   for (int64_t i = 0; i < count_points(axes) / axes[0].size / axes[1].size; ++i) {
     const Gemm part = gemm.part(locate(axes, i, kBatchAxes));
     GemmLaunch launch{part.dtypes, part.m, part.n, part.k, {part.a, part.b, part.bias, part.c}};
+    launch.is_invariant = gemm.is_invariant;
     for (size_t a = 0; a < kBatchAxes; ++a) {
       launch.batch_size[a] = axes[a].size;
       std::copy(axes[a].stride.begin(), axes[a].stride.end(), launch.batch_stride[a]);

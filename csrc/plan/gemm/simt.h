@@ -23,9 +23,6 @@ struct SimtPlan {
   int side() const { return kSimtTiles[tile].side; }
 };
 
-// With that tile, and up to that many splits.
-SimtPlan make_simt_plan(const GemmLaunch& gemm, int tile, int64_t splits, const Chip& chip);
-
 SmallVector<SimtPlan, 12> simt_candidates(const GemmLaunch& gemm, const Chip& chip);
 
 SimtPlan plan_simt(const GemmLaunch& gemm, const Chip& chip);

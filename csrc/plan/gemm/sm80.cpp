@@ -21,6 +21,11 @@ int choose_tile(int64_t m, int64_t n, int64_t k, int64_t count, const Chip& chip
   return fills && k >= kMinWideK ? kSm80Wide : kSm80Square;
 }
 
+bool is_forced(const Chip& chip) {
+  return chip.forced.kernel == GemmKernel::kTensorCores &&
+         size_t(chip.forced.tiling.tile) < std::size(kSm80Tiles);
+}
+
 }  // namespace
 
 bool suits_sm80(const GemmLaunch& gemm) {
@@ -38,12 +43,15 @@ Sm80Plan make_sm80_plan(const GemmLaunch& gemm, int tile, int64_t splits) {
 }
 
 Sm80Plan plan_sm80(const GemmLaunch& gemm, const Chip& chip) {
+  if (is_forced(chip))
+    return make_sm80_plan(gemm, chip.forced.tiling.tile, chip.forced.tiling.splits);
   const int tile = choose_tile(gemm.m, gemm.n, gemm.k, gemm.batch(), chip);
   return make_sm80_plan(gemm, tile,
                         2 * chip.sm_count / (gemm.batch() * count_tiles(gemm.m, gemm.n, tile)));
 }
 
 int choose_sm80_tile(const GroupedGemm& job, const Chip& chip) {
+  if (is_forced(chip)) return chip.forced.tiling.tile;
   const GemmLaunch& gemm = job.gemm;
   const int64_t groups = job.groups.count, mean = job.groups.rows() / groups;
   if (!job.groups_along_k) return choose_tile(mean, gemm.n, gemm.k, groups, chip);

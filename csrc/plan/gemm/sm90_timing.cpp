@@ -2,19 +2,30 @@
 
 #include <cmath>
 
-#include "plan/gemm/simt.h"
-
 namespace gpuops {
 namespace {
 
-// Several limits together: the largest, and somewhat more when others are close to it.
+// Several limits together: the largest, and somewhat more when others are close to it. The more
+// squarings, the less.
+template <int Squarings>
 double soft_maximum(std::initializer_list<double> limits) {
   double sum = 0;
-  for (const double limit : limits) sum += limit * limit * limit * limit;
-  return std::sqrt(std::sqrt(sum));
+  for (double limit : limits) {
+    for (int i = 0; i < Squarings; ++i) limit *= limit;
+    sum += limit;
+  }
+  for (int i = 0; i < Squarings; ++i) sum = std::sqrt(sum);
+  return sum;
 }
 
-// What divides the address and every stride of an operand, in bytes. 1 if no side is contiguous.
+// An operand that TMA cannot read is copied to aligned rows first.
+bool straddles_lines(const GemmLaunch& gemm, GemmOperand which) {
+  const uint64_t alignment = alignment_of(gemm, which);
+  return is_half(gemm.dtypes[kA]) && alignment >= kWidestWord && alignment < 128;
+}
+
+}  // namespace
+
 uint64_t alignment_of(const GemmLaunch& gemm, GemmOperand which) {
   const Matrix& matrix = gemm.matrix[which];
   if (matrix.row_stride != 1 && matrix.column_stride != 1) return 1;
@@ -22,12 +33,6 @@ uint64_t alignment_of(const GemmLaunch& gemm, GemmOperand which) {
   const uint64_t strides = pitch | gemm.batch_stride[0][which] | gemm.batch_stride[1][which];
   const uint64_t bits = address_of(matrix.data) | strides * bytes_of(gemm.dtypes[which]) | 128;
   return bits & (0 - bits);
-}
-
-// An operand that TMA cannot read is copied to aligned rows first.
-bool straddles_lines(const GemmLaunch& gemm, GemmOperand which) {
-  const uint64_t alignment = alignment_of(gemm, which);
-  return is_half(gemm.dtypes[kA]) && alignment >= kWidestWord && alignment < 128;
 }
 
 double values_in(const GemmLaunch& gemm, GemmOperand which) {
@@ -43,64 +48,6 @@ double products_in(const GemmLaunch& gemm) {
   return double(gemm.m) * gemm.n * gemm.k * gemm.batch();
 }
 
-// float32 takes five launches, and first reads 4 bytes and writes 6 for every value.
-double with_bf16x3_split(const GemmLaunch& gemm, double multiplying, const Sm90Costs& costs) {
-  constexpr double kExtraLaunches = 12;
-  return multiplying + kExtraLaunches +
-         10 * costs.per_memory_byte * (values_in(gemm, kA) + values_in(gemm, kB));
-}
-
-bool beats_cublas_in_float32(const GemmLaunch& gemm, double ours) {
-  constexpr double kHostTime = 40, kCublasProductsPerMicrosecond = 26e6;
-  return std::max(ours, kHostTime) < products_in(gemm) / kCublasProductsPerMicrosecond;
-}
-
-// Under 16 bytes of alignment, cuBLAS falls back to kernels for older chips.
-bool beats_cublas_when_misaligned(const GemmLaunch& gemm, uint64_t alignment, double ours,
-                                  const Sm90Costs& costs) {
-  constexpr double kCopyLaunch = 2.5, kHostTime = 11, kHostTimePerCopy = 6, kCublasLaunch = 4;
-  const double products_per_microsecond = alignment == 8 ? 200e6 : alignment == 4 ? 150e6 : 80e6;
-  double host = kHostTime;
-  for (const GemmOperand which : {kA, kB}) {
-    if (alignment_of(gemm, which) >= kWidestWord) continue;
-    ours += kCopyLaunch + 5 * costs.per_memory_byte * values_in(gemm, which);
-    host += kHostTimePerCopy;
-  }
-  // With nothing to copy, only the result is misaligned, and that costs us little.
-  return host == kHostTime ||
-         std::max(ours, host) < kCublasLaunch + products_in(gemm) / products_per_microsecond;
-}
-
-// Whether wide tiles fill their waves. Then we are level with cuBLAS. At 0.85 to 0.9 full we
-// average 4% behind, and with square tiles a fifth, however full they are.
-bool fills_wide_tiles(const GemmLaunch& gemm, const Sm90Plan& plan, const Chip& chip) {
-  constexpr double kWellFilled = 0.95;
-  const TileShape tile = kTileShapes[plan.shape];
-  const double room = round_up(count_tiles(gemm, tile, plan.cluster) * plan.splits, chip.sm_count);
-  return tile.columns > tile.rows &&
-         values_in(gemm, kC) * plan.splits > kWellFilled * room * tile.rows * tile.columns;
-}
-
-// cuBLAS has many more tile shapes and clusters, which win where tiles fit the chip badly.
-bool beats_cublas_when_aligned(const GemmLaunch& gemm, uint64_t alignment, double ours,
-                               bool fills_tiles) {
-  // Up to here we are ahead on the device, and then, for a while, level and ahead on the host.
-  constexpr double kShortCall = 6, kHostBoundCall = 12;
-  constexpr double kWellFittedProductsPerMicrosecond = 310e6;
-  if (ours < kShortCall) return true;
-  const bool fits_well =
-      fills_tiles && products_in(gemm) > kWellFittedProductsPerMicrosecond * ours;
-  return alignment >= 128 && (ours < kHostBoundCall || gemm.m <= 64 || fits_well);
-}
-
-// On small products, cuBLAS is quick while K is short, but spreads a longer K over too few blocks.
-bool simt_beats_cublas(const GemmLaunch& gemm, bool allows_tf32, double ours, const Chip& chip) {
-  constexpr double kMaxFitted = 40;
-  return ours < std::min(least_cublas_time(gemm, allows_tf32, chip), kMaxFitted);
-}
-
-}  // namespace
-
 double least_cublas_time(const GemmLaunch& gemm, bool allows_tf32, const Chip& chip) {
   constexpr int64_t kLongK = 256;  // from here on, it may split K
   const CublasCosts& costs = chip.tuning->cublas;
@@ -110,72 +57,94 @@ double least_cublas_time(const GemmLaunch& gemm, bool allows_tf32, const Chip& c
          costs.per_float_value * (values_in(gemm, kA) + values_in(gemm, kB) + values_in(gemm, kC));
 }
 
-double estimate_time(const GemmLaunch& gemm, const Sm90Plan& plan, const Chip& chip) {
-  const Sm90Costs& costs = chip.tuning->sm90;
-  const int rows = kTileShapes[plan.shape].rows, columns = kTileShapes[plan.shape].columns;
-  const bool is_float = gemm.dtypes[kA] == DType::kFloat32;
+Sm90Timing::Sm90Timing(const GemmLaunch& gemm, Activation activation, const Chip& chip)
+    : gemm_(gemm),
+      activation_(activation),
+      chip_(chip),
+      costs_(chip.tuning->sm90),
+      values_{values_in(gemm, kA), values_in(gemm, kB), 0, values_in(gemm, kC)},
+      line_weight_{straddles_lines(gemm, kA) ? costs_.straddling_line : 1,
+                   straddles_lines(gemm, kB) ? costs_.straddling_line : 1} {}
+
+double Sm90Timing::step(const Sm90Plan& plan, double active_blocks, double blocks_on_sm) const {
+  constexpr double kSharedLines = 1800, kMaxStages = 16;
+  const bool is_float = !is_half(gemm_.dtypes[kA]);
   const double parts = is_float ? kBf16x3Parts : 1, products = is_float ? 6 : 1;
-  const int64_t tiles_m = round_up(ceil_div(gemm.m, rows), plan.cluster),
-                tiles_n = ceil_div(gemm.n, columns);
-  const int64_t work = tiles_m * tiles_n * gemm.batch() * plan.splits;
-  const double waves = ceil_div(work, chip.sm_count);
-  const double steps = ceil_div(ceil_div(gemm.k, kBlockK), plan.splits);
-
-  const double a_lines = double(gemm.m) / tiles_m, b_lines = double(gemm.n) / tiles_n;
-  const auto weight = [&](GemmOperand which) {
-    return straddles_lines(gemm, which) ? costs.straddling_line : 1;
+  const double rows = plan.rows(), columns = plan.columns;
+  const double a_lines = std::min<double>(rows, plan.is_swapped ? gemm_.n : gemm_.m);
+  const double b_lines = std::min<double>(columns, plan.is_swapped ? gemm_.m : gemm_.n);
+  const auto cached = [&](double lines, GemmOperand which, double sharers) {
+    return lines * line_weight_[which] * (1 + costs_.multicast_line * (sharers - 1)) / sharers;
   };
-  const double lines = parts * (a_lines * weight(kA) +
-                                b_lines * weight(kB) * (plan.cluster > 1 ? costs.shared_line : 1));
-  const double step = soft_maximum({products * rows * columns * costs.step_per_sum,
-                                    costs.shortest_step / ceil_div(plan.blocks, chip.sm_count),
-                                    lines * costs.step_per_line,
-                                    lines * work / waves * costs.step_per_cached_line});
-  const double store =
-      a_lines * b_lines * costs.per_stored_sum * (gemm.n % 64 ? costs.straddling_store : 1);
-  const double computing = waves * (steps * step + costs.per_tile + store);
-
-  const double results = values_in(gemm, kC);
-  const double bytes =
-      2 * parts * (values_in(gemm, kA) + values_in(gemm, kB)) +
-      bytes_of(gemm.dtypes[kC]) * results * (rows > 64 ? costs.tall_tile_writes : 1);
-  const double launch = costs.launch + costs.launch_per_line * (rows + columns) +
-                        (plan.cluster > 1) * costs.cluster_launch +
-                        (2 * work > chip.sm_count) * costs.crowded_launch +
-                        (columns < 64) * costs.narrow_tile_launch;
-  return launch +
-         soft_maximum({computing, bytes * costs.per_memory_byte *
-                                      (plan.blocks > chip.sm_count ? costs.paired_streams : 1)}) +
-         (plan.splits > 1 ? costs.split_launch + 4 * plan.splits * results * costs.per_partial_byte
-                          : 0);
+  const double from_l2 = parts * active_blocks *
+                         (cached(a_lines, plan.is_swapped ? kB : kA, plan.cluster_columns) +
+                          cached(b_lines, plan.is_swapped ? kA : kB, plan.cluster_rows));
+  const double through_shared = products * rows / 64 * (64 + columns) + parts * (a_lines + b_lines);
+  const double readers = std::min<double>(
+      std::max(plan.tiles_m / plan.cluster_rows, plan.tiles_n / plan.cluster_columns),
+      active_blocks / plan.splits / plan.sharers());
+  const double stages =
+      std::min(std::floor(kSharedLines / blocks_on_sm / (a_lines + columns)), kMaxStages);
+  return soft_maximum<3>({products * rows * columns * costs_.step_per_sum,
+                          costs_.shortest_step / blocks_on_sm,
+                          through_shared * costs_.step_per_shared_line,
+                          from_l2 * costs_.step_per_cached_line, readers * costs_.step_per_reader,
+                          parts * costs_.load_latency / stages / blocks_on_sm}) +
+         from_l2 * costs_.power_per_cached_line;
 }
 
-Routing choose_route(const GemmLaunch& gemm, bool allows_tf32, const Chip& chip) {
-  if (gemm.dtypes[kA] == DType::kFloat64) return {Route::kSimt, false};
-  if (suits_gemv(for_gemv(gemm))) return {Route::kGemv, true};
-  const bool is_float = gemm.dtypes[kA] == DType::kFloat32;
-  const uint64_t factor_alignment = std::min(alignment_of(gemm, kA), alignment_of(gemm, kB));
-  const double simt = plan_simt(gemm, chip).time;
-  // Tensor cores are quicker for any operands that they can read in place.
-  if ((is_float || factor_alignment < kWidestWord) &&
-      simt_beats_cublas(gemm, allows_tf32, simt, chip)) {
-    return {Route::kSimt, true};
-  }
-  if (!suits_tensor_cores(gemm)) return {Route::kSimt, false};
+double Sm90Timing::store(const Sm90Plan& plan) const {
+  const bool is_fused = !activation_.is_none();
+  const double per_sum = !plan.is_swapped ? is_fused ? costs_.per_fused_sum : costs_.per_stored_sum
+                         : activation_.is_gated || plan.splits > 1 ? costs_.per_staged_sum
+                                                                   : costs_.per_swapped_sum;
+  return costs_.per_tile +
+         double(plan.rows()) * plan.columns *
+             (per_sum + (is_fused && !activation_.is_gated) * costs_.per_ungated_sum);
+}
 
-  const Sm90Plan plan = plan_sm90(gemm, gemm.matrix[kB].row_stride == 1, chip);
-  const double ours = estimate_time(gemm, plan, chip);
-  if (is_float) {
-    const double whole = with_bf16x3_split(gemm, ours, chip.tuning->sm90);
-    if (simt < whole) return {Route::kSimt, false};
-    return {Route::kTensorCores, !allows_tf32 && beats_cublas_in_float32(gemm, whole)};
-  }
-  const uint64_t alignment = std::min(factor_alignment, alignment_of(gemm, kC));
-  return {Route::kTensorCores,
-          alignment < kWidestWord
-              ? beats_cublas_when_misaligned(gemm, alignment, ours, chip.tuning->sm90)
-              : beats_cublas_when_aligned(gemm, factor_alignment, ours,
-                                          fills_wide_tiles(gemm, plan, chip))};
+double Sm90Timing::launch(const Sm90Plan& plan) const {
+  const double taken = std::min(double(plan.blocks) / chip_.sm_count, 1.0);
+  const double crowding = (taken > 0.5) * costs_.crowded_launch + taken * costs_.launch_on_all_sms;
+  const double summing =
+      plan.splits == 1 ? 0
+      : plan.is_swapped
+          ? costs_.cluster_sum + plan.splits * costs_.per_split_in_cluster
+          : costs_.split_launch + 4 * plan.splits * values_[kC] * costs_.per_partial_byte;
+  return costs_.launch + costs_.launch_per_line * (plan.rows() + plan.columns) +
+         (plan.sharers() > 1) * costs_.cluster_launch + crowding + summing;
+}
+
+double Sm90Timing::of(const Sm90Plan& plan) const {
+  constexpr double kFullTile = 128 * 256;
+  const int64_t work = plan.tiles_m * plan.tiles_n * gemm_.batch() * plan.splits;
+  const int64_t wave = blocks_in_wave(plan.cluster(), chip_);
+  const double waves = ceil_div(work, wave), blocks_on_sm = ceil_div(plan.blocks, wave);
+  const double idle_waves = waves - double(work) / chip_.sm_count;
+  const double spared =
+      idle_waves * costs_.power_of_idle_sm * plan.rows() * plan.columns / kFullTile;
+  const double steps = ceil_div(ceil_div(gemm_.k, kBlockK), plan.splits), storing = store(plan);
+  const double exposed = kSm90Tiles[plan.tile].shape.is_ping_pong ? costs_.ping_pong_store
+                         : blocks_on_sm > 1                       ? costs_.paired_store
+                                                                  : 1;
+  const double computing =
+      (waves - spared) * steps * step(plan, work / waves, std::min(blocks_on_sm, 2.0)) +
+      (waves - 1) * storing * exposed;
+
+  const int64_t b_readers =
+      plan.is_swapped ? plan.tiles_n / plan.cluster_columns : plan.tiles_m / plan.cluster_rows;
+  const double read = values_[kA] + values_[kB] * (1 + costs_.reread_byte * std::log2(b_readers));
+  const double bytes = read * 2 * (is_half(gemm_.dtypes[kA]) ? 1 : kBf16x3Parts) +
+                       values_[kC] * bytes_of(gemm_.dtypes[kC]) * costs_.result_byte;
+  return launch(plan) + soft_maximum<2>({computing, bytes * costs_.per_memory_byte}) + storing;
+}
+
+double activation_time(const GemmLaunch& gemm, Activation activation, int sum_bytes,
+                       const Chip& chip) {
+  const Sm90Costs& costs = chip.tuning->sm90;
+  // The sums are written, beyond a half type's two bytes, and read.
+  const double bytes = (sum_bytes - 2) + sum_bytes + 2.0 / activation.halves();
+  return costs.launch + bytes * values_in(gemm, kC) * costs.per_memory_byte;
 }
 
 }  // namespace gpuops

@@ -11,7 +11,7 @@ bool padding_fits_workspace(const GroupedGemm& job) {
   const GemmLaunch& gemm = job.gemm;
   const int bytes = bytes_of(gemm.dtypes[kA]),
             copied_bytes = is_half(gemm.dtypes[kA]) ? 2 : 2 * kBf16x3Parts;
-  double spare = 8e6;
+  double spare = gemm.is_invariant ? 0 : 8e6;
   for (const GemmOperand which : {kA, kB}) {
     if (which == kB && !job.groups_along_k) continue;
     const int64_t width = job.width_of(which);
@@ -31,13 +31,38 @@ bool has_aligned_rows(const GemmLaunch& gemm, GemmOperand which, const Matrix& m
              kWidestWord;
 }
 
+bool is_read_k_major(const GemmLaunch& gemm, GemmOperand which) {
+  const Matrix lines = lines_of(gemm, which);
+  if (is_half(gemm.dtypes[kA])) {
+    if (has_aligned_rows(gemm, which, lines)) return true;
+    if (has_aligned_rows(gemm, which, lines.transposed())) return false;
+  }
+  // A copy's rows follow the source, unless they would be mostly padding.
+  constexpr int64_t kMinRow = 24;
+  const int64_t count = which == kA ? gemm.m : gemm.n;
+  const bool follows_k = lines.row_stride != 1 || lines.column_stride == 1;
+  return (follows_k ? gemm.k : count) < kMinRow ? gemm.k >= count : follows_k;
+}
+
+bool has_vector_result(const GemmLaunch& gemm) {
+  return is_half(gemm.dtypes[kC]) && gemm.n % kPaddedRowUnit == 0 &&
+         has_aligned_rows(gemm, kC, gemm.matrix[kC]);
+}
+
+bool has_row_bias(const GemmLaunch& gemm) {
+  const Matrix& bias = gemm.matrix[kBias];
+  const uint64_t bits =
+      address_of(bias.data) | 2 * (gemm.batch_stride[0][kBias] | gemm.batch_stride[1][kBias]);
+  return !bias.data || (bias.row_stride == 0 && bias.column_stride == 1 && bits % 4 == 0);
+}
+
 bool suits_tensor_cores(const GemmLaunch& gemm) {
   // Coordinates and tile numbers are 32-bit.
   constexpr int64_t kMaxSide = kInt32Bound - 1024;
   const bool fits = std::max({gemm.m, gemm.n, gemm.k}) < kMaxSide &&
                     ceil_div(gemm.m, 64) * ceil_div(gemm.n, 32) * gemm.batch() < kInt32Bound / 2;
   // Padding an operand with both sides this short would more than double it.
-  const bool is_mostly_padding = gemm.k < 4 && std::min(gemm.m, gemm.n) < 4;
+  const bool is_mostly_padding = gemm.k < 4 && (std::min(gemm.m, gemm.n) < 4 || gemm.is_invariant);
   return fits && gemm.k > 0 && !is_mostly_padding &&
          (is_half(gemm.dtypes[kA]) ||
           (gemm.dtypes[kA] == DType::kFloat32 && gemm.k >= kMinBf16x3K));
@@ -66,20 +91,17 @@ bool repays_bf16x3_split(const GroupedGemm& job) {
   constexpr int64_t kMaxShortGroup = 32;
   // Fewer weights are split within a launch's time.
   constexpr double kMaxCheapWeights = 4 << 20;
-  return job.gemm.dtypes[kA] != DType::kFloat32 || job.groups_along_k ||
+  return job.gemm.dtypes[kA] != DType::kFloat32 || job.groups_along_k || job.gemm.is_invariant ||
          job.groups.rows() > kMaxShortGroup * job.groups.count ||
          double(job.gemm.n) * job.gemm.k * job.groups.count <= kMaxCheapWeights;
 }
 
 bool suits_fusion(const GemmLaunch& gemm, const Fusion& fusion) {
-  // Results move as vectors, and the bias as pairs.
-  const Matrix& bias = gemm.matrix[kBias];
-  const uint64_t bias_bits = address_of(bias.data) | 2 * gemm.batch_stride[0][kBias];
+  // Results move as vectors.
   const uint64_t addresses =
       address_of(gemm.matrix[kC].data) | address_of(fusion.gradient.preactivation);
   return is_half(gemm.dtypes[kA]) &&
-         widest_word(addresses | 2 * fusion.width(gemm.n)) == kWidestWord &&
-         (!bias.data || (bias.row_stride == 0 && bias.column_stride == 1 && bias_bits % 4 == 0));
+         widest_word(addresses | 2 * fusion.width(gemm.n)) == kWidestWord && has_row_bias(gemm);
 }
 
 bool suits_grouped_mm(const GroupedGemm& job, const Chip& chip) {

@@ -31,6 +31,15 @@ inline Matrix lines_of(const GemmLaunch& gemm, GemmOperand which) {
 // Whether the rows of `matrix`, which is operand `which`, are contiguous and 16-byte aligned.
 bool has_aligned_rows(const GemmLaunch& gemm, GemmOperand which, const Matrix& matrix);
 
+// How the kernels will read operand kA or kB, which may be through a copy.
+bool is_read_k_major(const GemmLaunch& gemm, GemmOperand which);
+
+// Whether c has a half type, and rows that are whole aligned vectors.
+bool has_vector_result(const GemmLaunch& gemm);
+
+// Whether the bias, if there is one, is the same for each row, and can be read in pairs.
+bool has_row_bias(const GemmLaunch& gemm);
+
 bool suits_tensor_cores(const GemmLaunch& gemm);
 bool suits_tensor_cores(const GroupedGemm& job);
 

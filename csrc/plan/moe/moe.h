@@ -41,6 +41,7 @@ struct DecodeJob {
   int32_t* inverse_order;
   char* preactivation;
   const int32_t* kept_inverse_order;
+  bool is_invariant;  // sums must have the bits that the grouped kernels give them
 };
 
 // Every block reads all the ids, and takes an expert's assignments this many at a time.

@@ -55,7 +55,7 @@ Preparation::Preparation(DType dtype, const Queue& queue) : dtype_(dtype), queue
 Operand Preparation::operand(const GemmLaunch& gemm, GemmOperand which) {
   const Matrix lines = lines_of(gemm, which);
   const int64_t batch_stride[] = {gemm.batch_stride[0][which], gemm.batch_stride[1][which]};
-  const bool is_k_major = has_aligned_rows(gemm, which, lines);
+  const bool is_k_major = is_read_k_major(gemm, which);
   Operand operand{lines.data,
                   which == kA ? gemm.m : gemm.n,
                   gemm.k,
@@ -64,17 +64,9 @@ Operand Preparation::operand(const GemmLaunch& gemm, GemmOperand which) {
                   0,
                   {gemm.batch_size[0], gemm.batch_size[1]},
                   {batch_stride[0], batch_stride[1]}};
-  if (is_half(gemm.dtypes[kA]) &&
-      (is_k_major || has_aligned_rows(gemm, which, lines.transposed()))) {
-    return operand;
-  }
-  // The copy's rows follow the source, unless they would be mostly padding.
-  constexpr int64_t kMinRow = 24;
-  operand.is_k_major = lines.row_stride != 1 || lines.column_stride == 1;
-  if ((operand.is_k_major ? operand.k : operand.lines) < kMinRow) {
-    operand.is_k_major = operand.k >= operand.lines;
-  }
-  return copy_of(operand, lines);
+  const bool is_in_place = is_half(gemm.dtypes[kA]) &&
+                           has_aligned_rows(gemm, which, is_k_major ? lines : lines.transposed());
+  return is_in_place ? operand : copy_of(operand, lines);
 }
 
 Operand Preparation::rows(const GroupedGemm& job, GemmOperand which) {

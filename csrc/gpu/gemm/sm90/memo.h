@@ -2,28 +2,35 @@
 // remembers recent answers, which changes none of them.
 #pragma once
 
-#include "plan/chip.h"
-#include "plan/gemm/gemm_launch.h"
+#include "plan/gemm/sm90_choice.h"
 
 namespace gpuops::gpu::sm90 {
 
-// plan(), which may depend on `flag`, the chip, and all of `gemm` but the high bits of addresses.
-template <class Plan>
-auto remembered(const GemmLaunch& gemm, bool flag, const Chip& chip, Plan plan) {
-  using Key = std::array<int64_t, 23>;
-  constexpr int kEntryBits = 6, kCacheLineBytes = 128;
-  thread_local std::vector<std::pair<Key, decltype(plan())>> entries(1 << kEntryBits);
+// choose_sm90_kernel(), which does not depend on the high bits of addresses.
+inline Sm90Choice remembered_choice(const GemmLaunch& gemm, const Fusion& fusion, bool allows_tf32,
+                                    const Chip& chip) {
+  if (chip.forced.kernel != GemmKernel::kPlanned)
+    return choose_sm90_kernel(gemm, fusion, allows_tf32, chip);
+  using Key = std::array<int64_t, 28>;
+  constexpr int kEntryBits = 8, kCacheLineBytes = 128;
+  thread_local std::vector<std::pair<Key, Sm90Choice>> entries(1 << kEntryBits);
 
-  Key key{static_cast<int64_t>(gemm.dtypes[kA]),
+  int64_t settings = 0;
+  for (const int each :
+       {int(gemm.dtypes[kA]), int(gemm.dtypes[kC]), int(fusion.activation.function),
+        int(fusion.activation.is_gated), int(allows_tf32), int(gemm.is_invariant)}) {
+    settings = settings << 8 | each;
+  }
+  Key key{settings,
           gemm.m,
           gemm.n,
           gemm.k,
           gemm.batch_size[0],
           gemm.batch_size[1],
-          flag,
-          chip.sm_count};
+          chip.sm_count,
+          gemm.matrix[kBias].data != nullptr};
   auto rest = key.begin() + 8;
-  for (const GemmOperand which : {kA, kB, kC}) {
+  for (const GemmOperand which : {kA, kB, kBias, kC}) {
     const Matrix& matrix = gemm.matrix[which];
     for (const int64_t value :
          {int64_t(address_of(matrix.data) % kCacheLineBytes), matrix.row_stride,
@@ -34,7 +41,7 @@ auto remembered(const GemmLaunch& gemm, bool flag, const Chip& chip, Plan plan) 
   uint64_t hash = 0;
   for (const int64_t value : key) hash = (hash + value) * 0x9e3779b97f4a7c15;
   auto& entry = entries[hash >> (64 - kEntryBits)];
-  if (entry.first != key) entry = {key, plan()};
+  if (entry.first != key) entry = {key, choose_sm90_kernel(gemm, fusion, allows_tf32, chip)};
   return entry.second;
 }
 

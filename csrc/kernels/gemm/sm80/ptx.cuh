@@ -91,4 +91,14 @@ GPUOPS_DEVICE void mma(float* acc, const uint32_t (&a)[4], uint32_t b0, uint32_t
 
 #undef GPUOPS_MMA
 
+// Named barriers. Number 0 is __syncthreads().
+
+GPUOPS_DEVICE void bar_sync(int number, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(number), "r"(threads) : "memory");
+}
+
+GPUOPS_DEVICE void bar_arrive(int number, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(number), "r"(threads) : "memory");
+}
+
 }  // namespace gpuops::kernels::sm80

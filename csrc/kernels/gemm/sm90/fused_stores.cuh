@@ -13,10 +13,12 @@ namespace gpuops::kernels::sm90 {
 template <class Tile>
 class FusedStore {
  public:
+  static constexpr uint32_t kUse = kFusedUse;
+
   template <class Job>
-  GPUOPS_DEVICE FusedStore(const Job& job, char* shared, int consumer_warp)
+  GPUOPS_DEVICE FusedStore(const Job& job, char* buffers, int consumer_warp)
       : fusion_(job.fusion),
-        buffer_(shared + consumer_warp * kBuffersPerWarp * kWarpBufferBytes),
+        buffer_(buffers + consumer_warp * Tile::kBuffersPerWarp * kWarpBufferBytes),
         first_row_(consumer_warp % Tile::kReadingWarps * kWarpRows) {}
 
   GPUOPS_DEVICE void drain() const {}
@@ -24,11 +26,6 @@ class FusedStore {
  protected:
   using T = typename Tile::Result;
   static constexpr int kBoxes = Tile::kColumns / kBoxColumns, kPerBox = kBoxColumns / 2;
-  // Eight lanes take a row of a box, so a warp takes four rows at once.
-  static constexpr int kRounds = kWarpRows / 4;
-
-  static GPUOPS_DEVICE int row_in_round(int round) { return 4 * round + lane() / 8; }
-  static GPUOPS_DEVICE int column_in_box() { return lane() % 8 * 8; }
 
   const Fusion& fusion_;
   char* const buffer_;
@@ -100,21 +97,10 @@ class ActivationStore : public FusedStore<Tile> {
   GPUOPS_DEVICE void store(Results<float> results, T* tensor, uint32_t pitch, int row, int column,
                            const OutputTile& to) const {
     __syncwarp();
-#pragma unroll
-    for (int group = 0; group < kBoxColumns / 16; ++group) {
-      stmatrix(shared_address(buffer_) + swizzled(lane() % 16, 2 * group + lane() / 16),
-               {results.pair<T>(8 * group), results.pair<T>(8 * group + 2),
-                results.pair<T>(8 * group + 4), results.pair<T>(8 * group + 6)});
-    }
+    const StagedBox<T> staged{buffer_};
+    staged.stage(results);
     __syncwarp();
-    column += Base::column_in_box();
-#pragma unroll
-    for (int round = 0; round < Base::kRounds; ++round) {
-      const int r = Base::row_in_round(round);
-      const Word16 vector = *reinterpret_cast<const Word16*>(buffer_ + swizzled(r, lane() % 8));
-      if (row + r < to.end_row && column < to.end_column)
-        store_once(tensor + uint64_t{uint32_t(row + r)} * pitch + column, vector);
-    }
+    staged.write(tensor, pitch, row, column, to);
   }
 
   uint32_t bias_[kBoxes];

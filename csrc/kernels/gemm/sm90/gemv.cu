@@ -4,6 +4,7 @@
 #include "kernels/gemm/epilogue.cuh"
 #include "kernels/gemm/sm90/launch.h"
 #include "kernels/gemm/sm90/ptx.cuh"
+#include "plan/gemm/sm90_choice.h"
 
 namespace gpuops::kernels::sm90 {
 namespace {

@@ -6,12 +6,12 @@ void multiply_group_rows_fused(const GroupedLaunch& launch) {
   with_type<Float16, BFloat16>(launch.job.gemm.dtypes[kA], [&](auto value) {
     using T = decltype(value);
     if (launch.fusion.is_backward()) {
-      with_shape<kWideShape, kSquarePingPongShape>(launch.shape, [&](auto shape) {
-        launch_grouped<Tile<T, shape>, RowsJob<Tile<T, shape>, GradientStore>>(launch);
+      with_tile<kGradientUse>(launch.tile, [&](auto tile) {
+        launch_grouped<Tile<T, tile>, RowsJob<Tile<T, tile>, GradientStore>>(launch);
       });
     } else {
-      with_shape<kWideShape, kLowShape, kSquarePingPongShape>(launch.shape, [&](auto shape) {
-        launch_grouped<Tile<T, shape>, RowsJob<Tile<T, shape>, ActivationStore>>(launch);
+      with_tile<kGroupedFusedUse>(launch.tile, [&](auto tile) {
+        launch_grouped<Tile<T, tile>, RowsJob<Tile<T, tile>, ActivationStore>>(launch);
       });
     }
   });

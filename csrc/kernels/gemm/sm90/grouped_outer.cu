@@ -29,7 +29,7 @@ struct OuterJob : GroupedJob {
 
   // TMA loads an operand that has no index, except in a last step that would reach into the
   // next group.
-  GPUOPS_DEVICE void produce(const Work& work, Pipeline<Tile>& pipeline) const {
+  GPUOPS_DEVICE void produce(const Work& work, Pipeline<Tile>& pipeline, int) const {
     const uint32_t end = work.part.end_row;
     uint32_t k = work.part.first_row;
     RowStream stream(job.picker, k, end);
@@ -47,9 +47,9 @@ struct OuterJob : GroupedJob {
         const auto stage = pipeline.wait_to_fill();
         if (threadIdx.x == 0) {
           mbarrier_expect_tx(stage.full, (loads_a * Tile::kRows + loads_b * Tile::kColumns) * 128);
-          if (loads_a) a.load<Tile::kRows>(stage.a, {work.row, int32_t(k), part, 0, 0}, stage.full);
+          if (loads_a) a.load(stage.a, Tile::kRows, {work.row, int32_t(k), part, 0, 0}, stage.full);
           if (loads_b)
-            b.load<Tile::kColumns>(stage.b, {work.column, int32_t(k), part, 0, 0}, stage.full);
+            b.load(stage.b, Tile::kColumns, {work.column, int32_t(k), part, 0, 0}, stage.full);
         }
         if (!loads_a) copy<Tile::kRows>(a_rows, stage.a, rows(picks_a), work.row, part);
         if (!loads_b) copy<Tile::kColumns>(b_rows, stage.b, rows(picks_b), work.column, part);
@@ -74,7 +74,6 @@ struct OuterJob : GroupedJob {
             int32_t(gemm.m),
             int32_t(gemm.n),
             c.get(),
-            /*ends_with_map=*/true,
             int32_t(work.part.group),
             0,
             is_partial,

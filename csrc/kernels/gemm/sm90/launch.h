@@ -11,35 +11,42 @@ auto with_tensor_core_type(DType dtype, Visit&& visit) {
   return with_type<Float16, BFloat16, float>(dtype, visit);
 }
 
-// Calls visit() with the one of the listed shapes that `shape` names, as a constant.
-template <int... Shapes, class Visit>
-void with_shape(int shape, Visit&& visit) {
-  if (!((shape == Shapes && (visit(std::integral_constant<int, Shapes>{}), true)) || ...))
+// Calls visit() with `tile` as a constant. Only the tiles that list Use are built.
+template <uint32_t Use, int Tile = 0, class Visit>
+void with_tile(int tile, Visit&& visit) {
+  if constexpr (Tile == kSm90TileCount) {
     throw std::logic_error("gpuops: a kernel was given a tile that it is not built for");
+  } else {
+    if constexpr (kSm90Tiles[Tile].uses & Use) {
+      if (tile == Tile) return visit(std::integral_constant<int, Tile>{});
+    }
+    with_tile<Use, Tile + 1>(tile, visit);
+  }
 }
 
-// Device memory that a product needs beside its operands.
-struct Scratch {
-  // Null without splits.
-  char* partials;
+struct DenseLaunch {
+  const GemmLaunch& gemm;
+  const Fusion& fusion;
+  Operand a, b;
+  const Sm90Plan& plan;
+  char* partials;  // null without stored splits
   // float32: set if some sum overflowed the parts, and was written as NaN.
   uint32_t* needs_repair;
+  const Chip& chip;
+  Stream stream;
 };
 
-void multiply_on_tensor_cores(const GemmLaunch& gemm, const Operand& a, const Operand& b,
-                              const Sm90Plan& plan, const Scratch& scratch, const Chip& chip,
-                              Stream stream);
-
-// a is K-major.
-void multiply_fused(const GemmLaunch& gemm, const Fusion& fusion, const Operand& a,
-                    const Operand& b, const Sm90Plan& plan, const Chip& chip, Stream stream);
+void multiply_plain(const DenseLaunch& launch);
+// In these two, a is K-major.
+void multiply_fused(const DenseLaunch& launch);
+void multiply_swapped(const DenseLaunch& launch);
 
 // An operand that is cut into groups has contiguous rows.
 struct GroupedLaunch {
   const GroupedGemm& job;
   Fusion fusion;
   Operand a, b;
-  int shape;
+  int tile;
   GroupTable table;
   uint32_t* needs_repair;
   Chip chip;

@@ -16,7 +16,7 @@ struct Consumer {
   // Its first row in the tile.
   template <class Tile>
   GPUOPS_DEVICE int first_row() const {
-    return Tile::kIsPingPong ? 0 : 64 * warpgroup;
+    return Tile::kIsPingPong ? 0 : 64 * Tile::kRowBlocks * warpgroup;
   }
 };
 
@@ -35,31 +35,26 @@ struct MainLoop {
     return stage;
   }
 
-  GPUOPS_DEVICE void start_quarter(TileAccumulator& acc, const Stage& a, const Stage& b,
-                                   int quarter, bool adds, int block = 0) const {
+  // Starts Quarters quarters of one step, from `first` on.
+  template <bool Adds, int Quarters = 4, int Columns = Tile::kColumns>
+  GPUOPS_DEVICE void start(TileAccumulator& acc, const Stage& a, const Stage& b, int block = 0,
+                           int first = 0) const {
     const uint32_t rows = a.a + (consumer.first_row<Tile>() / 64 + block) * kAtomBytes;
-    wgmma<typename Tile::Half, AIsKMajor, BIsKMajor>(acc, smem_descriptor<AIsKMajor>(rows, quarter),
-                                                     smem_descriptor<BIsKMajor>(b.b, quarter),
-                                                     adds);
-  }
-
-  GPUOPS_DEVICE void start(TileAccumulator& acc, const Stage& a, const Stage& b, bool adds,
-                           int block = 0) const {
-#pragma unroll
-    for (int quarter = 0; quarter < 4; ++quarter)
-      start_quarter(acc, a, b, quarter, adds || quarter > 0, block);
+    wgmma<typename Tile::Half, Columns, AIsKMajor, BIsKMajor, Adds>(
+        acc.at, smem_descriptor<AIsKMajor>(rows, first), smem_descriptor<BIsKMajor>(b.b, first));
+    if constexpr (Quarters > 1) start<true, Quarters - 1, Columns>(acc, a, b, block, first + 1);
   }
 
   // One stage's products stay in flight while the next stage's are issued.
+  template <int Columns>
   GPUOPS_DEVICE void multiply_halves(Accumulators<Tile>& blocks, int steps) const {
     uint32_t before = 0;
     int step = 0;
 #pragma unroll
     for (TileAccumulator& acc : blocks) {
-      // The first product ignores it, but CUDA 12 serialises wgmma if it starts undefined.
 #pragma unroll
-      for (float& sum : acc.at) sum = 0;
-      acc.pin();
+      for (int i = 0; i < Columns / 2; ++i) acc.at[i] = 0;
+      acc.template pin<Columns>();
     }
     // A loop that might not run would make the compiler copy the sums, and so wait for each
     // product.
@@ -69,7 +64,7 @@ struct MainLoop {
       wgmma_fence();
 #pragma unroll
       for (int block = 0; block < Tile::kRowBlocks; ++block)
-        start(blocks[block], stage, stage, step > 0, block);
+        start<true, 4, Columns>(blocks[block], stage, stage, block);
       wgmma_commit();
       wgmma_wait<1>();
       if (step > 0) pipeline.release(before);
@@ -79,8 +74,22 @@ struct MainLoop {
       bar_arrive(2 - consumer.warpgroup, 2 * kWarpGroup);
     wgmma_wait<0>();
 #pragma unroll
-    for (TileAccumulator& acc : blocks) acc.pin();
+    for (TileAccumulator& acc : blocks) acc.template pin<Columns>();
     pipeline.release(before);
+  }
+
+  // The width is an immediate of the instruction. A loop for each, chosen here, lets all widths
+  // share the rest of a kernel. `columns` is a multiple of Unit, from Least to Most.
+  template <int Unit, int Least = Unit, int Most = Tile::kColumns>
+  GPUOPS_DEVICE void multiply_columns(Accumulators<Tile>& acc, int steps, int columns) const {
+    constexpr int kMiddle = (Least + Most) / 2 / Unit * Unit;
+    if constexpr (Least == Most) {
+      multiply_halves<Least>(acc, steps);
+    } else if (columns <= kMiddle) {
+      multiply_columns<Unit, Least, kMiddle>(acc, steps, columns);
+    } else {
+      multiply_columns<Unit, kMiddle + Unit, Most>(acc, steps, columns);
+    }
   }
 
   // Six of the nine products of parts; the other three are under 2^-24 of the whole. Tensor cores
@@ -96,12 +105,12 @@ struct MainLoop {
       const Stage low = next_stage(), middle = next_stage(), high = next_stage();
       step_acc.pin();
       wgmma_fence();
-      start(step_acc, low, high, false);
-      start(step_acc, high, low, true);
+      start<false>(step_acc, low, high);
+      start<true>(step_acc, high, low);
       wgmma_commit();
-      start(step_acc, middle, middle, true);
-      start(step_acc, middle, high, true);
-      start(step_acc, high, middle, true);
+      start<true>(step_acc, middle, middle);
+      start<true>(step_acc, middle, high);
+      start<true>(step_acc, high, middle);
       wgmma_commit();
       wgmma_wait<1>();
       pipeline.release(low.number);
@@ -111,9 +120,7 @@ struct MainLoop {
       for (int first = 0; first < 4; first += QuartersAtOnce) {
         step_acc.pin();
         wgmma_fence();
-#pragma unroll
-        for (int q = 0; q < QuartersAtOnce; ++q)
-          start_quarter(step_acc, high, high, first + q, q > 0);
+        start<false, QuartersAtOnce>(step_acc, high, high, 0, first);
         wgmma_commit();
         add_finished(acc, step_acc);
       }
@@ -137,7 +144,7 @@ struct MainLoop {
       steps < kMinCoarseSteps ? multiply_bf16x3<1>(acc[0], steps)
                               : multiply_bf16x3<4>(acc[0], steps);
     } else {
-      multiply_halves(acc, steps);
+      multiply_halves<Tile::kColumns>(acc, steps);
     }
   }
 };

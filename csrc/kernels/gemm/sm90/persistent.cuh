@@ -3,9 +3,10 @@
 // end of this one.
 //
 // A Job says what the tiles are:
-//   cluster(), producer_arrivals(), kProducerRegisters, prefetch()
+//   sharer_bits(), producer_arrivals(), kProducerRegisters, prefetch()
+//   kKnowsItsTiles, in which case produce() waits for the kernel ahead
 //   work_count(), and work(i), which has `steps`
-//   is_producer(warp), produce(work, pipeline)
+//   is_producer(warp), produce(work, pipeline, warp)
 //   multiply(work, pipeline, consumer, acc), output_tile(work)
 //   Store, which is made from the job, and has prepare(tile), finish(acc, tile) and drain()
 //
@@ -22,38 +23,43 @@ using sm80::swizzled_raster, sm80::TilePlace;
 
 template <class Tile, class Job>
 __global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocksAtOnce)
-    persistent_kernel(const __grid_constant__ Job job, uint32_t stages) {
+    persistent_kernel(const __grid_constant__ Job job,
+                      const __grid_constant__ SharedLayout layout) {
   extern __shared__ __align__(1024) char shared[];
-  // Two consumers need more registers than an even share of the 504 that three warpgroups have.
-  constexpr bool kMovesRegisters = Tile::kThreads == 3 * kWarpGroup;
+  // Several consumers need more than an even share of the registers.
+  constexpr int kWarpGroups = Tile::kThreads / kWarpGroup, kShare = 512 / kWarpGroups / 8 * 8;
+  constexpr int kConsumerRegisters =
+      (kShare * kWarpGroups - Job::kProducerRegisters) / (kWarpGroups - 1) / 8 * 8;
+  constexpr bool kMovesRegisters = kWarpGroups > 2;
   static_assert(Job::kProducerRegisters % 8 == 0, "setmaxnreg moves eight at a time");
   const int warp = warp_number();
-  const uint32_t cluster_bits = job.cluster() / 2;
-  const uint32_t first = blockIdx.x >> cluster_bits, stride = gridDim.x >> cluster_bits;
+  const uint32_t first = blockIdx.x >> job.sharer_bits(), stride = gridDim.x >> job.sharer_bits();
 
   if (warp == 1 && elect_sync()) job.prefetch();
-  Pipeline<Tile> pipeline(shared, stages, job.cluster());
+  Pipeline<Tile> pipeline(shared, layout, 1 << job.sharer_bits());
   pipeline.set_up(job.producer_arrivals());
-  pdl_wait();
+  // A job that knows its tiles beforehand finds its first one, and only then waits.
+  if constexpr (!Job::kKnowsItsTiles) pdl_wait();
 
   if (warp < kProducerWarps) {
     if constexpr (kMovesRegisters) setmaxnreg_dec<Job::kProducerRegisters>();
     if (job.is_producer(warp)) {
       for (uint32_t i = first, count = job.work_count(); i < count; i += stride)
-        job.produce(job.work(i), pipeline);
+        job.produce(job.work(i), pipeline, warp);
       cp_async_wait_all();
-      pipeline.wait_for_partner();
+      pipeline.wait_for_sharers();
     }
   } else {
-    if constexpr (kMovesRegisters) setmaxnreg_inc<(504 - Job::kProducerRegisters) / 16 * 8>();
+    if constexpr (kMovesRegisters) setmaxnreg_inc<kConsumerRegisters>();
     const int consumer_warp = warp - kProducerWarps, warpgroup = consumer_warp / 4;
-    typename Job::Store store(job, shared, consumer_warp);
+    typename Job::Store store(job, shared + layout.buffers_at, consumer_warp);
     constexpr uint32_t kTurns = Tile::kIsPingPong ? 2 : 1;
     // The count is read anew for each tile, which spares a register.
     for (uint32_t i = first + warpgroup % kTurns * stride; i < job.work_count();
          i += kTurns * stride) {
       const auto work = job.work(i);
       const OutputTile output_tile = job.output_tile(work);
+      if (Job::kKnowsItsTiles && i < kTurns * stride) pdl_wait();
       store.prepare(output_tile);
       if (Tile::kIsPingPong && i != first) pipeline.take_over(warpgroup, work.steps);
       Accumulators<Tile> acc;
@@ -67,14 +73,11 @@ __global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocksAtOnce)
 }
 
 template <class Tile, class Job>
-void launch_persistent(const Job& job, int blocks, int cluster, int64_t max_fills, const Chip& chip,
+void launch_persistent(const Job& job, const SharedLayout& layout, int blocks, int cluster,
                        Stream stream) {
-  static_assert(Tile::stages(Tile::kBlocksAtOnce) >= larger(2 * Tile::kParts, 3));
   allow_all_shared_memory<persistent_kernel<Tile, Job>>();
-  // Shared memory that a short product leaves free lets the next kernel start beside it.
-  const int stages = smaller(Tile::stages(ceil_div(blocks, chip.sm_count)), max_fills);
-  launch_pdl(persistent_kernel<Tile, Job>,
-             {blocks, Tile::kThreads, Tile::shared_bytes(stages), cluster}, stream, job, stages);
+  launch_pdl(persistent_kernel<Tile, Job>, {blocks, Tile::kThreads, int(layout.bytes), cluster},
+             stream, job, layout);
 }
 
 }  // namespace gpuops::kernels::sm90

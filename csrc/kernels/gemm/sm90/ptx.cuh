@@ -7,6 +7,7 @@
 
 namespace gpuops::kernels::sm90 {
 
+using sm80::bar_arrive, sm80::bar_sync;
 using sm80::cp_async, sm80::cp_async_whole_if, sm80::cp_async_wait_all;
 using sm80::kWarp, sm80::lane, sm80::shared_address, sm80::warp_number;
 
@@ -32,18 +33,21 @@ GPUOPS_DEVICE void setmaxnreg_inc() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
 }
 
+GPUOPS_DEVICE uint32_t cluster_rank() {
+  uint32_t rank;
+  asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
+  return rank;
+}
+
+// Threads that have exited are not waited for.
 GPUOPS_DEVICE void cluster_sync() {
   asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
 }
 
-// Named barriers. Number 0 is __syncthreads().
-
-GPUOPS_DEVICE void bar_sync(int number, int threads) {
-  asm volatile("bar.sync %0, %1;" ::"r"(number), "r"(threads) : "memory");
-}
-
-GPUOPS_DEVICE void bar_arrive(int number, int threads) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(number), "r"(threads) : "memory");
+// Without waiting for this thread's stores, which takes about a microsecond.
+GPUOPS_DEVICE void cluster_sync_relaxed() {
+  asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::
+                   : "memory");
 }
 
 // Barriers in shared memory.
@@ -65,6 +69,16 @@ GPUOPS_DEVICE void mbarrier_expect_tx(uint32_t barrier, uint32_t bytes) {
 GPUOPS_DEVICE uint32_t mapa(uint32_t address, uint32_t rank) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
   return address;
+}
+
+// From an address that mapa() gave.
+GPUOPS_DEVICE float4 load_from_cluster(uint32_t address) {
+  float4 values;
+  asm volatile("ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [%4];"
+               : "=f"(values.x), "=f"(values.y), "=f"(values.z), "=f"(values.w)
+               : "r"(address)
+               : "memory");
+  return values;
 }
 
 // At a barrier whose address comes from mapa().
@@ -109,13 +123,13 @@ GPUOPS_DEVICE void tma_load(uint32_t to, const CUtensorMap& map, Coordinates at,
       : "memory");
 }
 
-// Loads the box into both blocks of a cluster, and credits the barrier in each.
+// Loads the box into the blocks of the cluster whose bits are set, and credits the barrier in each.
 GPUOPS_DEVICE void tma_load_multicast(uint32_t to, const CUtensorMap& map, Coordinates at,
-                                      uint32_t barrier) {
+                                      uint32_t barrier, uint16_t blocks) {
   asm volatile(
       "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
       ".multicast::cluster [%0], [%1, {%3, %4, %5, %6, %7}], [%2], %8;" ::"r"(to),
-      "l"(&map), "r"(barrier), GPUOPS_COORDINATES(at), "h"(uint16_t{0b11})
+      "l"(&map), "r"(barrier), GPUOPS_COORDINATES(at), "h"(blocks)
       : "memory");
 }
 
@@ -159,6 +173,13 @@ GPUOPS_DEVICE void prefetch_to_l2(const void* address, uint32_t bytes) {
 GPUOPS_DEVICE void stmatrix(uint32_t row, const uint32_t (&pairs)[4]) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
                "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
+               : "memory");
+}
+
+// Stores two such matrices, each transposed. The first sixteen lanes give the rows' addresses.
+GPUOPS_DEVICE void stmatrix_transposed(uint32_t row, uint32_t first, uint32_t second) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x2.trans.shared.b16 [%0], {%1, %2};" ::"r"(row),
+               "r"(first), "r"(second)
                : "memory");
 }
 

@@ -28,7 +28,7 @@ struct RowsJob : GroupedJob {
             ceil_div(int32_t(job.gemm.k), kBlockK)};
   }
 
-  GPUOPS_DEVICE void produce(const Work& work, Pipeline<Tile>& pipeline) const {
+  GPUOPS_DEVICE void produce(const Work& work, Pipeline<Tile>& pipeline, int) const {
     ThreadRows<Tile::kRows> rows{};
     if (threads_copy) {
       const uint32_t end = smaller(int64_t{work.row} + Tile::kRows, work.end_row);
@@ -41,10 +41,10 @@ struct RowsJob : GroupedJob {
         const auto stage = pipeline.wait_to_fill();
         if (threadIdx.x == 0) {
           mbarrier_expect_tx(stage.full, Tile::kStageBytes - (threads_copy ? Tile::kABytes : 0));
-          b.load<Tile::kColumns>(stage.b, {work.column, k, part, work.group, 0}, stage.full, false,
-                                 kMayBeGated ? columns.half_gap : 0);
+          b.load(stage.b, Tile::kColumns, {work.column, k, part, work.group, 0}, stage.full,
+                 kMayBeGated ? columns.half_gap : 0);
           // Rows of the next group come along, and feed sums that are never written.
-          if (!threads_copy) a.load<Tile::kRows>(stage.a, {work.row, k, part, 0, 0}, stage.full);
+          if (!threads_copy) a.load(stage.a, Tile::kRows, {work.row, k, part, 0, 0}, stage.full);
         }
         if (!threads_copy) continue;
         a_rows.copy<1>(stage.a, rows, k, part);
@@ -73,7 +73,6 @@ struct RowsJob : GroupedJob {
             work.end_row,
             columns.end,
             c.get(),
-            /*ends_with_map=*/false,
             0,
             0,
             job.gemm.has_accumulator_result(),

@@ -1,6 +1,5 @@
 #include <cudaTypedefs.h>
 
-#include "kernels/gemm/sm90/pipeline.cuh"
 #include "kernels/gemm/sm90/tensor_map.cuh"
 
 namespace gpuops::kernels::sm90 {
@@ -63,19 +62,17 @@ CUtensorMap encode(const Operand& operand, int box_rows, bool is_streamed = fals
 
 }  // namespace
 
-MappedOperand MappedOperand::of(const Operand& operand, int box_lines, int sharers,
-                                bool is_streamed) {
-  return {encode(operand, (operand.is_k_major ? box_lines : kBlockK) / sharers,
-                 is_streamed && operand.is_k_major),
-          operand.is_k_major,
-          {operand.batch_stride[0] != 0, operand.batch_stride[1] != 0}};
+MappedOperand MappedOperand::of(const Operand& operand, int box_lines, bool is_streamed) {
+  return {
+      encode(operand, operand.is_k_major ? box_lines : kBlockK, is_streamed && operand.is_k_major),
+      operand.is_k_major,
+      {operand.batch_stride[0] != 0, operand.batch_stride[1] != 0}};
 }
 
-MappedResult MappedResult::of(const GemmLaunch& gemm) {
+MappedResult MappedResult::of(const GemmLaunch& gemm, int box_rows) {
   const Matrix& c = gemm.matrix[kC];
   // TMA writes whole 16-byte words, even where that passes the end of a row.
-  const bool fits = is_half(gemm.dtypes[kC]) && gemm.n % 8 == 0;
-  if (!fits || !has_aligned_rows(gemm, kC, c)) return {};
+  if (!has_vector_result(gemm)) return {};
   return {encode({c.data,
                   gemm.m,
                   gemm.n,
@@ -84,7 +81,7 @@ MappedResult MappedResult::of(const GemmLaunch& gemm) {
                   0,
                   {gemm.batch_size[0], gemm.batch_size[1]},
                   {gemm.batch_stride[0][kC], gemm.batch_stride[1][kC]}},
-                 kWarpRows),
+                 box_rows),
           true};
 }
 

@@ -12,50 +12,47 @@ struct MappedOperand {
   bool follows_batch[kBatchAxes];  // else every product shares it
 
   // A K-major operand comes in one box of `box_lines` lines. Any other comes in boxes of 64.
-  // Blocks that share an operand each load a part of every box.
   // A streamed operand is read once. L2 then fetches two steps of K at a time, which memory
   // prefers.
-  static MappedOperand of(const Operand& operand, int box_lines, int sharers = 1,
-                          bool is_streamed = false);
+  static MappedOperand of(const Operand& operand, int box_lines, bool is_streamed = false);
 
   struct Corner {
     int32_t line, k, part, batch_inner, batch_outer;
   };
 
-  // Loads Lines lines of one stage. With `shared`, the blocks of a pair each load half for both.
-  // With `half_gap`, the second half of the lines starts that far after the first, and the map must
-  // have been made for half the lines, unless it is shared.
-  template <int Lines>
-  GPUOPS_DEVICE void load(uint32_t to, const Corner& at, uint32_t barrier, bool shared = false,
-                          int half_gap = 0) const {
-    const int32_t inner = follows_batch[0] ? at.batch_inner : 0;
-    const int32_t outer = follows_batch[1] ? at.batch_outer : 0;
-    const int rank = shared ? blockIdx.x % 2 : 0;
-    const auto load_from = [&](int row, int32_t x, int32_t y) {
-      const Coordinates coordinates{x, y, at.part, inner, outer};
-      shared ? tma_load_multicast(to + row * 128, map, coordinates, barrier)
-             : tma_load(to + row * 128, map, coordinates, barrier);
-    };
-    const auto line_at = [&](int line) {
-      return at.line + line + (half_gap && line >= Lines / 2 ? half_gap - Lines / 2 : 0);
+  GPUOPS_DEVICE Coordinates coordinates(const Corner& at) const {
+    return {is_k_major ? at.k : at.line, is_k_major ? at.line : at.k, at.part,
+            follows_batch[0] ? at.batch_inner : 0, follows_batch[1] ? at.batch_outer : 0};
+  }
+
+  // Loads one stage into this block, or into the cluster's `blocks`, as bits. With `half_gap`, the
+  // second half of the lines starts that far after the first, and is a box of its own.
+  GPUOPS_DEVICE void load(uint32_t to, int lines, const Corner& at, uint32_t barrier,
+                          int half_gap = 0, uint16_t blocks = 0) const {
+    const Coordinates corner = coordinates(at);
+    const auto load_box = [&](int line, int down, int along) {
+      const Coordinates box{corner.inner + along, corner.outer + down, corner.part,
+                            corner.batch_inner, corner.batch_outer};
+      blocks ? tma_load_multicast(to + line * 128, map, box, barrier, blocks)
+             : tma_load(to + line * 128, map, box, barrier);
     };
     if (is_k_major) {
-      load_from(rank * Lines / 2, at.k, line_at(rank * Lines / 2));
-      if (half_gap && !shared) load_from(Lines / 2, at.k, line_at(Lines / 2));
+      load_box(0, 0, 0);
+      if (half_gap) load_box(lines / 2, half_gap, 0);
       return;
     }
 #pragma unroll
-    for (int line = 0; line < Lines; line += 64)
-      load_from(line + rank * kBlockK / 2, line_at(line), at.k + rank * kBlockK / 2);
+    for (int line = 0; line < 256 && line < lines; line += 64)
+      load_box(line, 0, line + (half_gap && line >= lines / 2 ? half_gap - lines / 2 : 0));
   }
 };
 
-// The result, if TMA can write it, in boxes of one warp's rows.
+// The result, if TMA can write it, in boxes of 64 columns.
 struct MappedResult {
   CUtensorMap map;
   bool is_mapped;
 
-  static MappedResult of(const GemmLaunch& gemm);
+  static MappedResult of(const GemmLaunch& gemm, int box_rows);
 
   GPUOPS_DEVICE const CUtensorMap* get() const { return is_mapped ? &map : nullptr; }
 };

@@ -15,11 +15,11 @@ struct OutputTile {
   int32_t row, column;          // of the tile's corner
   int32_t end_row, end_column;  // nothing is written from here on
   const CUtensorMap* map;       // null if TMA cannot write c
-  bool ends_with_map;           // so TMA stops at end_row by itself
   int32_t batch_inner, batch_outer;
   // c is float32, with rows padded to pairs: partial sums, or an unrounded result.
   bool holds_accumulators;
   uint32_t* needs_repair;
+  int32_t split;
 };
 
 // Where the columns of a product's tiles lie. A gated tile takes half of its columns from each half
@@ -38,16 +38,47 @@ struct ColumnTiling {
   uint32_t tiles() const { return ceil_div(end, per_tile); }
 };
 
+// A warp's 16 rows of 64 columns, on their way through a buffer in shared memory.
+template <class T>
+struct StagedBox {
+  char* buffer;
+
+  // Takes the 32 results of each lane from `first` on.
+  GPUOPS_DEVICE void stage(Results<float> results, int first = 0) const {
+#pragma unroll
+    for (int group = 0; group < kBoxColumns / 16; ++group, first += 8) {
+      stmatrix(shared_address(buffer) + swizzled(lane() % 16, 2 * group + lane() / 16),
+               {results.pair<T>(first), results.pair<T>(first + 2), results.pair<T>(first + 4),
+                results.pair<T>(first + 6)});
+    }
+  }
+
+  // To aligned rows, as far as the tile goes. Eight lanes take a row.
+  GPUOPS_DEVICE void write(T* tensor, int64_t pitch, int row, int column,
+                           const OutputTile& to) const {
+    column += lane() % 8 * 8;
+#pragma unroll
+    for (int first = 0; first < kWarpRows; first += 4) {
+      const int r = first + lane() / 8;
+      const Word16 vector = *reinterpret_cast<const Word16*>(buffer + swizzled(r, lane() % 8));
+      if (row + r < to.end_row && column < to.end_column)
+        store_once(tensor + (row + r) * pitch + column, vector);
+    }
+  }
+};
+
 template <class Tile>
 class TileStore {
   using T = typename Tile::Result;
   using TileAccumulator = Accumulator<Tile::kColumns>;
-  static constexpr int kBoxes = ceil_div(Tile::kColumns, kBoxColumns);
+  static constexpr int kBoxes = Tile::kColumns / kBoxColumns, kPerBox = kBoxColumns / 2;
 
  public:
+  static constexpr uint32_t kUse = Tile::kIsFloat ? kFloat32Use : kPlainUse;
+
   template <class Job>
-  GPUOPS_DEVICE TileStore(const Job&, char* shared, int consumer_warp)
-      : buffers_(shared + consumer_warp * kBuffersPerWarp * kWarpBufferBytes),
+  GPUOPS_DEVICE TileStore(const Job&, char* buffers, int consumer_warp)
+      : buffers_(buffers + consumer_warp * Tile::kBuffersPerWarp * kWarpBufferBytes),
         first_row_(consumer_warp * kWarpRows) {}
 
   // Called before the main loop, which hides the latency. A lane loads two columns of each box.
@@ -64,10 +95,15 @@ class TileStore {
     TileAccumulator& acc = blocks[0];
     if (to.row + first_row_ >= to.end_row) return;
     if constexpr (Tile::kIsFloat) unscale(acc, to);
-    const Results<float> results =
-        to.bias.row_stride == 0 ? with_row_bias(acc, to) : with_any_bias(acc, to);
+#pragma unroll
+    for (int box = 0; box < kBoxes; ++box) {
+      if (!to.bias.data || to.column + box * kBoxColumns >= to.end_column) break;
+      to.bias.row_stride == 0 ? add_row_bias(acc, box, to) : add_any_bias(acc, box, to);
+    }
+    const Results<float> results(acc.at);
     if constexpr (!Tile::kIsFloat) {
-      if (!to.holds_accumulators) return store_halves(results, to);
+      if (!to.holds_accumulators)
+        return to.map ? store_boxes(results, to) : store_rows(results, to);
     }
     store_floats(results, to);
   }
@@ -104,22 +140,21 @@ class TileStore {
   }
 
   // Each value that a lane takes from another serves both of its rows.
-  GPUOPS_DEVICE Results<float> with_row_bias(TileAccumulator& acc, const OutputTile& to) const {
+  GPUOPS_DEVICE void add_row_bias(TileAccumulator& acc, int box, const OutputTile&) const {
     float taken[2];
-    return apply_epilogue(acc.at, to.bias.data, [&](int i) {
-      if (i % 4 < 2) {
-        taken[i % 2] =
-            __shfl_sync(~0u, widen(bias_[i / 32 * 2 + i % 2]), i % 32 / 4 * 4 + lane() % 4);
-      }
+    apply_epilogue<kPerBox>(acc.at + box * kPerBox, true, [&](int i) {
+      if (i % 4 < 2)
+        taken[i % 2] = __shfl_sync(~0u, widen(bias_[box * 2 + i % 2]), i / 4 * 4 + lane() % 4);
       return taken[i % 2];
     });
   }
 
-  GPUOPS_DEVICE Results<float> with_any_bias(TileAccumulator& acc, const OutputTile& to) const {
+  GPUOPS_DEVICE void add_any_bias(TileAccumulator& acc, int box, const OutputTile& to) const {
     const T* rows[2] = {to.bias.at<T>(smaller(row_of(to, 0), to.end_row - 1), 0),
                         to.bias.at<T>(smaller(row_of(to, 2), to.end_row - 1), 0)};
-    return apply_epilogue(acc.at, to.bias.data, [&](int i) {
-      return rows[i / 2 % 2][smaller(column_of(to, i), to.end_column - 1) * to.bias.column_stride];
+    apply_epilogue<kPerBox>(acc.at + box * kPerBox, true, [&](int i) {
+      const int column = smaller(column_of(to, box * kPerBox + i), to.end_column - 1);
+      return rows[i / 2 % 2][column * to.bias.column_stride];
     });
   }
 
@@ -149,55 +184,33 @@ class TileStore {
     }
   }
 
-  GPUOPS_DEVICE void store_halves(Results<float> results, const OutputTile& to) {
-    if (!to.map || (!to.ends_with_map && to.row + first_row_ + kWarpRows > to.end_row)) {
-      store_rows(results, to);
-    } else if constexpr (Tile::kColumns < kBoxColumns) {
-      store_pairs(results, to);
-    } else {
-      store_boxes(results, to);
-    }
-  }
-
-  // For aligned rows of a tile that is narrower than a box.
-  GPUOPS_DEVICE void store_pairs(Results<float> results, const OutputTile& to) const {
-#pragma unroll
-    for (int i = 0; i < TileAccumulator::kCount; i += 2) {
-      if (row_of(to, i) >= to.end_row || column_of(to, i) >= to.end_column) continue;
-      *reinterpret_cast<uint32_t*>(to.c.at<T>(row_of(to, i), column_of(to, i))) =
-          results.pair<T>(i);
-    }
-  }
-
+  // TMA writes whole boxes, and the lanes write one that an edge cuts off.
   GPUOPS_DEVICE void store_boxes(Results<float> results, const OutputTile& to) {
+    const int row = to.row + first_row_;
 #pragma unroll
     for (int box = 0; box < kBoxes; ++box) {
       const int column = to.column + box * kBoxColumns;
       if (column >= to.end_column) break;
-      char* const buffer = buffers_ + next_buffer_ * kWarpBufferBytes;
-      next_buffer_ ^= 1;
-      if (lane() == 0) tma_store_wait_read<kBuffersPerWarp - 1>();
+      const StagedBox<T> staged{buffers_ + next_buffer_ * kWarpBufferBytes};
+      next_buffer_ ^= Tile::kBuffersPerWarp - 1;
+      if (lane() == 0) tma_store_wait_read<Tile::kBuffersPerWarp - 1>();
       __syncwarp();
-#pragma unroll
-      for (int group = 0; group < smaller(Tile::kColumns, kBoxColumns) / 16; ++group) {
-        const int first = box * 32 + group * 8;
-        stmatrix(shared_address(buffer) + swizzled(lane() % 16, 2 * group + lane() / 16),
-                 {results.pair<T>(first), results.pair<T>(first + 2), results.pair<T>(first + 4),
-                  results.pair<T>(first + 6)});
-      }
+      staged.stage(results, box * kPerBox);
       fence_proxy_async();
       __syncwarp();
-      if (lane() == 0) {
-        tma_store(*to.map, {column, to.row + first_row_, 0, to.batch_inner, to.batch_outer},
-                  shared_address(buffer));
-        tma_store_commit();
+      if (row + kWarpRows > to.end_row || column + kBoxColumns > to.end_column) {
+        staged.write(to.c.at<T>(0, 0), to.c.row_stride, row, column, to);
+      } else if (lane() == 0) {
+        tma_store(*to.map, {column, row, 0, to.batch_inner, to.batch_outer},
+                  shared_address(staged.buffer));
       }
+      if (lane() == 0) tma_store_commit();  // even of nothing, since the wait counts groups
     }
   }
 
-  // For rows that TMA cannot write: misaligned, strided, or cut off by the end. Eight
-  // whole rows of the tile at a time go through both buffers.
+  // For misaligned or strided rows. Eight whole rows of the tile at a time go through both buffers.
   GPUOPS_DEVICE void store_rows(Results<float> results, const OutputTile& to) const {
+    if (Tile::kBuffersPerWarp < 2) return;  // the planner gives such a tile no such rows
     if (lane() == 0) tma_store_wait_read<0>();
     const int columns = smaller(to.end_column - to.column, Tile::kColumns);
 #pragma unroll

@@ -13,9 +13,10 @@ struct Accumulator {
   float at[kCount];
 
   // Keeps the compiler from moving a use of the sums across this point.
+  template <int Used = Columns>
   GPUOPS_DEVICE void pin() {
 #pragma unroll
-    for (float& sum : at) asm volatile("" : "+f"(sum)::"memory");
+    for (int i = 0; i < Used / 2; ++i) asm volatile("" : "+f"(at[i])::"memory");
   }
 };
 
@@ -41,71 +42,99 @@ GPUOPS_DEVICE void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
 }
 
-// The instruction names every register, so each width needs a text of its own.
-#define GPUOPS_NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
-#define GPUOPS_NAMES_32                                                           \
-  GPUOPS_NAMES_16                                                                 \
-  ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, " \
-  "%31"
-#define GPUOPS_NAMES_48                                                           \
-  GPUOPS_NAMES_32                                                                 \
-  ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, " \
-  "%47"
-#define GPUOPS_NAMES_64                                                           \
-  GPUOPS_NAMES_48                                                                 \
-  ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, " \
-  "%63"
-#define GPUOPS_NAMES_80                                                           \
-  GPUOPS_NAMES_64                                                                 \
-  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, " \
-  "%79"
-#define GPUOPS_NAMES_96                                                           \
-  GPUOPS_NAMES_80                                                                 \
-  ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, " \
-  "%95"
-#define GPUOPS_NAMES_112                                                                     \
-  GPUOPS_NAMES_96                                                                            \
-  ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, " \
-  "%111"
-#define GPUOPS_NAMES_128                                                                   \
-  GPUOPS_NAMES_112                                                                         \
-  ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, " \
-  "%126, %127"
+// The instruction names every register, so each width needs a text of its own. Each of these adds
+// eight columns to the one before.
+#define GPUOPS_FIRST_8(X)
+#define GPUOPS_FIRST_16(X) GPUOPS_FIRST_8(X) X(4, 5, 6, 7)
+#define GPUOPS_FIRST_24(X) GPUOPS_FIRST_16(X) X(8, 9, 10, 11)
+#define GPUOPS_FIRST_32(X) GPUOPS_FIRST_24(X) X(12, 13, 14, 15)
+#define GPUOPS_FIRST_40(X) GPUOPS_FIRST_32(X) X(16, 17, 18, 19)
+#define GPUOPS_FIRST_48(X) GPUOPS_FIRST_40(X) X(20, 21, 22, 23)
+#define GPUOPS_FIRST_56(X) GPUOPS_FIRST_48(X) X(24, 25, 26, 27)
+#define GPUOPS_FIRST_64(X) GPUOPS_FIRST_56(X) X(28, 29, 30, 31)
+#define GPUOPS_FIRST_72(X) GPUOPS_FIRST_64(X) X(32, 33, 34, 35)
+#define GPUOPS_FIRST_80(X) GPUOPS_FIRST_72(X) X(36, 37, 38, 39)
+#define GPUOPS_FIRST_88(X) GPUOPS_FIRST_80(X) X(40, 41, 42, 43)
+#define GPUOPS_FIRST_96(X) GPUOPS_FIRST_88(X) X(44, 45, 46, 47)
+#define GPUOPS_FIRST_104(X) GPUOPS_FIRST_96(X) X(48, 49, 50, 51)
+#define GPUOPS_FIRST_112(X) GPUOPS_FIRST_104(X) X(52, 53, 54, 55)
+#define GPUOPS_FIRST_120(X) GPUOPS_FIRST_112(X) X(56, 57, 58, 59)
+#define GPUOPS_FIRST_128(X) GPUOPS_FIRST_120(X) X(60, 61, 62, 63)
+#define GPUOPS_FIRST_136(X) GPUOPS_FIRST_128(X) X(64, 65, 66, 67)
+#define GPUOPS_FIRST_144(X) GPUOPS_FIRST_136(X) X(68, 69, 70, 71)
+#define GPUOPS_FIRST_152(X) GPUOPS_FIRST_144(X) X(72, 73, 74, 75)
+#define GPUOPS_FIRST_160(X) GPUOPS_FIRST_152(X) X(76, 77, 78, 79)
+#define GPUOPS_FIRST_168(X) GPUOPS_FIRST_160(X) X(80, 81, 82, 83)
+#define GPUOPS_FIRST_176(X) GPUOPS_FIRST_168(X) X(84, 85, 86, 87)
+#define GPUOPS_FIRST_184(X) GPUOPS_FIRST_176(X) X(88, 89, 90, 91)
+#define GPUOPS_FIRST_192(X) GPUOPS_FIRST_184(X) X(92, 93, 94, 95)
+#define GPUOPS_FIRST_200(X) GPUOPS_FIRST_192(X) X(96, 97, 98, 99)
+#define GPUOPS_FIRST_208(X) GPUOPS_FIRST_200(X) X(100, 101, 102, 103)
+#define GPUOPS_FIRST_216(X) GPUOPS_FIRST_208(X) X(104, 105, 106, 107)
+#define GPUOPS_FIRST_224(X) GPUOPS_FIRST_216(X) X(108, 109, 110, 111)
+#define GPUOPS_FIRST_232(X) GPUOPS_FIRST_224(X) X(112, 113, 114, 115)
+#define GPUOPS_FIRST_240(X) GPUOPS_FIRST_232(X) X(116, 117, 118, 119)
+#define GPUOPS_FIRST_248(X) GPUOPS_FIRST_240(X) X(120, 121, 122, 123)
+#define GPUOPS_FIRST_256(X) GPUOPS_FIRST_248(X) X(124, 125, 126, 127)
 
-#define GPUOPS_ACC_4(i) \
-  "+f"(acc.at[i]), "+f"(acc.at[i + 1]), "+f"(acc.at[i + 2]), "+f"(acc.at[i + 3])
-#define GPUOPS_ACC_FROM(i) \
-  GPUOPS_ACC_4(i), GPUOPS_ACC_4(i + 4), GPUOPS_ACC_4(i + 8), GPUOPS_ACC_4(i + 12)
-#define GPUOPS_ACC_16 GPUOPS_ACC_FROM(0)
-#define GPUOPS_ACC_32 GPUOPS_ACC_16, GPUOPS_ACC_FROM(16)
-#define GPUOPS_ACC_64 GPUOPS_ACC_32, GPUOPS_ACC_FROM(32), GPUOPS_ACC_FROM(48)
-#define GPUOPS_ACC_96 GPUOPS_ACC_64, GPUOPS_ACC_FROM(64), GPUOPS_ACC_FROM(80)
-#define GPUOPS_ACC_128 GPUOPS_ACC_96, GPUOPS_ACC_FROM(96), GPUOPS_ACC_FROM(112)
+#define GPUOPS_NAME(i, j, k, l) ", %" #i ", %" #j ", %" #k ", %" #l
+#define GPUOPS_SUM(i, j, k, l) , "+f"(sums[i]), "+f"(sums[j]), "+f"(sums[k]), "+f"(sums[l])
 
-#define GPUOPS_WGMMA_AS(type, columns, count, A, B, ADDS, FLIP_A, FLIP_B)             \
-  asm volatile("{ .reg .pred adds; setp.ne.b32 adds, %" #ADDS                         \
-               ", 0;"                                                                 \
-               "wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type  \
-               " {" GPUOPS_NAMES_##count "}, %" #A ", %" #B ", adds, 1, 1, %" #FLIP_A \
-                                         ", %" #FLIP_B "; }"                          \
-               : GPUOPS_ACC_##count                                                   \
-               : "l"(a), "l"(b), "r"(int{adds}), "n"(int{!AIsKMajor}), "n"(int{!BIsKMajor}))
+// clang-format off
+#define GPUOPS_WGMMA_AS(type, columns, A, B, ADDS, FLIP_A, FLIP_B)                                 \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type               \
+               " {%0, %1, %2, %3" GPUOPS_FIRST_##columns(GPUOPS_NAME) "},"                         \
+               " %" #A ", %" #B ", %" #ADDS ", 1, 1, %" #FLIP_A ", %" #FLIP_B ";"                  \
+               : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                        \
+                 GPUOPS_FIRST_##columns(GPUOPS_SUM)                                                \
+               : "l"(a), "l"(b), "n"(int{Adds}), "n"(int{!AIsKMajor}), "n"(int{!BIsKMajor}))
 
-// Starts sums = a b, or sums += a b if `adds`.
-#define GPUOPS_DEFINE_WGMMA(columns, count, ...)                                           \
-  template <class T, bool AIsKMajor, bool BIsKMajor>                                       \
-  GPUOPS_DEVICE void wgmma(Accumulator<columns>& acc, uint64_t a, uint64_t b, bool adds) { \
-    if constexpr (std::is_same_v<T, Float16>) {                                            \
-      GPUOPS_WGMMA_AS("f16", columns, count, __VA_ARGS__);                                 \
-    } else {                                                                               \
-      GPUOPS_WGMMA_AS("bf16", columns, count, __VA_ARGS__);                                \
-    }                                                                                      \
+// The other arguments number the five operands that follow the sums.
+#define GPUOPS_WGMMA(columns, ...)                                                                 \
+  if constexpr (Columns == columns) {                                                              \
+    if constexpr (std::is_same_v<T, Float16>) {                                                    \
+      GPUOPS_WGMMA_AS("f16", columns, __VA_ARGS__);                                                \
+    } else {                                                                                       \
+      GPUOPS_WGMMA_AS("bf16", columns, __VA_ARGS__);                                               \
+    }                                                                                              \
   }
+// clang-format on
 
-GPUOPS_DEFINE_WGMMA(32, 16, 16, 17, 18, 19, 20)
-GPUOPS_DEFINE_WGMMA(64, 32, 32, 33, 34, 35, 36)
-GPUOPS_DEFINE_WGMMA(128, 64, 64, 65, 66, 67, 68)
-GPUOPS_DEFINE_WGMMA(192, 96, 96, 97, 98, 99, 100)
-GPUOPS_DEFINE_WGMMA(256, 128, 128, 129, 130, 131, 132)
+// Starts sums = a b, or sums += a b if Adds, on the first Columns columns of an accumulator.
+template <class T, int Columns, bool AIsKMajor, bool BIsKMajor, bool Adds = true>
+GPUOPS_DEVICE void wgmma(float* sums, uint64_t a, uint64_t b) {
+  GPUOPS_WGMMA(8, 4, 5, 6, 7, 8);
+  GPUOPS_WGMMA(16, 8, 9, 10, 11, 12);
+  GPUOPS_WGMMA(24, 12, 13, 14, 15, 16);
+  GPUOPS_WGMMA(32, 16, 17, 18, 19, 20);
+  GPUOPS_WGMMA(40, 20, 21, 22, 23, 24);
+  GPUOPS_WGMMA(48, 24, 25, 26, 27, 28);
+  GPUOPS_WGMMA(56, 28, 29, 30, 31, 32);
+  GPUOPS_WGMMA(64, 32, 33, 34, 35, 36);
+  GPUOPS_WGMMA(72, 36, 37, 38, 39, 40);
+  GPUOPS_WGMMA(80, 40, 41, 42, 43, 44);
+  GPUOPS_WGMMA(88, 44, 45, 46, 47, 48);
+  GPUOPS_WGMMA(96, 48, 49, 50, 51, 52);
+  GPUOPS_WGMMA(104, 52, 53, 54, 55, 56);
+  GPUOPS_WGMMA(112, 56, 57, 58, 59, 60);
+  GPUOPS_WGMMA(120, 60, 61, 62, 63, 64);
+  GPUOPS_WGMMA(128, 64, 65, 66, 67, 68);
+  GPUOPS_WGMMA(136, 68, 69, 70, 71, 72);
+  GPUOPS_WGMMA(144, 72, 73, 74, 75, 76);
+  GPUOPS_WGMMA(152, 76, 77, 78, 79, 80);
+  GPUOPS_WGMMA(160, 80, 81, 82, 83, 84);
+  GPUOPS_WGMMA(168, 84, 85, 86, 87, 88);
+  GPUOPS_WGMMA(176, 88, 89, 90, 91, 92);
+  GPUOPS_WGMMA(184, 92, 93, 94, 95, 96);
+  GPUOPS_WGMMA(192, 96, 97, 98, 99, 100);
+  GPUOPS_WGMMA(200, 100, 101, 102, 103, 104);
+  GPUOPS_WGMMA(208, 104, 105, 106, 107, 108);
+  GPUOPS_WGMMA(216, 108, 109, 110, 111, 112);
+  GPUOPS_WGMMA(224, 112, 113, 114, 115, 116);
+  GPUOPS_WGMMA(232, 116, 117, 118, 119, 120);
+  GPUOPS_WGMMA(240, 120, 121, 122, 123, 124);
+  GPUOPS_WGMMA(248, 124, 125, 126, 127, 128);
+  GPUOPS_WGMMA(256, 128, 129, 130, 131, 132);
+}
 
 }  // namespace gpuops::kernels::sm90

@@ -1,6 +1,7 @@
 // An expert layer's products when each expert has a few tokens. The work is reading the weights, so
 // they go from memory straight into the registers of mma.sync, as its 16-row side, and the tokens
 // are its 8-column side. A block takes a strip of one expert's columns, and its warps share out K.
+// To be invariant they sum it in order, which gives the bits that the grouped kernels give.
 #include "kernels/gemm/epilogue.cuh"
 #include "kernels/gemm/sm80/ptx.cuh"
 #include "kernels/launch.h"
@@ -32,13 +33,26 @@ struct Strip {
   int32_t first[2], end[2];
 };
 
-// One warp's step, for each way that weights lie. Either is eight loads a lane, in whole cache
-// lines. Which k a lane holds is free, as long as weights and tokens agree.
+// Among four neighbouring lanes, word j of lane i changes places with word i of lane j.
+GPUOPS_DEVICE void transpose_in_quad(Word16& words) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const int bit = 1 + i / 2, low = i % 2 * (3 - bit);
+    const bool is_high = lane() & bit;
+    const uint32_t taken = __shfl_xor_sync(~0u, is_high ? words.at[low] : words.at[low + bit], bit);
+    if (is_high) words.at[low] = taken;
+    if (!is_high) words.at[low + bit] = taken;
+  }
+}
 
-template <class T>
+// One warp's step, for each way that weights lie. Either is eight loads a lane, in whole cache
+// lines. Which k a lane holds changes only the rounding, as long as weights and tokens agree.
+
+template <class T, bool InOrder>
 struct KMajorStep {
   static constexpr int kSide = 16, kStepK = 64, kWarps = 4, kTiles = 2;
   Word16 held[2][2][2];  // [side][upper 8 columns][second 32 of K]
+  Word16 x[2];
 
   GPUOPS_DEVICE void load(const Matrix& weight, const Strip& strip, int k, int end_k) {
 #pragma unroll
@@ -50,18 +64,28 @@ struct KMajorStep {
     }
   }
 
-  GPUOPS_DEVICE void multiply(float (&acc)[kTiles][4], const T* row, int k, int end_k) const {
+  GPUOPS_DEVICE void load_token(const T* row, int k, int end_k) {
 #pragma unroll
     for (int second = 0; second < 2; ++second) {
       const int own_k = k + second * 32 + lane() % 4 * 8;
-      const Word16 x =
-          row && own_k < end_k ? *reinterpret_cast<const Word16*>(row + own_k) : Word16{};
+      x[second] = row && own_k < end_k ? *reinterpret_cast<const Word16*>(row + own_k) : Word16{};
+    }
+    if constexpr (InOrder) {
+#pragma unroll
+      for (int i = 0; i < 8; ++i) transpose_in_quad(held[i / 4][i / 2 % 2][i % 2]);
+      transpose_in_quad(x[0]), transpose_in_quad(x[1]);
+    }
+  }
+
+  GPUOPS_DEVICE void multiply(float (&acc)[kTiles][4]) const {
+#pragma unroll
+    for (int second = 0; second < 2; ++second) {
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const uint32_t* lower = held[i % 2][0][second].at + i / 2 * 2;
         const uint32_t* upper = held[i % 2][1][second].at + i / 2 * 2;
-        mma<T>(acc[i % 2], {lower[0], upper[0], lower[1], upper[1]}, x.at[i / 2 * 2],
-               x.at[i / 2 * 2 + 1]);
+        mma<T>(acc[i % 2], {lower[0], upper[0], lower[1], upper[1]}, x[second].at[i / 2 * 2],
+               x[second].at[i / 2 * 2 + 1]);
       }
     }
   }
@@ -74,20 +98,28 @@ template <class T>
 struct NMajorStep {
   static constexpr int kSide = 64, kStepK = 16, kWarps = 8, kTiles = 8;
   Word16 held[2][4];  // [side][k]
+  uint32_t x[2];
 
   GPUOPS_DEVICE void load(const Matrix& weight, const Strip& strip, int k, int end_k) {
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-      const int column = strip.first[i / 4] + lane() / 4 * 8, own_k = k + lane() % 4 * 4 + i % 4;
+      const int column = strip.first[i / 4] + lane() / 4 * 8,
+                own_k = k + i % 4 / 2 * 8 + lane() % 4 * 2 + i % 2;
       held[i / 4][i % 4] = load_streaming(weight.at<T>(own_k, 0) + column,
                                           column < strip.end[i / 4] && own_k < end_k);
     }
   }
 
-  GPUOPS_DEVICE void multiply(float (&acc)[kTiles][4], const T* row, int k, int end_k) const {
+  GPUOPS_DEVICE void load_token(const T* row, int k, int end_k) {
+#pragma unroll
+    for (int second = 0; second < 2; ++second) {
+      const int own_k = k + second * 8 + lane() % 4 * 2;
+      x[second] = row && own_k < end_k ? *reinterpret_cast<const uint32_t*>(row + own_k) : 0;
+    }
+  }
+
+  GPUOPS_DEVICE void multiply(float (&acc)[kTiles][4]) const {
     constexpr uint32_t kLowHalves = 0x5410, kHighHalves = 0x7632;
-    const int own_k = k + lane() % 4 * 4;
-    const uint2 x = row && own_k < end_k ? *reinterpret_cast<const uint2*>(row + own_k) : uint2{};
 #pragma unroll
     for (int tile = 0; tile < kTiles; ++tile) {
       const auto pair = [&](int first_k, uint32_t halves) {
@@ -96,7 +128,7 @@ struct NMajorStep {
       };
       mma<T>(acc[tile],
              {pair(0, kLowHalves), pair(0, kHighHalves), pair(2, kLowHalves), pair(2, kHighHalves)},
-             x.x, x.y);
+             x[0], x[1]);
     }
   }
 
@@ -116,6 +148,7 @@ struct Decoding {
   int32_t* inverse_order;
   char* preactivation;
   const int32_t* kept_inverse_order;
+  int leading_step;
 
   GPUOPS_DEVICE int64_t expert_of(uint32_t assignment) const {
     return ids.row_of(ids.load(assignment * (ids.is_int64 ? 8 : 4)));
@@ -170,7 +203,32 @@ GPUOPS_DEVICE void store_column(const Decoding& job, float (&sums)[2], const Str
   store(product.result, assignment * width, 3 - activation.halves());
 }
 
-template <class T, class Step>
+// The warps load side by side, and multiply in turn: each hands its sums to the next. The warp with
+// the last step keeps them, and the others keep zeros.
+template <class Step>
+GPUOPS_DEVICE void multiply_in_turn(const Step& step, float (&acc)[Step::kTiles][4], bool is_first,
+                                    bool is_last) {
+  __shared__ float4 handed[Step::kTiles][kWarp];
+  const int warp = threadIdx.x / kWarp;
+  if (!is_first) {
+    sm80::bar_sync(1 + warp, 2 * kWarp);
+#pragma unroll
+    for (int tile = 0; tile < Step::kTiles; ++tile) {
+      const float4 sums = handed[tile][lane()];
+      memcpy(acc[tile], &sums, sizeof(sums));
+    }
+  }
+  step.multiply(acc);
+  if (is_last) return;
+#pragma unroll
+  for (int tile = 0; tile < Step::kTiles; ++tile) {
+    handed[tile][lane()] = {acc[tile][0], acc[tile][1], acc[tile][2], acc[tile][3]};
+    acc[tile][0] = acc[tile][1] = acc[tile][2] = acc[tile][3] = 0;
+  }
+  sm80::bar_arrive(1 + (warp + 1) % Step::kWarps, 2 * kWarp);
+}
+
+template <class T, class Step, bool InOrder>
 __global__ void __launch_bounds__(Step::kWarps* kWarp)
     decode_kernel(const __grid_constant__ Decoding job) {
 #if __CUDA_ARCH__ >= 800
@@ -184,6 +242,11 @@ __global__ void __launch_bounds__(Step::kWarps* kWarp)
                           ? Strip{{number * kSide, n / 2 + number * kSide}, {n / 2, n}}
                           : Strip{{2 * number * kSide, (2 * number + 1) * kSide}, {n, n}};
   const int warp = threadIdx.x / kWarp, first_k = warp * Step::kStepK;
+  // If the grouped kernel sums the last step of K first, that takes up the first `lead` of k.
+  const int lead = InOrder ? round_up(job.leading_step, Step::kStepK) : 0;
+  const int last_k = lead ? (end_k - 1) / job.leading_step * job.leading_step : end_k;
+  const auto start_of = [&](int k) { return InOrder && k < lead ? last_k + k : k - lead; };
+  const auto end_of = [&](int k) { return InOrder && k < lead ? end_k : last_k; };
 
   // The second product starts only once the first has waited, so the ids and the weights are
   // complete by then. It loads its first step while the first product still runs.
@@ -193,7 +256,7 @@ __global__ void __launch_bounds__(Step::kWarps* kWarp)
   Matrix weight = product.weight;
   weight.data += expert * product.weight_stride * sizeof(T);
   Step step;
-  step.load(weight, strip, first_k, count > 0 ? end_k : 0);
+  step.load(weight, strip, start_of(first_k), count > 0 ? end_of(first_k) : 0);
   if (job.follows_own_kernel) pdl_wait();
 
   for (uint32_t first = 0; first < count; first += kDecodedAtOnce) {
@@ -202,9 +265,14 @@ __global__ void __launch_bounds__(Step::kWarps* kWarp)
             ? product.rows.at<T>(job.assignments_per_row.divide(list[first + lane() / 4]), 0)
             : nullptr;
     float acc[Step::kTiles][4] = {};
-    for (int k = first_k; k < end_k; k += Step::kWarps * Step::kStepK) {
-      if (first > 0 || k > first_k) step.load(weight, strip, k, end_k);
-      step.multiply(acc, row, k, end_k);
+    for (int k = first_k; k < lead + last_k; k += Step::kWarps * Step::kStepK) {
+      if (first > 0 || k > first_k) step.load(weight, strip, start_of(k), end_of(k));
+      step.load_token(row, start_of(k), end_of(k));
+      if constexpr (InOrder) {
+        multiply_in_turn(step, acc, k == 0, k + Step::kStepK >= lead + last_k);
+      } else {
+        step.multiply(acc);
+      }
     }
 
     if (first > 0) __syncthreads();
@@ -223,18 +291,26 @@ __global__ void __launch_bounds__(Step::kWarps* kWarp)
 #endif
 }
 
-template <class T, class Step>
+template <class T, class Step, bool InOrder>
 void launch_decoding(Decoding job, Stream stream) {
   const DecodeProduct& product = job.product;
   job.strips = FastDivider::of(ceil_div(product.n, 2 * Step::kSide));
   job.assignments_per_row = FastDivider::of(product.assignments_per_row);
-  launch_pdl(decode_kernel<T, Step>, smaller(job.assignments, job.ids.bound) * job.strips.divisor,
-             Step::kWarps * kWarp, stream, job);
+  launch_pdl(decode_kernel<T, Step, InOrder>,
+             smaller(job.assignments, job.ids.bound) * job.strips.divisor, Step::kWarps * kWarp,
+             stream, job);
+}
+
+template <class T, bool InOrder>
+void launch_layout(const Decoding& job, Stream stream) {
+  job.product.weight.row_stride == 1
+      ? launch_decoding<T, KMajorStep<T, InOrder>, InOrder>(job, stream)
+      : launch_decoding<T, NMajorStep<T>, InOrder>(job, stream);
 }
 
 }  // namespace
 
-void decode_experts(const DecodeJob& job, Stream stream) {
+void decode_experts(const DecodeJob& job, int leading_step, Stream stream) {
   const auto assignments = static_cast<uint32_t>(job.assignments);
   const Decoding both[] = {{job.up,
                             job.ids,
@@ -248,9 +324,9 @@ void decode_experts(const DecodeJob& job, Stream stream) {
                            {job.down, job.ids, assignments, {}, {}, true}};
   with_type<Float16, BFloat16>(job.dtype, [&](auto value) {
     using T = decltype(value);
-    for (const Decoding& each : both) {
-      (each.product.weight.row_stride == 1 ? launch_decoding<T, KMajorStep<T>>
-                                           : launch_decoding<T, NMajorStep<T>>)(each, stream);
+    for (Decoding each : both) {
+      each.leading_step = leading_step;
+      (job.is_invariant ? launch_layout<T, true> : launch_layout<T, false>)(each, stream);
     }
   });
 }
