@@ -43,6 +43,9 @@ class Case:
     without_graph: tuple[str, ...] = ()
     # With backward: compiles the first peer's forward, and gives the whole step.
     compile_step: Callable[[], Function] | None = None
+    # The class of rows that it is summed up with, and the value that GPUOPS_MATMUL has for it.
+    group: str = ""
+    multiplier: str | None = None
 
     @property
     def is_model(self) -> bool:

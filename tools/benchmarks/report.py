@@ -1,5 +1,6 @@
 """Results as a table and as a chart. A ratio is the best peer's time over ours."""
 
+import itertools
 import statistics
 from pathlib import Path
 from typing import Any, TextIO
@@ -44,7 +45,7 @@ class Table:
             self._print_row("", times, f"{'floor us':>8} {'TFLOP/s':>7} {'+MB':>7}  kernels")
             self.has_heading = True
         times = "".join(_columns(each) for each in (result.calls, result.graphs) if each)
-        times += " (handed to ATen)" * (self.brief and "aten" in result.kernels)
+        times += " (handed to ATen)" * (self.brief and result.is_handed_over)
         rate = 2e-6 * result.products / (result.graphs or result.calls)[OURS]
         kernels = "handed to ATen" if result.kernels == ["aten"] else " ".join(result.kernels)
         megabytes = {key: count / 1e6 for key, count in result.extra_bytes.items()}
@@ -66,11 +67,18 @@ class Table:
         self._print(f"{name:{self.width}}{times}" + ("" if self.brief else f" {details}"))
 
     def finish(self, results: list[Result]) -> None:
-        for kind in ("calls", "graphs"):
-            own = [getattr(each, kind) for each in results if "aten" not in each.kernels]
-            if ratios := [ratio(times) for times in own if times]:
+        groups = dict.fromkeys(each.group for each in results)
+        for kind, group in itertools.product(("calls", "graphs"), groups):
+            # A class is judged whole, since it shows what its setting gives a user.
+            own = [
+                each
+                for each in results
+                if each.group == group and (group or not each.is_handed_over)
+            ]
+            if ratios := [ratio(getattr(each, kind)) for each in own if getattr(each, kind)]:
+                mean = statistics.geometric_mean(ratios)
                 self._print(
-                    f"Our kernels in {kind}: {statistics.geometric_mean(ratios):.2f}x the peer "
+                    f"{group or 'Our kernels'} in {kind}: {mean:.2f}x the peer "
                     f"(geometric mean of {len(ratios)}), least {min(ratios):.2f}x, "
                     f"{sum(each < 1 / 1.1 for each in ratios)} more than 10% slower"
                 )
@@ -93,7 +101,7 @@ def draw_chart(results: list[Result], setting: dict[str, Any], path: Path) -> No
     axes = figure.subplots()
     times = [_against_pytorch(each) for each in results]
     eager = [ratio(each, compiled=False) for each in times]
-    names = [each.name + " (ATen)" * ("aten" in each.kernels) for each in results]
+    names = [each.name + " (ATen)" * each.is_handed_over for each in results]
     colours = ["#3b7dd8" if each >= 1 else "#d8643b" for each in eager]
     axes.barh(names, [each - 1 for each in eager], left=1, color=colours, label="against eager")
     compiled = [

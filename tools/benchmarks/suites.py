@@ -1,6 +1,7 @@
 """The lists of cases that the command line can ask for."""
 
 from .growth import growth_rows
+from .lengths import length_rows
 from .models import model_rows
 from .rows import cpu_rows, gpu_rows
 from .steps import step_rows
@@ -11,6 +12,7 @@ NAMES = [
     "rows",
     "copy-sweep",
     "matmul-sweep",
+    "lengths",
     "moe-sweep",
     "graph-sweep",
     "growth",
@@ -31,6 +33,8 @@ def cases(suite: str, device: str, seed: int, count: int) -> list[Entry]:
         return list(unmodified_rows(device).items())
     if suite == "steps":
         return list(step_rows(device).items())
+    if suite == "lengths":
+        return length_rows(device, seed, count)
     sweep = Sweep(seed)
     sweep.device = device
     draw = {

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import statistics
 import time
 from collections.abc import Callable
@@ -47,6 +48,8 @@ class Result:
     products: int
     extra_bytes: dict[str, int]
     kept_bytes: dict[str, int]
+    group: str
+    is_handed_over: bool
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -64,6 +67,8 @@ class Timer:
         self.bytes_per_us = 2 * source.nbytes / statistics.median(times)
 
     def measure(self, name: str, case: Case) -> Result:
+        if case.multiplier:
+            os.environ["GPUOPS_MATMUL"] = case.multiplier
         sets = rotating_inputs(case)
         torch.ops.gpuops._take_kernel_names()
         result = case.ours(*sets[0])
@@ -117,6 +122,8 @@ class Timer:
                 for key, run in rivals.items()
                 if case.compile_step and key in (OURS, "composed")
             },
+            case.group,
+            is_handed_over="aten" in kernels and not case.is_model,
         )
 
     def _rivals(self, case: Case) -> dict[str, Function]:

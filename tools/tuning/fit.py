@@ -6,11 +6,12 @@ from typing import Any
 import numpy
 from scipy.optimize import least_squares
 
-from .model import CUBLAS, Array, Planner
+from .model import CUBLAS, Array, Planner, Product
 
 # Ranking a shape's plans matters more than the time itself, which only chooses between kernels.
 _RANKING_WEIGHT = 2
-# cuBLAS's time is bounded from below, so predicting too much weighs this many times more.
+# Beside the SIMT kernel, cuBLAS's time is bounded from below. Predicting too much then weighs this
+# many times more.
 _BOUND_WEIGHT = 8
 # Keeps a constant that the timings say little about near its present value.
 _PULL = 0.05
@@ -18,48 +19,55 @@ _PULL = 0.05
 _USUAL_ERROR = 0.05
 
 
-def _compare(planner: Planner, timings: dict[str, Any], constants: Array) -> Any:
-    """For each shape: the measured and predicted times of our plans, and those of cuBLAS."""
-    for row in timings["rows"]:
-        plans = planner.predict(row["product"], timings["sm_count"], constants)
-        both = numpy.array([row["times"], plans[:, -1]], dtype=float)
-        yield (
-            both[:, ~numpy.isnan(both[0]) & (plans[:, 0] != CUBLAS)],
-            both[:, plans[:, 0] == CUBLAS],
+class _Timings:
+    """Every timed plan of some shapes, side by side."""
+
+    def __init__(self, planner: Planner, rows: list[dict[str, Any]], sm_count: int) -> None:
+        self._planner, self._sm_count = planner, sm_count
+        timed = [
+            (shape, row["product"], plan, time)
+            for shape, row in enumerate(rows)
+            for plan, time in zip(row["plans"], row["times"], strict=True)
+            if plan != CUBLAS or not Product(*row["product"]).is_for_tensor_cores
+        ]
+        self.shapes, self.products, self.plans, self.times = map(
+            numpy.array, zip(*timed, strict=True)
         )
+        self.is_ours = (self.plans != CUBLAS).any(1)
+        self.best = numpy.full(len(rows), numpy.inf)
+        numpy.minimum.at(self.best, self.shapes[self.is_ours], self.times[self.is_ours])
 
+    def predict(self, constants: Array) -> Array:
+        return self._planner.predict(self.products, self.plans, self._sm_count, constants)
 
-def _errors(planner: Planner, timings: dict[str, Any], constants: Array) -> Array:
-    errors = []
-    for (measured, predicted), cublas in _compare(planner, timings, constants):
+    def errors(self, constants: Array) -> Array:
+        errors = numpy.log(self.predict(constants) / self.times)
         # Only the plans that could be chosen need be right.
-        weights = (measured.min() / measured) ** 2
-        error, bound = numpy.log(predicted / measured), numpy.log(cublas[1] / cublas[0])
-        mean = (error * weights).sum() / weights.sum()
-        errors += [[mean], _RANKING_WEIGHT * weights * (error - mean)]
-        errors += [bound * numpy.where(bound > 0, 1, 1 / _BOUND_WEIGHT)]
-    return numpy.concatenate(errors)
+        weights = self.is_ours * (self.best[self.shapes] / self.times) ** 3
+        means = numpy.bincount(self.shapes, errors * weights) / numpy.bincount(self.shapes, weights)
+        cublas = (errors / numpy.where(errors < 0, _BOUND_WEIGHT, 1))[~self.is_ours]
+        ranking = _RANKING_WEIGHT * weights * (errors - means[self.shapes])
+        return numpy.concatenate([means, ranking, cublas])
 
-
-def _report(label: str, planner: Planner, timings: dict[str, Any], constants: Array) -> None:
-    for name, kind in (("tensor cores", True), ("SIMT", False)):
-        rows = [row for row in timings["rows"] if row["product"][0] == kind]
-        found = [ours for ours, _ in _compare(planner, timings | {"rows": rows}, constants)]
-        regret = numpy.mean([each[0, each[1].argmin()] / each[0].min() - 1 for each in found])
-        print(f"{label}, {name}: the plan ranked first is {regret:.1%} slower than the best")
+    def regrets(self, constants: Array) -> Array:
+        """For each shape, how much slower than the best its first-ranked plan is."""
+        order = numpy.lexsort([self.predict(constants), ~self.is_ours, self.shapes])
+        firsts = order[numpy.unique(self.shapes[order], return_index=True)[1]]
+        return self.times[firsts] / self.best - 1
 
 
 def fit(planner: Planner, timings: dict[str, Any]) -> Array:
     """Every fifth shape is left out of the fit, and judges it."""
-    start, rows = planner.present_constants, timings["rows"]
-    fitted = timings | {"rows": [row for i, row in enumerate(rows) if i % 5]}
+    start, rows, sm_count = planner.present_constants, timings["rows"], timings["sm_count"]
+    fitted = _Timings(planner, [row for i, row in enumerate(rows) if i % 5], sm_count)
 
     def residuals(logs: Array) -> Array:
-        return numpy.concatenate([_errors(planner, fitted, start * numpy.exp(logs)), _PULL * logs])
+        return numpy.concatenate([fitted.errors(start * numpy.exp(logs)), _PULL * logs])
 
     found = least_squares(residuals, 0 * start, loss="soft_l1", f_scale=_USUAL_ERROR, ftol=1e-4)
-    for label, constants in (("before", start), ("after", start * numpy.exp(found.x))):
-        _report(label, planner, timings | {"rows": rows[::5]}, constants)
+    for label, constants in (("Before", start), ("After", start * numpy.exp(found.x))):
+        regrets = _Timings(planner, rows[::5], sm_count).regrets(constants)
+        print(f"{label}: the first plan loses {regrets.mean():.1%}, at most {regrets.max():.0%}")
     return start * numpy.exp(found.x)
 
 

@@ -9,8 +9,16 @@ namespace {
 constexpr size_t kConstantBytes = sizeof(GemmTuning) - offsetof(GemmTuning, sm90);
 
 struct Product {
-  int64_t is_for_tensor_cores, value_bytes, m, n, k, batch, transposes_a, transposes_b;
+  int64_t is_for_tensor_cores, value_bytes, m, n, k, batch, transposes_a, transposes_b, activation;
 };
+
+// The fields of a ForcedGemmPlan. The planned kernel stands for cuBLAS.
+struct Plan {
+  int64_t kernel, tile, splits, columns, is_swapped, cluster_rows, cluster_columns;
+};
+
+constexpr Activation kActivations[] = {
+    {}, {ActivationFunction::kGelu}, {ActivationFunction::kSilu, true}};
 
 GemmLaunch describe(const Product& p) {
   char* const aligned = reinterpret_cast<char*>(1 << 20);
@@ -33,28 +41,43 @@ extern "C" size_t present_constants(double* constants) {
   return kConstantBytes / sizeof(double);
 }
 
-// Writes each candidate as a ForcedGemmPlan and its time. cuBLAS comes last, as the planned route.
-extern "C" size_t predict(const Product* product, int sm_count, const double* constants,
-                          double (*rows)[5]) {
+extern "C" size_t list_plans(const Product* product, int sm_count, Plan* plans) {
+  const GemmLaunch gemm = describe(*product);
+  size_t count = 0;
+  if (product->is_for_tensor_cores) {
+    for (const Sm90Plan& p : sm90_candidates(gemm, kActivations[product->activation], {sm_count})) {
+      plans[count++] = {int(GemmKernel::kTensorCores),
+                        p.tile,
+                        p.splits,
+                        p.columns,
+                        p.is_swapped,
+                        p.cluster_rows,
+                        p.cluster_columns};
+    }
+  } else {
+    for (const SimtPlan& p : simt_candidates(gemm, {sm_count}))
+      plans[count++] = {int(GemmKernel::kSimt), p.tile, p.splits, 0, 0, 1, 1};
+  }
+  return count;
+}
+
+// A time for each of `count` products, each with its plan.
+extern "C" void predict(int count, const Product* products, const Plan* plans, int sm_count,
+                        const double* constants, double* times) {
   GemmTuning tuning{sm_count};
   std::memcpy(reinterpret_cast<char*>(&tuning) + offsetof(GemmTuning, sm90), constants,
               kConstantBytes);
   Chip chip{sm_count};
   chip.tuning = &tuning;
-  const GemmLaunch gemm = describe(*product);
-  size_t count = 0;
-  const auto add = [&](Route route, double tile, double cluster, double splits, double time) {
-    const double row[] = {double(route), tile, cluster, splits, time};
-    std::copy(row, row + 5, rows[count++]);
-  };
-  if (product->is_for_tensor_cores) {
-    for (const Sm90Plan& plan : sm90_candidates(gemm, product->transposes_b, chip))
-      add(Route::kTensorCores, plan.shape, plan.cluster, plan.splits,
-          estimate_time(gemm, plan, chip));
-  } else {
-    for (const SimtPlan& plan : simt_candidates(gemm, chip))
-      add(Route::kSimt, plan.tile, 1, plan.splits, plan.time);
-    add(Route::kPlanned, 0, 1, 1, least_cublas_time(gemm, false, chip));
+  for (int i = 0; i < count; ++i) {
+    const GemmLaunch gemm = describe(products[i]);
+    const Plan& p = plans[i];
+    chip.forced = {GemmKernel(p.kernel),
+                   {int(p.tile), int(p.splits), int(p.columns), p.is_swapped != 0,
+                    int(p.cluster_rows), int(p.cluster_columns)}};
+    times[i] = chip.forced.kernel == GemmKernel::kTensorCores
+                   ? plan_sm90(gemm, kActivations[products[i].activation], chip)->time
+               : chip.forced.kernel == GemmKernel::kSimt ? plan_simt(gemm, chip).time
+                                                         : least_cublas_time(gemm, false, chip);
   }
-  return count;
 }
