@@ -126,7 +126,10 @@ def small_calls_too(monkeypatch):
         "LARGE_LOOKUP",
         "LARGE_GPU_BAGS",
         "LARGE_GPU_MESSAGES",
+        "LARGE_CPU_SCATTER",
+        "LARGE_GPU_SCATTER",
         "LARGE_PRODUCT",
+        "MIN_CPU_SUM_WIDTH",
         "MIN_CPU_WEIGHT",
         "MIN_SPARSE_WIDTH",
     ):

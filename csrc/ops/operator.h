@@ -15,6 +15,9 @@ using TensorPair = std::tuple<at::Tensor, at::Tensor>;
 using Text = std::string_view;
 
 inline at::Tensor or_absent(OptionalInput tensor) { return tensor.value_or(at::Tensor()); }
+inline std::optional<at::Tensor> if_present(Input tensor) {
+  return tensor.defined() ? std::optional(tensor) : std::nullopt;
+}
 
 // An operator derives from this, and adds:
 //   static constexpr Text kSchema    Exported programs embed it, so it may only ever gain trailing

@@ -3,7 +3,7 @@
 import pytest
 import torch
 from expecttest import assert_expected_inline
-from support.switched import KINDS, graph, make_experts
+from support.switched import KINDS, make_experts
 from torch import nn
 
 import torch_gpuops as gpuops
@@ -73,13 +73,14 @@ def test_it_leaves_nothing_behind_after_an_error():
 
 
 def test_layers_without_an_adapter_are_named(capsys):
-    pyg = pytest.importorskip("torch_geometric.nn")
-    layers = pyg.GATv2Conv(8, 4), make_experts("llama4", "Llama4TextExperts", config="llama4_text")
-    gpuops.accelerate(nn.ModuleList(layers), verbose=True)
-    printed = capsys.readouterr().out
-    assert "GATv2Conv (0): left, because we have no adapter for it" in printed
-    assert "Llama4TextExperts (1): left, because we have no adapter for it" in printed
-    assert "1 not ours, because we have no adapter" in str(gpuops.explain(layers[0], *graph(50)))
+    experts = make_experts("llama4", "Llama4TextExperts", config="llama4_text")
+    gpuops.accelerate(nn.ModuleList([experts]), verbose=True)
+    assert (
+        "Llama4TextExperts (0): left, because we have no adapter for it" in capsys.readouterr().out
+    )
+    assert "1 not ours, because we have no adapter" in str(
+        gpuops.explain(experts, torch.randn(8, 16))
+    )
 
 
 def test_a_layer_that_can_never_be_ours_is_not_called_switched(capsys, monkeypatch):

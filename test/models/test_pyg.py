@@ -11,6 +11,7 @@ import torch
 from support.compiling import fresh_compiler
 from support.devices import only
 from support.errors import assert_same_error
+from support.graph_layers import EDGES, NODES, WIDTH, assert_alike, inputs, nothing, twins
 from support.kernels import traced
 from support.memory import allocations
 
@@ -19,12 +20,7 @@ import torch_gpuops as gpuops
 pyg = pytest.importorskip("torch_geometric.nn")
 
 pytestmark = pytest.mark.usefixtures("small_calls_too")
-NODES, EDGES, WIDTH = 30, 200, 6
 RESIDUAL = {"residual": True} if "residual" in inspect.signature(pyg.GATConv).parameters else {}
-
-
-def nothing():
-    return ()
 
 
 def weights():
@@ -55,35 +51,6 @@ LAYERS = {
     "rgcn_sum": (lambda: pyg.RGCNConv(WIDTH, 4, 8, aggr="add"), relations(8)),
 }
 each_layer = pytest.mark.parametrize("name", LAYERS)
-
-
-def twins(layer, device="cpu", dtype=torch.float64):
-    plain = layer.to(device, dtype)
-    return gpuops.accelerate(copy.deepcopy(plain)), plain
-
-
-def inputs(rest=nothing, device="cpu", dtype=torch.float64):
-    """The last node has no edges, and some have self-loops."""
-    made = torch.randn(NODES, WIDTH), torch.randint(NODES - 1, (2, EDGES)), *rest()
-    return [
-        each.to(device, dtype).requires_grad_() if each.is_floating_point() else each.to(device)
-        for each in made
-    ]
-
-
-def outcome(layer, *arguments):
-    torch.manual_seed(1)  # for dropout
-    result = layer(*arguments)
-    given = torch.utils._pytree.tree_leaves(arguments)
-    leaves = [*layer.parameters(), *(each for each in given if each.requires_grad)]
-    return result, *torch.autograd.grad(result, leaves, result.detach())
-
-
-def assert_alike(ours, plain, *arguments, **tolerance):
-    """Returns whether it aggregated, and whether it sorted."""
-    found, kernels = traced(outcome, ours, *arguments)
-    torch.testing.assert_close(found, outcome(plain, *arguments), **tolerance)
-    return "segment_reduce" in kernels, any("sort" in name for name in kernels)
 
 
 @each_layer
@@ -199,20 +166,11 @@ def test_an_unknown_node_is_pygs_error(name, end, node):
     assert_same_error(*twins(make()), *arguments)
 
 
-def test_what_we_cannot_match_is_pygs(capsys):
-    x, edge_index = inputs()
-    adjacency = torch.sparse_coo_tensor(edge_index, x.new_ones(EDGES), (NODES, NODES)).coalesce()
-    assert not assert_alike(*twins(pyg.GCNConv(WIDTH, 4)), x, adjacency)[0]
-    assert not assert_alike(*twins(pyg.GCNConv(WIDTH, 4)), torch.stack([x, x]), edge_index)[0]
-    assert not assert_alike(*twins(pyg.GCNConv(WIDTH, 4, flow="target_to_source")), x, edge_index)[
-        0
-    ]
+def test_a_hook_on_a_step_sees_stored_messages():
     hooked = twins(pyg.SAGEConv(WIDTH, 4))
     for layer in hooked:
         layer.register_message_forward_hook(lambda _, __, messages: 2 * messages)
-    assert not assert_alike(*hooked, x, edge_index)[0]
-    gpuops.accelerate(pyg.SAGEConv(WIDTH, 4, "max"), verbose=True)
-    assert "SAGEConv (the model): left, because it aggregates by max" in capsys.readouterr().out
+    assert not assert_alike(*hooked, *inputs())[0]
 
 
 def test_explanations_see_the_messages():

@@ -93,7 +93,7 @@ def hooks_on_the_module(model, inputs, kind):
     return trained(model, inputs)
 
 
-@wrapper(leaves=("mixtral", "gpt_oss", "gcn", "sage", "gin", "graph", "gat", "rgcn"))
+@wrapper(leaves=("mixtral", "gpt_oss", "gcn", "sage", "gin", "graph", "max", "rgcn"))
 def hooks_on_its_steps(model, inputs, kind):
     for name in ("act_fn", "aggr_module"):
         if isinstance(step := getattr(model.layer, name, None), nn.Module):
@@ -123,9 +123,8 @@ def default_device(model, inputs, kind):
 
 @wrapper(as_eager=True)
 def compiled(model, inputs, kind):
-    is_whole = kind is not KINDS["gcn"]  # PyG filters its edges
     with fresh_compiler():
-        return trained(model, inputs, torch.compile(model, backend="aot_eager", fullgraph=is_whole))
+        return trained(model, inputs, torch.compile(model, backend="aot_eager", fullgraph=True))
 
 
 def _exported(model, inputs, kind, strict):

@@ -2,23 +2,26 @@
 
 import pytest
 import torch
+from support import reference
 from support.devices import only, opcheck_tests
-from support.memory import saved_bytes
+from support.memory import allocations, saved_bytes
 from support.tensors import assert_near, each_float, moved
 
 edge_reduce = torch.ops.gpuops._edge_reduce.default
 SOURCES, TARGETS = 7, 5
-each_reduction = pytest.mark.parametrize("reduce", ["sum", "mean"])
+each_reduction = pytest.mark.parametrize("reduce", ["sum", "mean", "amax", "amin"])
 each_weighting = pytest.mark.parametrize("heads", [None, (), (2,)], ids=str)
 
 
 def stored_messages(x, source, target, weights, size, reduce):
-    messages = x.double()[source]
+    messages = x.double() if source is None else x.double()[source]
     if weights is not None:
         messages = messages * weights.double().view(len(source), -1, 1)
-    sums = messages.new_zeros(size, *x.shape[1:]).index_add(0, target, messages)
-    counts = target.bincount(minlength=size)
-    return (sums / counts.clamp(min=1).view(-1, 1, 1) if reduce == "mean" else sums).to(x.dtype)
+    zeros, places = (
+        messages.new_zeros(size, *x.shape[1:]),
+        target.view(-1, 1, 1).expand_as(messages),
+    )
+    return zeros.scatter_reduce(0, places, messages, reduce, include_self=False).to(x.dtype)
 
 
 def arguments_of(edges, heads, reduce, dtype=torch.float64):
@@ -36,13 +39,48 @@ def arguments_of(edges, heads, reduce, dtype=torch.float64):
 def test_results_and_gradients(edges, heads, reduce, dtype, device):
     arguments = arguments_of(edges, heads, reduce, dtype)
     leaves = [each for each in (arguments[0], arguments[3]) if each is not None]
-    result, offsets = edge_reduce(*(a.to(device) if torch.is_tensor(a) else a for a in arguments))
+    result, offsets, order = edge_reduce(
+        *(a.to(device) if torch.is_tensor(a) else a for a in arguments)
+    )
     assert offsets.tolist() == arguments[2].bincount(minlength=TARGETS).cumsum(0).tolist()
+    assert order.tolist() == arguments[2].argsort(stable=True).tolist()
     expected = stored_messages(*arguments)
     found = [
         [each, *torch.autograd.grad(each, leaves, expected)] for each in (result.cpu(), expected)
     ]
     assert_near(*found, 4)
+
+
+@each_reduction
+@pytest.mark.parametrize("rows", ["stored", "gathered", "weighted"])
+@pytest.mark.parametrize("known", ["nothing", "one sort", "both sorts", "in order"])
+@pytest.mark.parametrize("differentiable", [False, True])
+def test_ties_and_known_sorts(differentiable, known, rows, reduce, device):
+    """Most extremes are tied, and many of them are zero."""
+    _, source, target, *_ = arguments_of(3000, None, reduce)
+    target = target.sort().values if known == "in order" else target
+    x = torch.randint(-1, 2, (3000 if rows == "stored" else SOURCES, 2, 3)).double()
+    x[:, 0, 0].clamp_(min=0), x[:, 0, 1].clamp_(max=0)
+    weights = torch.randint(1, 3, (3000,)).double().requires_grad_() if rows == "weighted" else None
+    arguments = (
+        x.requires_grad_(),
+        None if rows == "stored" else source,
+        target,
+        weights,
+        TARGETS,
+        reduce,
+    )
+    sorts = [*reference.sort_index(target, TARGETS)[::-1]]
+    if known == "both sorts" and rows != "stored":
+        sorts += reference.sort_index(source, SOURCES)[::-1]
+    sorts = sorts[: {"nothing": 0, "in order": 1}.get(known, 4)]
+    there = (a.to(device) if torch.is_tensor(a) else a for a in (*arguments, *sorts))
+    leaves, gradient = [x] + [weights] * (rows == "weighted"), torch.randn(TARGETS, 2, 3).double()
+    found = [
+        [each, *torch.autograd.grad(each, leaves, gradient, create_graph=differentiable)]
+        for each in (edge_reduce(*there)[0].cpu(), stored_messages(*arguments))
+    ]
+    assert_near(*found, 1000)
 
 
 @only("cpu", "cuda")
@@ -72,7 +110,18 @@ def test_opcheck(edges, reduce, device):
 
 
 def test_a_sum_keeps_only_its_arguments():
-    assert saved_bytes(edge_reduce, *arguments_of(300, (), "sum")) == 0
+    arguments = arguments_of(300, (), "sum")
+    arguments[3].requires_grad_(False)
+    assert saved_bytes(edge_reduce, *arguments) == 0
+
+
+def test_double_backward_stores_no_row_for_each_edge():
+    x, source, target, weights, *rest = arguments_of(300, (), "mean")
+    with allocations() as made:
+        loss = edge_reduce(x, source, target, weights, *rest)[0].square().sum()
+        first = torch.autograd.grad(loss, [x, weights], create_graph=True)
+        sum(each.square().sum() for each in first).backward()
+    assert max(each.bytes for each in made) == weights.nbytes
 
 
 def test_the_gradient_of_a_long_mean_is_not_counted_in_16_bits():

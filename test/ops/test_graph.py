@@ -13,7 +13,8 @@ from support.compiling import fresh_compiler
 from support.devices import opcheck_tests
 from support.errors import Transcript, t
 from support.kernels import traced
-from support.tensors import assert_near, assert_same_bits, moved
+from support.memory import allocations
+from support.tensors import assert_near, assert_same_bits, each_float, moved
 from torch import func
 from torch._dynamo.testing import CompileCounterWithBackend
 
@@ -30,6 +31,12 @@ class PlainGraph:
     def aggregate(self, x, weights=None, reduce="sum"):
         weights = None if weights is None else weights[self.order]
         return reference.gather_reduce(x, self.ends, self.source[self.order], weights, reduce)
+
+    def reduce(self, rows, reduce="sum"):
+        return reference.gather_reduce(rows, self.ends, self.order, None, reduce)
+
+    def dot(self, at_sources, at_targets):
+        return (at_sources[self.source] * at_targets[self.target]).sum(-1)
 
     def at_source(self, x):
         return x[self.source]
@@ -48,7 +55,9 @@ def edges(count=30, size=SIZE):
 
 def attention(graph, x, keys, reduce="sum"):
     scores = graph.at_source(x).sum(-1) * graph.at_target(keys)
-    return graph.aggregate(x, graph.softmax(scores), reduce) + graph.aggregate(x, None, reduce)
+    neighbours = graph.aggregate(x, None, reduce)
+    shares = graph.softmax(scores + graph.dot(x, neighbours).sin())
+    return graph.aggregate(x, shares, reduce) + neighbours * graph.reduce(scores, reduce)[..., None]
 
 
 def features(size=SIZE):
@@ -89,19 +98,44 @@ def test_higher_derivatives_and_vmap(reduce):
     assert_near(transformed(gpuops.Graph(*lists)), transformed(PlainGraph(*lists)), 1000)
 
 
+@each_float
+@pytest.mark.parametrize("row", [(1,), (47,), (3, 16), (2, 2, 5), (0,), (0, 4)], ids=str)
+def test_dots_of_any_layout(row, dtype, device):
+    lists = edges(300)
+    tables = [torch.randn(*row[::-1], count).to(dtype).requires_grad_() for count in SIZE]
+
+    def dots(graph, *tables):
+        return graph.dot(*(each.permute(*range(each.dim())[::-1]) for each in tables))
+
+    def in_float64(graph, *tables):
+        return dots(graph, *(each.double() for each in tables)).to(dtype)
+
+    found = with_gradients(dots, gpuops.Graph(*moved(lists, device)), tables, device=device)
+    assert_near(found, with_gradients(in_float64, PlainGraph(*lists), tables), 8)
+
+
+def test_no_order_of_a_dots_gradient_stores_a_row_for_each_edge():
+    graph = gpuops.Graph(*edges(1000))
+    tables = [torch.randn(count, 64, requires_grad=True) for count in SIZE]
+    with allocations() as made:
+        first = torch.autograd.grad(graph.dot(*tables).square().sum(), tables, create_graph=True)
+        sum(each.square().sum() for each in first).backward()
+    assert max(each.bytes for each in made) == 4 * 1000
+
+
 def test_opcheck_of_the_private_operators(device):
     calls = []
 
     class Recorder(torch.overrides.TorchFunctionMode):
         def __torch_function__(self, op, types, arguments=(), options=None):
-            if "gpuops._graph" in str(op):
+            if "gpuops._" in str(op):
                 calls.append((op, arguments))
             return op(*arguments, **(options or {}))
 
     graph = gpuops.Graph(*moved(edges(), device))
     with Recorder():
         attention(graph, *(each.to(device) for each in features()), "max")
-    assert len({op for op, _ in calls}) == 3
+    assert len({op for op, _ in calls}) == 4
     for op, arguments in calls:
         leaves = [
             each.detach().requires_grad_() if getattr(each, "requires_grad", False) else each
@@ -190,6 +224,13 @@ def test_errors():
     refused(graph.at_source, [1.0])
     refused(graph.at_target, t(7))
     refused(graph.softmax, t(7))
+    refused(graph.reduce, t(7, 2))
+    refused(graph.reduce, t(30), "add")
+    refused(graph.dot, t(7, 2), t(7, 2))
+    refused(graph.dot, t(7, 2), t(5, 3))
+    refused(graph.dot, t(7), t(5))
+    refused(graph.dot, t(7, 2), t(5, 2).double())
+    refused(graph.dot, t(7, 2).long(), t(5, 2).long())
     assert_expected_inline(
         str(refused),
         """\
@@ -205,7 +246,14 @@ RuntimeError: gpuops::Graph: the number of nodes must be 0 or more and under 2^3
 RuntimeError: gpuops::Graph.aggregate: x must have a row for each source, of which there are 7, but has shape [5, 2]
 RuntimeError: gpuops::gather_reduce: weights must be [entries, leading dimensions of a row] = [30], but has shape [29]
 RuntimeError: gpuops::gather_reduce: reduce must be 'sum', 'mean', 'max' or 'min', not 'add'
-TypeError: gpuops::Graph.at_source: the first argument, x, must be a tensor, not list
+TypeError: gpuops::Graph.at_source: x must be a tensor, not list
 RuntimeError: gpuops::Graph.at_target: x must have a row for each target, of which there are 5, but has shape [7]
-RuntimeError: gpuops::Graph.softmax: scores must have a row for each edge, of which there are 30, but has shape [7]""",
+RuntimeError: gpuops::Graph.softmax: scores must have a row for each edge, of which there are 30, but has shape [7]
+RuntimeError: gpuops::Graph.reduce: rows must have a row for each edge, of which there are 30, but has shape [7, 2]
+RuntimeError: gpuops::gather_reduce: reduce must be 'sum', 'mean', 'max' or 'min', not 'add'
+RuntimeError: gpuops::Graph.dot: at_targets must have a row for each target, of which there are 5, but has shape [7, 2]
+RuntimeError: gpuops::Graph.dot: at_sources and at_targets must be [nodes, ..., D] with rows of one shape, but have shapes [7, 2] and [5, 3]
+RuntimeError: gpuops::Graph.dot: at_sources and at_targets must be [nodes, ..., D] with rows of one shape, but have shapes [7] and [5]
+RuntimeError: gpuops::Graph.dot: at_targets must be float32, not float64
+RuntimeError: gpuops::Graph.dot: at_sources must be float16, bfloat16, float32 or float64, not int64""",
     )

@@ -20,7 +20,8 @@ def test_schemas():
         """\
 gpuops::_activation_backward(Tensor gradient, Tensor preactivation, str activation) -> Tensor
 gpuops::_concat_out(Tensor[] tensors, int dim, Tensor(a!) result) -> ()
-gpuops::_edge_reduce(Tensor x, Tensor source, Tensor target, Tensor? weights, SymInt size, str reduce) -> (Tensor result, Tensor offsets)
+gpuops::_edge_dot(Tensor at_sources, Tensor at_targets, Tensor source, Tensor target, int rank, bool in_float32, Tensor offsets, Tensor? order=None, Tensor? source_offsets=None, Tensor? source_order=None) -> Tensor
+gpuops::_edge_reduce(Tensor x, Tensor? source, Tensor target, Tensor? weights, SymInt size, str reduce, Tensor? offsets=None, Tensor? order=None, Tensor? source_offsets=None, Tensor? source_order=None) -> (Tensor, Tensor, Tensor)
 gpuops::_gather_out(Tensor x, Tensor index, int dim, int batch_dims, str mode, Tensor(a!) result) -> ()
 gpuops::_gather_reduce_backward(Tensor gradient, Tensor? x, Tensor offsets, Tensor? index, Tensor? weights, str reduce, str mode, Tensor? order, Tensor? inverse_offsets, Tensor? inverse_index, Tensor? inverse_order, SymInt rows, int wanted) -> (Tensor, Tensor)
 gpuops::_graph_gather(Tensor x, Tensor index, Tensor order, Tensor offsets) -> Tensor
@@ -92,6 +93,8 @@ split_equal(x, count, dim=0, *, out=None)
 vstack(tensors, *, out=None)
 Graph.__init__(self, source, target, size)
 Graph.aggregate(self, x, weights=None, reduce='sum')
+Graph.reduce(self, rows, reduce='sum')
+Graph.dot(self, at_sources, at_targets)
 Graph.at_source(self, x)
 Graph.at_target(self, x)
 Graph.softmax(self, scores)

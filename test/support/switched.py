@@ -123,6 +123,14 @@ KINDS = {
     "gat": Kind(
         pyg("GATConv", WIDTH, 4, 2, add_self_loops=False), graph, "gather_reduce", _OF_EDGES
     ),
+    "max": Kind(pyg("SAGEConv", WIDTH, 4, ["max", "mean"]), graph, "gather_reduce", _OF_EDGES),
+    "gatv2": Kind(
+        pyg("GATv2Conv", WIDTH, 4, 2, add_self_loops=False), graph, "gather_reduce", _OF_EDGES
+    ),
+    # The gradient of the keys' bias would be zero, and so nothing but rounding.
+    "transformer": Kind(
+        pyg("TransformerConv", WIDTH, 4, 2, bias=False), graph, "gather_reduce", _OF_EDGES
+    ),
     "rgcn": Kind(pyg("RGCNConv", WIDTH, 4, 8), typed_graph, "gather_reduce", _OF_EDGES),
 }
 _KERNELS = {

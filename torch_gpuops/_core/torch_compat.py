@@ -37,6 +37,10 @@ def constant_when_compiled(function: _Function) -> _Function:
     return function
 
 
+def count_stored(tensor: torch.Tensor) -> int:
+    return tensor.numel() if tensor.layout == torch.strided else tensor._nnz()
+
+
 def has_hooks(module: torch.nn.Module) -> bool:
     return bool(
         module._forward_hooks

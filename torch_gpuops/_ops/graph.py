@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._core.arguments import Index, as_index, checked_count, index_beside, not_a_tensor
+from .._core.arguments import Index, as_index, checked_count, index_beside
 from .._core.torch_compat import register_container
+from .edges import EDGE_DOT
 from .index import GATHER
 from .segments import GRAPH_GATHER, GRAPH_REDUCE, GRAPH_SOFTMAX, Reduce
 from .sort import sort_index
@@ -70,6 +71,38 @@ class Graph:
             by_source.order,
         )
 
+    def reduce(self, rows: Tensor, reduce: Reduce = "sum") -> Tensor:
+        """For each target, the reduction of ``rows`` at its edges. It has a row for each edge."""
+        target, order, offsets = self._targets[:3]
+        _check_rows("reduce", "rows", rows, target, "edge")
+        return GRAPH_REDUCE(rows, offsets, order, None, reduce, "strict", None, None, target, None)
+
+    def dot(self, at_sources: Tensor, at_targets: Tensor) -> Tensor:
+        """For each edge, the dot product of its two ends' rows over the last dimension (SDDMM).
+
+        [nodes, heads, D] gives [edges, heads]. No row is stored for an edge, in backward either.
+        """
+        by_target, by_source = self._targets, self._sources
+        _check_rows("dot", "at_sources", at_sources, by_source.offsets, "source")
+        _check_rows("dot", "at_targets", at_targets, by_target.offsets, "target")
+        if at_sources.dim() < 2 or at_sources.shape[1:] != at_targets.shape[1:]:
+            raise RuntimeError(
+                "gpuops::Graph.dot: at_sources and at_targets must be [nodes, ..., D] with rows of "
+                f"one shape, but have shapes {list(at_sources.shape)} and {list(at_targets.shape)}"
+            )
+        return EDGE_DOT(
+            at_sources,
+            at_targets,
+            by_source.nodes,
+            by_target.nodes,
+            at_sources.dim() - 1,
+            False,
+            by_target.offsets,
+            by_target.order,
+            by_source.offsets,
+            by_source.order,
+        )
+
     def at_source(self, x: Tensor) -> Tensor:
         """For each edge, the row of ``x`` at its source."""
         _check_rows("at_source", "x", x, self._sources.offsets, "source")
@@ -103,7 +136,9 @@ class Graph:
 
 def _check_rows(method: str, name: str, values: Tensor, each_of: Tensor, noun: str) -> None:
     if not isinstance(values, Tensor):
-        raise not_a_tensor(f"Graph.{method}", name, values)
+        raise TypeError(
+            f"gpuops::Graph.{method}: {name} must be a tensor, not {type(values).__name__}"
+        )
     if values.dim() == 0 or values.shape[0] != each_of.shape[0]:
         raise RuntimeError(
             f"gpuops::Graph.{method}: {name} must have a row for each {noun}, of which there are "

@@ -45,7 +45,6 @@ def _gather_example(t: _Make) -> tuple[Any, ...]:
 # A softmax is exact where the values are equal, and their number is a power of two.
 GATHER_REDUCE = Operator("gather_reduce", lambda t: (t(9, 8), _ends(), _picks(), t(97)))
 GRAPH_REDUCE = Operator("_graph_reduce", _graph_example)
-EDGE_REDUCE = Operator("_edge_reduce", lambda t: (t(9, 8), _picks(), _picks(), t(97), 9, "sum"))
 REDUCE_BACKWARD = Operator("_gather_reduce_backward", _backward_example)
 GRAPH_GATHER = Operator("_graph_gather", _gather_example)
 SEGMENT_SOFTMAX = Operator("segment_softmax", lambda t: (t(8).expand(97, 8), _ends()))
@@ -136,7 +135,7 @@ def segment_softmax(x: Tensor, offsets: Index, *, padded: bool = False) -> Tenso
     return SEGMENT_SOFTMAX(x, index_beside(offsets, x), padded)
 
 
-def _against(values: Tensor, rows: Tensor) -> Tensor:
+def against(values: Tensor, rows: Tensor) -> Tensor:
     """With dimensions of length 1 added at the end, to broadcast along the rows."""
     return values.reshape((*values.shape, *[1] * (rows.dim() - values.dim())))
 
@@ -167,7 +166,7 @@ class _Entries:
             self._group = self._group.masked_fill(~self._counts, self._groups)
 
     def counted(self, values: Tensor) -> Tensor:
-        return torch.where(_against(self._counts, values), values, 0)
+        return torch.where(against(self._counts, values), values, 0)
 
     def gather(self, x: Tensor) -> Tensor:
         if self._index is None:
@@ -182,7 +181,7 @@ class _Entries:
 
     def weights(self, weights: Tensor, order: Tensor | None, rows: Tensor) -> Tensor:
         weights = weights if order is None else GATHER.overload(weights, order)
-        return _against(self.counted(weights.to(rows.dtype)), rows)
+        return against(self.counted(weights.to(rows.dtype)), rows)
 
     def spread(self, grad_groups: Tensor) -> Tensor:
         return GATHER.overload(grad_groups, self._group, 0, 0, "pad")
@@ -191,11 +190,11 @@ class _Entries:
         return SCATTER_SUM.overload(values, self._group, self._groups, 0, 0, "pad")
 
     def sizes(self, rows: Tensor) -> Tensor:
-        return _against(self.sum(self._counts.long()), rows)
+        return against(self.sum(self._counts.long()), rows)
 
     def largest(self, values: Tensor) -> Tensor:
         least = values.new_full((self._groups + 1, *values.shape[1:]), -math.inf)
-        places = _against(self._group, values).expand(values.shape)
+        places = against(self._group, values).expand(values.shape)
         return least.scatter_reduce(0, places, values, "amax")[:-1]
 
 
@@ -230,21 +229,6 @@ def compose_graph_reduce(*arguments: Any) -> Tensor:
     return compose_gather_reduce(*arguments[:6], order=arguments[6])
 
 
-@EDGE_REDUCE.composition
-def compose_edge_reduce(
-    x: Tensor, source: Tensor, target: Tensor, weights: Tensor | None, size: int, reduce: str
-) -> tuple[Tensor, Tensor]:
-    terms = GATHER.overload(widened(x), source, 0, 0, "strict")
-    if weights is not None:
-        terms = terms * _against(weights.to(terms.dtype), terms)
-    result = SCATTER_SUM.overload(terms, target, size, 0, 0, "strict")
-    ones = torch.ones_like(target, dtype=torch.int32)
-    counts = SCATTER_SUM.overload(ones, target, size, 0, 0, "strict")
-    if reduce == "mean":
-        result = result / _against(counts, x).clamp(min=1)
-    return result.to(x.dtype), counts.cumsum(0).int()
-
-
 @REDUCE_BACKWARD.composition
 def compose_reduce_backward(
     gradient: Tensor,
@@ -267,10 +251,11 @@ def compose_reduce_backward(
         grad_groups = grad_groups / entries.sizes(gradient).clamp(min=1)
     grad_terms = entries.spread(grad_groups)
     factors = 1 if weights is None else entries.weights(weights, order, grad_terms)
-    if reduce in ("max", "min") and x is not None:
-        terms = (entries.gather(x) * factors * (1 if reduce == "max" else -1)).detach()
+    if reduce.endswith(("max", "min")) and x is not None:
+        terms = (entries.gather(x) * factors * (1 if reduce.endswith("max") else -1)).detach()
         wins = (terms == entries.spread(entries.largest(terms))) | terms.isnan()
         ties = entries.spread(entries.sum(wins.long())).clamp(min=1)
+        ties = ties + (terms == 0) if reduce in ("amax", "amin") else ties
         grad_terms = torch.where(wins, grad_terms / ties, 0)
 
     grad_x, grad_weights = gradient.new_empty(0), gradient.new_empty(0)
@@ -331,7 +316,6 @@ def label_softmax(x: Size, offsets: Size, *_: bool) -> Labelling:
     return label_gather_reduce(x, offsets)
 
 
-@EDGE_REDUCE.flops
 @GRAPH_REDUCE.flops
 @GATHER_REDUCE.flops
 def count_gather_reduce(

@@ -44,8 +44,14 @@ _LARGE_GPU_BAGS = 2**25
 _LARGE_GPU_MESSAGES = 2**21
 # Up to here, Inductor's atomic additions take less than our launches do.
 _LARGE_GPU_SCATTER = 2**24
+# A gather or a scatter alone gains less than the two fused, and repays our Python only from here.
+_LARGE_CPU_SCATTER = 2**19
+# MKL sums narrower rows faster.
+_MIN_CPU_SUM_WIDTH = 32
 _MAX_DECODED_ROWS = 8
 _MIN_SPARSE_WIDTH = 16
+# Narrower rows do not repay a sort.
+_MIN_MESSAGE_WIDTH = 4
 
 _Fact = TypeVar("_Fact")
 
@@ -212,9 +218,21 @@ def wins_lookup(values: int) -> bool:
     return values >= _LARGE_LOOKUP
 
 
-def wins_messages(device: torch.device, values: int) -> bool:
+def wins_messages(device: torch.device, edges: int, width: int) -> bool:
     """Over PyG's gather and scatter."""
-    return wins_lookup(values) if device.type == "cpu" else values >= _LARGE_GPU_MESSAGES
+    least = _LARGE_LOOKUP if device.type == "cpu" else _LARGE_GPU_MESSAGES
+    return width >= _MIN_MESSAGE_WIDTH and edges * width >= least
+
+
+def wins_stored_messages(device: torch.device, edges: int, width: int) -> bool:
+    """Over one of the two, where a row for each edge is stored either way."""
+    least = _LARGE_CPU_SCATTER if device.type == "cpu" else _LARGE_GPU_SCATTER
+    return width >= _MIN_SPARSE_WIDTH and edges * width >= least
+
+
+def wins_sparse_product(device: torch.device, width: int, is_more_than_a_sum: bool) -> bool:
+    """Over torch.sparse.mm. A mean, or a backward, is more than a sum."""
+    return is_more_than_a_sum or device.type != "cpu" or width >= _MIN_CPU_SUM_WIDTH
 
 
 def repays_groups(entries: int, groups: int, width: int) -> bool:

@@ -17,6 +17,7 @@ from .steps import listeners
 # The private operators that modules call, under the names that the manual has for their work.
 _PUBLIC_NAMES = {
     "_edge_reduce": "gather_reduce",
+    "_edge_dot": "Graph.dot",
     "_graph_reduce": "gather_reduce",
     "_graph_gather": "gather",
     "_padded_gather": "gather",

@@ -24,6 +24,7 @@ _CLASSES = {getattr(torch.nn, name): getattr(nn, name) for name in nn.__all__}
 _OUR_PACKAGE = __name__.partition(".")[0]
 # Each library's adapter, and the oldest release that it is tested with.
 _LIBRARIES = {"torch_geometric": (".pyg", "2.5"), "transformers": (".transformers", "5.0")}
+_MESSAGE_PASSING = "torch_geometric.nn.conv.message_passing"
 _NO_ADAPTER = "we have no adapter for it"
 
 
@@ -32,7 +33,9 @@ def _package_of(kind: type) -> str:
 
 
 def _library_of(kind: type) -> str:
-    """A model with its own code may use transformers' interface for its experts."""
+    """Users write graph layers of their own, and experts on transformers' interface."""
+    if any(each.__module__ == _MESSAGE_PASSING for each in kind.__mro__):
+        return "torch_geometric"
     return _package_of(kind).removesuffix("_modules")
 
 

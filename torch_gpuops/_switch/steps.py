@@ -7,10 +7,9 @@ leave a call alone, or None. `accelerate` and `explain` print those reasons.
 import functools
 from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
-from torch import Tensor
 from torch.nn import Module
 
 from .._core import torch_compat
@@ -18,6 +17,7 @@ from .._core import torch_compat
 # A call of `explain` that is under way adds a function, which hears why a call is not ours.
 listeners: list[Callable[[str], None]] = []
 HOOKS_PER_LISTENER = 2
+_Result = TypeVar("_Result")
 
 
 @torch_compat.constant_when_compiled
@@ -94,7 +94,12 @@ def why_parametrised(module: Module) -> str | None:
     return "its weight is parametrised" if "parametrizations" in module._modules else None
 
 
-def attempt(reason: str | None, compute: Callable[..., Tensor], *arguments: Any) -> Tensor | None:
+def report(reason: str) -> None:
+    for listener in listeners:
+        listener(reason)
+
+
+def attempt(reason: str | None, compute: Callable[..., _Result], *arguments: Any) -> _Result | None:
     """Computes, unless there is a reason not to. None means that the original must run."""
     if reason is None:
         try:
@@ -104,6 +109,5 @@ def attempt(reason: str | None, compute: Callable[..., Tensor], *arguments: Any)
         except (IndexError, RuntimeError) as error:
             # The original then raises its own error, or gives the result that it always gave.
             reason = f"our operator refused it: {error}"
-    for listener in listeners:
-        listener(reason)
+    report(reason)
     return None

@@ -56,7 +56,7 @@ class PieceReducer {
   GPUOPS_INLINE void finish(Partial<V> all, int64_t group, int64_t column, Lanes lanes) const {
     using Result = typename Rule::Result;
     const V own = Rule::kOwnsInFinish ? read<T>(job_.own[0], group, column, lanes) : V{};
-    all = Rule::finish(all, own, job_.sign, job_.divides);
+    all = Rule::finish(all, own, job_);
     const int64_t at = group * (Rule::kTalliesColumns ? 2 : 1) * job_.width + column;
     lanes.write<Result>(job_.result, at, all.value);
     if (Rule::kTalliesColumns) lanes.write<Result>(job_.result, at + job_.width, all.tally);

@@ -40,7 +40,7 @@ GPUOPS_DEVICE void finish_group(const SegmentJob& job, const Partials<Rule, Coun
   Pack<Result, Count> values, tallies;
 #pragma unroll
   for (int i = 0; i < Count; ++i) {
-    const auto finished = Rule::finish(sums.at(i), own.at(i), job.sign, job.divides);
+    const auto finished = Rule::finish(sums.at(i), own.at(i), job);
     values.at[i] = narrow<Result>(finished.value), tallies.at[i] = narrow<Result>(finished.tally);
   }
   Result* const to = reinterpret_cast<Result*>(job.result) +

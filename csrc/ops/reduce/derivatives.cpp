@@ -5,16 +5,20 @@
 namespace gpuops {
 namespace {
 
-std::optional<at::Tensor> if_present(Input tensor) {
-  return tensor.defined() ? std::optional(tensor) : std::nullopt;
-}
-
 struct ReduceRule : Rule {
   static Gradients backward(Context* context, const Gradients& gradients) {
     const Gradients saved = context->get_saved_variables();
     const auto kept = [&](int i) { return if_present(saved[i]); };
     auto& data = context->saved_data;
     const bool wants_x = context->needs_input_grad(0), wants_weights = context->needs_input_grad(1);
+    // The backward operator's own derivative stores a row for each entry. A sum's need not.
+    if (at::GradMode::is_enabled() && kept(5) && !wants_weights &&
+        data["reduce"].toStringView() == "sum") {
+      return {
+          dispatch<GraphReduce>(gradients[0], saved[5], saved[6], kept(3), "sum",
+                                data["mode"].toStringView(), kept(7), saved[1], saved[2], kept(4)),
+          {}};
+    }
     const auto [grad_x, grad_weights] = dispatch<GatherReduceBackward>(
         gradients[0], kept(0), saved[1], kept(2), kept(3), data["reduce"].toStringView(),
         data["mode"].toStringView(), kept(4), kept(5), kept(6), kept(7), data["rows"].toSymInt(),
@@ -43,39 +47,6 @@ at::Tensor differentiate_reduce(std::array<at::Tensor, 4> sorted, Input x, Input
   });
   return result;
 }
-
-// The gradient of x is the same sum along the reversed edges, so every order of it is one call.
-struct EdgeReduceRule : Rule {
-  static Gradients backward(Context* context, const Gradients& gradients) {
-    const Gradients saved = context->get_saved_variables();
-    const at::Tensor &x = saved[0], &source = saved[1], &target = saved[2], &offsets = saved[4];
-    const std::optional<at::Tensor> weights = if_present(saved[3]);
-    const c10::SymInt rows = context->saved_data["rows"].toSymInt();
-    const at::Tensor grad_sums = offsets.defined() ? divided(gradients[0], offsets) : gradients[0];
-    at::Tensor grad_x, grad_weights;
-    if (context->needs_input_grad(0))
-      grad_x = std::get<0>(dispatch<EdgeReduce>(grad_sums, target, source, weights, rows, "sum"));
-    if (context->needs_input_grad(1)) {
-      constexpr int64_t kOnlyWeights = 2;
-      const auto [order, ends] = dispatch<SortIndex>(target, grad_sums.sym_size(0), "strict");
-      const at::Tensor neighbours = dispatch<Gather>(source, order, 0, 0, "strict");
-      grad_weights = std::get<1>(dispatch<GatherReduceBackward>(grad_sums, x, ends, neighbours,
-                                                                weights, "sum", "strict", order, {},
-                                                                {}, {}, rows, kOnlyWeights));
-    }
-    return {grad_x, grad_weights};
-  }
-
-  // Each row over the length of its group, which stays an integer until it divides.
-  static at::Tensor divided(Input rows, Input offsets) {
-    std::vector<c10::SymInt> column(rows.dim(), 1);
-    column[0] = rows.sym_size(0);
-    const at::Tensor counts =
-        offsets.diff(1, 0, offsets.new_zeros({1})).clamp_min(1).view_symint(column);
-    const at::ScalarType dtype = rows.scalar_type();
-    return rows.element_size() > 2 ? rows / counts : (rows / counts.to(at::kFloat)).to(dtype);
-  }
-};
 
 struct GraphGatherRule : Rule {
   static Gradients backward(Context* context, const Gradients& gradients) {
@@ -116,21 +87,6 @@ at::Tensor GraphReduce::differentiate(Input x, Input offsets, Input index, Optio
   return differentiate_reduce<GraphReduce>(
       {or_absent(order), or_absent(inverse_offsets), inverse_index, or_absent(inverse_order)}, x,
       offsets, index, weights, reduce, mode, order, inverse_offsets, inverse_index, inverse_order);
-}
-
-TensorPair EdgeReduce::differentiate(Input x, Input source, Input target, OptionalInput weights,
-                                     c10::SymInt size, Text reduce) {
-  if (any_tensor(has_tangent, x, weights))
-    return decomposed<EdgeReduce>(x, source, target, weights, size, reduce);
-  TensorPair results =
-      below_autograd(dispatch<EdgeReduce>, x, source, target, weights, size, reduce);
-  record<EdgeReduceRule>({x, or_absent(weights)}, std::get<0>(results), [&](Context& context) {
-    context.save_for_backward({needs_gradient(or_absent(weights)) ? x : at::Tensor(), source,
-                               target, or_absent(weights),
-                               reduce == "mean" ? std::get<1>(results) : at::Tensor()});
-    context.saved_data["rows"] = x.sym_size(0);
-  });
-  return results;
 }
 
 TensorPair GatherReduceBackward::differentiate(

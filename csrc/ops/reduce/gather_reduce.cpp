@@ -12,12 +12,20 @@ namespace {
 struct Reduce {
   bool is_extreme, is_mean;
   float sign;
+  bool ties_with_zero = false;
 
   static Reduce parse(const Call& call, Text name) {
     const bool is_extreme = name == "max" || name == "min";
     TORCH_CHECK(is_extreme || name == "sum" || name == "mean", call,
                 "reduce must be 'sum', 'mean', 'max' or 'min', not '", name, "'");
     return {is_extreme, name == "mean", name == "min" ? -1.0f : 1.0f};
+  }
+
+  static Reduce parse_for_backward(const Call& call, Text name) {
+    if (!is_scatter_extreme(name)) return parse(call, name);
+    Reduce reduce = parse(call, name.substr(1));
+    reduce.ties_with_zero = true;
+    return reduce;
   }
 };
 
@@ -101,7 +109,8 @@ class ReduceGradients {
         table_(call, segments, x),
         weights_(with_dense_rows(weights)) {
     if (reduce.is_mean) scales_ = reciprocal_counts(call, segments, accumulator_dtype(gradient));
-    if (reduce.is_extreme) ties_ = over_entries().owning(gradient_).share_among_ties();
+    if (reduce.is_extreme)
+      ties_ = over_entries().owning(gradient_).share_among_ties(reduce.ties_with_zero);
   }
 
   at::Tensor grad_weights() const {
@@ -215,35 +224,6 @@ at::Tensor GraphReduce::run(const Call& call, Input x, Input offsets, Input inde
                      or_absent(weights), reduce, mode, true);
 }
 
-TensorPair EdgeReduce::run(const Call& own, Input x, Input source, Input target,
-                           OptionalInput weights, c10::SymInt size, Text reduce) {
-  const Call call{"gather_reduce", own.backend};
-  check_rows(call, "x", x, x);
-  TORCH_CHECK(!Reduce::parse(call, reduce).is_extreme, own, "reduce must be 'sum' or 'mean', not '",
-              reduce, "'");
-  check_list(call, "source", source, x);
-  check_list(call, "target", target, x);
-  check_shape(call, "target", target, source.sym_sizes());
-  check_weights(call, or_absent(weights), x, source.sym_size(0));
-  check_counts(call, x.sym_size(0), size, source.sym_size(0));
-  TORCH_SYM_CHECK(size.sym_ge(0), call, "size must be 0 or more, not ", size);
-  const Indexing by_target{target, IndexMode::kStrict, 0, 0};
-  check_bound_not_zero(call, by_target, size);
-
-  const at::Tensor offsets = call.result({size}, at::kInt, x.device());
-  const at::Tensor order = call.result(source.sym_sizes(), at::kInt, x.device());
-  if (call.has_data()) {
-    call.kernels().run(SortJob{by_target.indices(call, offsets.size(0)), target.size(0),
-                               target.stride(0) * target.element_size(), writable(order),
-                               writable(offsets), false},
-                       x.device());
-  }
-  const at::Tensor neighbours = Gather::run(call, source, order, 0, 0, "strict");
-  return {reduce_rows(call.backend, x, offsets, neighbours, weights ? order : at::Tensor(),
-                      or_absent(weights), reduce, "strict", true),
-          offsets};
-}
-
 at::Tensor GraphGather::run(const Call& call, Input x, Input index, Input, Input) {
   return Gather::run({"gather", call.backend}, x, index, 0, 0, "strict");
 }
@@ -256,7 +236,7 @@ TensorPair GatherReduceBackward::run(const Call& own, Input gradient, OptionalIn
                                      int64_t wanted) {
   const Call call{"gather_reduce", own.backend};
   check_rows(call, "gradient", gradient, gradient);
-  const Reduce reduce = Reduce::parse(call, reduce_name);
+  const Reduce reduce = Reduce::parse_for_backward(call, reduce_name);
   const auto if_weighted = [&](OptionalInput t) { return weights ? or_absent(t) : at::Tensor(); };
   const Segments segments{offsets, or_absent(index), if_weighted(order), parse_mode(call, mode),
                           rows};

@@ -34,18 +34,39 @@ struct GraphReduce : Operator<at::Tensor(Input, Input, Input, OptionalInput, Tex
   static Signature differentiate;
 };
 
-// For each of `size` targets, the sum or mean of weights[j] * x[source[j]] over its edges, which
-// may come in any order. Also gives the targets' int32 offsets. Ids are checked as under "strict".
-struct EdgeReduce : Operator<TensorPair(Input, Input, Input, OptionalInput, c10::SymInt, Text)> {
+// The two operators on edges that come in any order, which are each other's derivatives. Ids are
+// checked as under "strict". Their last arguments are what sort_index gives for the targets and the
+// sources, where that is known. Offsets without an order mean that the edges are in that order.
+
+// For each of `size` targets, the reduction of weights[j] * x[source[j]] over its edges. Without
+// sources, edge j has row j. It also takes scatter_reduce's "amax" and "amin". If it had to sort,
+// it returns the targets' int32 offsets and order, and otherwise two of shape [0].
+struct EdgeReduce : Operator<std::tuple<at::Tensor, at::Tensor, at::Tensor>(
+                        Input, OptionalInput, Input, OptionalInput, c10::SymInt, Text,
+                        OptionalInput, OptionalInput, OptionalInput, OptionalInput)> {
   static constexpr Text kSchema =
-      "_edge_reduce(Tensor x, Tensor source, Tensor target, Tensor? weights, SymInt size, str "
-      "reduce) -> (Tensor result, Tensor offsets)";
+      "_edge_reduce(Tensor x, Tensor? source, Tensor target, Tensor? weights, SymInt size, str "
+      "reduce, Tensor? offsets=None, Tensor? order=None, Tensor? source_offsets=None, Tensor? "
+      "source_order=None) -> (Tensor, Tensor, Tensor)";
+  static Kernel run;
+  static Signature differentiate;
+};
+
+// SDDMM: for each edge, the product of its ends' rows, summed until `rank` dimensions are left. The
+// result has the rows' dtype, unless it is asked for in float32.
+struct EdgeDot : Operator<at::Tensor(Input, Input, Input, Input, int64_t, bool, Input,
+                                     OptionalInput, OptionalInput, OptionalInput)> {
+  static constexpr Text kSchema =
+      "_edge_dot(Tensor at_sources, Tensor at_targets, Tensor source, Tensor target, int rank, "
+      "bool in_float32, Tensor offsets, Tensor? order=None, Tensor? source_offsets=None, Tensor? "
+      "source_order=None) -> Tensor";
   static Kernel run;
   static Signature differentiate;
 };
 
 // The gradients of x, which has `rows` rows, and of the weights. One whose bit is not set in
-// `wanted` has shape [0]. Only an extreme and the weights' gradient need x.
+// `wanted` has shape [0]. Only an extreme and the weights' gradient need x. With "amax" and "amin",
+// an extreme of zero has one more tie, as in scatter_reduce: the zero that its result started from.
 struct GatherReduceBackward
     : Operator<TensorPair(Input, OptionalInput, Input, OptionalInput, OptionalInput, Text, Text,
                           OptionalInput, OptionalInput, OptionalInput, OptionalInput, c10::SymInt,
@@ -90,7 +111,7 @@ struct SegmentSoftmaxBackward : Operator<at::Tensor(Input, Input, Input, Optiona
 };
 
 using ReduceOperators =
-    std::tuple<ScatterSum, GatherReduce, GraphReduce, EdgeReduce, GatherReduceBackward, GraphGather,
-               SegmentSoftmax, GraphSoftmax, SegmentSoftmaxBackward>;
+    std::tuple<ScatterSum, GatherReduce, GraphReduce, EdgeReduce, EdgeDot, GatherReduceBackward,
+               GraphGather, SegmentSoftmax, GraphSoftmax, SegmentSoftmaxBackward>;
 
 }  // namespace gpuops

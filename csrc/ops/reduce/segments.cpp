@@ -159,9 +159,11 @@ at::Tensor SegmentWork::accumulator_result(int64_t planes) const {
                    accumulator_dtype_, device_);
 }
 
-Tensors SegmentWork::share_among_ties() const {
+Tensors SegmentWork::share_among_ties(bool ties_with_zero) const {
   const at::Tensor result = accumulator_result(2);
-  reduce(Reduction::kTies, result);
+  SegmentJob job{operands_, Reduction::kTies, false, ties_with_zero};
+  job.result = writable(result);
+  if (job.entries.groups.count > 0) call_.kernels().run(job, device_);
   return result.unbind(1);
 }
 

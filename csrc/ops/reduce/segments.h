@@ -28,6 +28,8 @@ void check_rows(const Call& call, const char* name, Input values, Input first);
 // `weights` may be absent. `values` has the rows' shape and dtype.
 void check_weights(const Call& call, Input weights, Input values, const c10::SymInt& entries);
 
+inline bool is_scatter_extreme(Text reduce) { return reduce == "amax" || reduce == "amin"; }
+
 Shape with_rows(const c10::SymInt& rows, Input like);
 int64_t row_width(Input rows);
 inline at::ScalarType accumulator_dtype(Input x) {
@@ -59,7 +61,7 @@ class SegmentWork {
 
   void reduce(Reduction reduction, Input result, bool divides = false) const;
   // The two rows of Reduction::kTies.
-  Tensors share_among_ties() const;
+  Tensors share_among_ties(bool ties_with_zero) const;
   void compute(EntryValue value, Input result) const;
   // The softmax of what is gathered, or with two operands its gradient.
   void normalise(Input result) const;

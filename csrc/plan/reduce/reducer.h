@@ -76,13 +76,15 @@ struct Reducer {
     }
   }
 
-  static GPUOPS_MATH Partial<V> finish(Partial<V> all, V own, Acc sign, bool divides) {
+  static GPUOPS_MATH Partial<V> finish(Partial<V> all, V own, const SegmentJob& job) {
+    const Acc sign = job.sign;
     if constexpr (R == Reduction::kSum) {
-      return {divides ? all.value / maximum(all.tally, V{} + Acc{1}) : all.value, V{}};
+      return {job.divides ? all.value / maximum(all.tally, V{} + Acc{1}) : all.value, V{}};
     } else if constexpr (R == Reduction::kExtreme) {
       return {all.tally > V{} ? sign * all.value : V{}, V{}};
     } else if constexpr (R == Reduction::kTies) {
-      return {all.value, sign * own / all.tally};
+      const V extra = all.value == V{} ? V{} + Acc(job.ties_with_zero) : V{};
+      return {all.value, sign * own / (all.tally + extra)};
     } else if constexpr (R == Reduction::kSoftmax) {
       // As in torch.softmax, one +inf makes the whole group NaN.
       const auto is_void = all.value == kLowest;

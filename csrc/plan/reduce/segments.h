@@ -71,7 +71,8 @@ constexpr bool has_accumulator_result(Reduction r) {
 
 struct SegmentJob : SegmentOperands {
   Reduction reduction;
-  bool divides;  // a sum by its number of entries
+  bool divides;                 // a sum by its number of entries
+  bool ties_with_zero = false;  // a largest term of zero counts one more tie
 };
 
 template <Reduction R>
