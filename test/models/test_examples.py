@@ -51,6 +51,12 @@ def test_graph_attention():
     assert "match PyG's GATConv" in printed
 
 
+def test_mini_batches_train_to_the_same_loss():
+    pytest.importorskip("torch_geometric")
+    plain, ours = map(float, re.findall(r"loss (\S+),", run("examples/minibatch.py")))
+    assert plain < 1 and ours == pytest.approx(plain, rel=0.01)
+
+
 def test_recommender():
     first, _, last = map(float, re.findall(r"loss (\S+),", run("examples/recommender.py")))
     assert last < first / 2
@@ -74,5 +80,7 @@ def test_benchmark():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_code_of_a_page(page, tmp_path):
     blocks = re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+    if any("torch_geometric" in block for block in blocks):
+        pytest.importorskip("torch_geometric")
     (tmp_path / "page.py").write_text("\n".join(blocks))
     run("page.py", folder=tmp_path)
