@@ -32,7 +32,8 @@ class Model(nn.Module):
 
 def sample(neighbours: Tensor, seeds: Tensor) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
     """The nodes of two hops, and each hop's edges with its targets' places among its sources."""
-    nodes, blocks = seeds, []
+    nodes = seeds
+    blocks: list[tuple[Tensor, Tensor]] = []
     for _ in range(2):
         count = len(nodes)
         picked = neighbours[nodes].gather(1, torch.randint(DEGREE, (count, FAN_OUT))).flatten()
