@@ -131,6 +131,7 @@ def small_calls_too(monkeypatch):
         "LARGE_PRODUCT",
         "MIN_CPU_SUM_WIDTH",
         "MIN_CPU_WEIGHT",
+        "MIN_MESSAGE_WIDTH",
         "MIN_SPARSE_WIDTH",
     ):
         monkeypatch.setattr(f"torch_gpuops._switch.choice._{name}", 1)

@@ -213,6 +213,35 @@ class OwnGather(Layer):
         return src[index] + 1
 
 
+@expect("left")
+class NamesItsOwnClass(Layer):
+    def forward(self, *arguments):
+        return super(self.__class__, self).forward(*arguments)
+
+
+@expect("fused")
+class KeepsAnOriginal(Layer):
+    def __init__(self):
+        super().__init__()
+        self._original = torch.nn.Linear(WIDTH, WIDTH)
+
+    def update(self, sums):
+        return self._original(sums)
+
+
+@expect("fused")
+class WritesToItsAttention(geometric.nn.GATConv):
+    def __init__(self):
+        super().__init__(WIDTH, 3, heads=2)
+
+    def forward(self, x, edge_index, w):
+        rows = self.lin(x).view(-1, 2, 3)
+        scores = (rows * self.att_src).sum(-1), (rows * self.att_dst).sum(-1)
+        shares = self.edge_updater(edge_index, alpha=scores, edge_attr=None, size=None)
+        shares *= w.view(-1, 1)
+        return self.propagate(edge_index, x=rows, alpha=shares, size=None)
+
+
 def arguments():
     return inputs(lambda: (torch.rand(EDGES),))
 
@@ -246,6 +275,40 @@ def test_an_unknown_node_is_pygs_error(name, end, node):
     given = arguments()
     given[1][end, 5] = node
     assert_same_error(*twins(LAYERS[name][0]()), *given)
+
+
+def test_messages_without_their_edges_at_node_dim_are_pygs_error():
+    class Split(Layer):
+        def message(self, x_j):
+            return x_j.view(-1, 2, 3)
+
+    layer = Split()
+    layer.node_dim = -2
+    assert_same_error(*twins(layer), *arguments())
+
+
+def bytes_kept_by(layer, *given):
+    storages = {}
+
+    def note(tensor):
+        storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        result = layer(*given)
+    assert result.requires_grad
+    return sum(storages.values())
+
+
+@pytest.mark.parametrize("nodes", [300, 3000])
+@pytest.mark.parametrize("name", ["TransformerConv", "GATv2Conv", "AGNNConv"])
+def test_attention_keeps_no_more_than_pygs_when_edges_are_few(name, nodes):
+    options = {} if name == "TransformerConv" else {"add_self_loops": False}
+    sizes = () if name == "AGNNConv" else (64, 64)
+    layers = twins(getattr(geometric.nn, name)(*sizes, **options))
+    given = torch.randn(nodes, 64).double().requires_grad_(), torch.randint(nodes, (2, 300))
+    ours, plain = (bytes_kept_by(each, *given) for each in layers)
+    assert ours <= 1.05 * plain
 
 
 def test_an_error_is_raised_at_its_own_line():

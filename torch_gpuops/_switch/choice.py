@@ -51,7 +51,9 @@ _MIN_CPU_SUM_WIDTH = 32
 _MAX_DECODED_ROWS = 8
 _MIN_SPARSE_WIDTH = 16
 # Narrower rows do not repay a sort.
-_MIN_MESSAGE_WIDTH = 4
+_MIN_MESSAGE_WIDTH = 8
+# PyG's softmax takes some twenty operators with its backward, as long as rows of these widths do.
+_CPU_WIDTH_OF_SOFTMAX, _GPU_WIDTH_OF_SOFTMAX = 32, 128
 
 _Fact = TypeVar("_Fact")
 
@@ -222,6 +224,19 @@ def wins_messages(device: torch.device, edges: int, width: int) -> bool:
     """Over PyG's gather and scatter."""
     least = _LARGE_LOOKUP if device.type == "cpu" else _LARGE_GPU_MESSAGES
     return width >= _MIN_MESSAGE_WIDTH and edges * width >= least
+
+
+def wins_softmax(device: torch.device, edges: int, width: int | None) -> bool:
+    """As wins_messages, for a step that calls PyG's softmax. One that gives scores has no width."""
+    least = _CPU_WIDTH_OF_SOFTMAX if device.type == "cpu" else _GPU_WIDTH_OF_SOFTMAX
+    is_wide = width is None or width >= _MIN_MESSAGE_WIDTH
+    return is_wide and wins_messages(device, edges, max(width or 0, least))
+
+
+def repays_sort_in_backward(width: int) -> bool:
+    """Of a gather at the targets. Its sort then serves the aggregation, which is ours if these
+    rows are wide, or are only factors."""
+    return width == 1 or width >= _MIN_SPARSE_WIDTH
 
 
 def wins_stored_messages(device: torch.device, edges: int, width: int) -> bool:

@@ -4,7 +4,10 @@ They take over `propagate` and `edge_updater`, so each layer's own `forward` sti
 kept between calls: edges are sorted by target in each, and by source only in backward.
 """
 
+import dis
 import functools
+from itertools import pairwise
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -15,7 +18,7 @@ from torch_geometric import nn as pyg
 
 from ..._core.torch_compat import constant_when_compiled, count_stored, hinted
 from .. import linear
-from ..choice import wins_messages
+from ..choice import wins_messages, wins_softmax
 from ..steps import attempt, is_own, report, why_intercepted, why_replaced
 from .common import PYG
 from .normalised import NORMALISING_LAYERS, NormalisedEdges, Normaliser
@@ -56,8 +59,9 @@ def _width_of(values: Any, node_dim: int) -> int:
 
 
 class _Switched(pyg.MessagePassing):
-    _original: Any
-    _traits: Traits
+    # These would hide a layer's submodules of the same names.
+    _gpuops_original: Any
+    _gpuops_traits: Traits
 
     def propagate(self, edge_index: Any, *arguments: Any, **named: Any) -> Any:
         if type(edge_index) is NormalisedEdges:
@@ -76,8 +80,12 @@ class _Switched(pyg.MessagePassing):
             return "its edges have a form that we do not take"
         else:
             edges = count_stored(edge_index) // (2 if type(edge_index) is EdgeIndex else 1)
-        width = max(width, self._traits.least_widths[method])
-        if not wins_messages(edge_index.device, hinted(edges), width):
+        size = edge_index.device, hinted(edges)
+        is_win = wins_messages(*size, width) or (
+            self._gpuops_traits.has_softmax[method]
+            and wins_softmax(*size, width if method == "propagate" else None)
+        )
+        if not is_win:
             return linear.NO_GAIN
         if self._explain:
             return "it is being explained"
@@ -85,7 +93,7 @@ class _Switched(pyg.MessagePassing):
         for name in _HOOKS:
             if attributes[name]:
                 return "a step of its message passing has a hook"
-        if not _is_pygs(getattr(self._original, method)):
+        if not _is_pygs(getattr(self._gpuops_original, method)):
             return f"its class has a {method} of its own"
         if self._decomposed_layers != 1:
             return "it has decomposed_layers"
@@ -94,12 +102,12 @@ class _Switched(pyg.MessagePassing):
     def _reasons_at_best(self) -> list[str | None]:
         like = next(self.parameters(), torch.empty(0))
         edges = like.new_empty(1, dtype=torch.int64).expand(2, 2**24)
-        return [self._why_not("propagate", edges, self._traits.known_width(self) or 64)]
+        return [self._why_not("propagate", edges, self._gpuops_traits.known_width(self) or 64)]
 
     def _set_jittable_templates(self, *arguments: Any, **named: Any) -> None:
         """When it is copied or unpickled, PyG would write a new propagate into our class."""
         kind = type(self)
-        object.__setattr__(self, "__class__", self._original)
+        object.__setattr__(self, "__class__", self._gpuops_original)
         try:
             self._set_jittable_templates(*arguments, **named)
         finally:
@@ -112,12 +120,12 @@ class _Switched(pyg.MessagePassing):
 
     def _drop_generated_propagate(self) -> None:
         """An explainer leaves the class's own on the instance, where it would hide ours."""
-        generated = getattr(self._original, "_jinja_propagate", None)
+        generated = getattr(self._gpuops_original, "_jinja_propagate", None)
         if generated and getattr(vars(self).get("propagate"), "__func__", None) is generated:
             del self.propagate
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return new_layer, (self._original,), self.__getstate__()
+        return new_layer, (self._gpuops_original,), self.__getstate__()
 
 
 def _pass_along(
@@ -131,7 +139,7 @@ def _pass_along(
     if reason:
         report(reason)
     owner = layer if reason else StandIn(layer)
-    return getattr(layer._original, method)(owner, edge_index, *arguments, **named)
+    return getattr(layer._gpuops_original, method)(owner, edge_index, *arguments, **named)
 
 
 def _convolve(self: Any, x: Any, edge_index: Any, edge_type: Tensor | None = None) -> Tensor:
@@ -157,7 +165,11 @@ def _normalising_forward(original: Any) -> Any:
 
 @functools.cache
 def _layer_class(original: Any) -> type:
-    members = {"_original": original, "_traits": Traits(original), "__module__": __name__}
+    members = {
+        "_gpuops_original": original,
+        "_gpuops_traits": Traits(original),
+        "__module__": __name__,
+    }
     if original is pyg.RGCNConv:
         members["forward"] = _convolve
     elif original in NORMALISING_LAYERS:
@@ -176,11 +188,21 @@ def __getattr__(name: str) -> type:
     return _layer_class(getattr(pyg, name))
 
 
+def _starts_super_from_its_type(member: Any) -> bool:
+    """In a subclass, `super(type(self), self)` leads back to the same method."""
+    if type(member) is not FunctionType or "super" not in member.__code__.co_names:
+        return False
+    names = (each.argval for each in dis.get_instructions(member) if each.opcode in dis.hasname)
+    return not {("super", "type"), ("super", "__class__")}.isdisjoint(pairwise(names))
+
+
 def _can_be_subclassed(kind: type) -> bool:
     """FSDP2 and parametrize make classes that they must find again. Others may watch subclasses."""
     special = "__init_subclass__", "__reduce__", "__reduce_ex__"
     return not kind.__module__.startswith("torch.") and not any(
-        name in vars(base) for base in kind.__mro__[:-1] for name in special
+        name in special or _starts_super_from_its_type(member)
+        for base in kind.__mro__[:-1]
+        for name, member in vars(base).items()
     )
 
 

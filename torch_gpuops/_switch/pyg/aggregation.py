@@ -25,7 +25,7 @@ def parts_of(aggregation: Any) -> list[Any]:
 def why_other_aggregation(layer: Any, is_sorted: bool = False) -> str | None:
     if reason := why_replaced(layer, ("aggregate",), PYG):
         return reason
-    if layer._original.aggregate is not pyg.MessagePassing.aggregate:
+    if layer._gpuops_original.aggregate is not pyg.MessagePassing.aggregate:
         return "it has an aggregate of its own"
     whole = layer.aggr_module
     skipped = parts = parts_of(whole)

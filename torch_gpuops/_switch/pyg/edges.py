@@ -16,7 +16,13 @@ from ..._ops.edges import EDGE_DOT, EDGE_REDUCE
 from ..._ops.index import GATHER
 from ..._ops.segments import GRAPH_GATHER, GRAPH_SOFTMAX, SEGMENT_SOFTMAX
 from ..._ops.sort import SORT_INDEX
-from ..choice import is_plain, repays_groups, wins_messages, wins_stored_messages
+from ..choice import (
+    is_plain,
+    repays_groups,
+    repays_sort_in_backward,
+    wins_messages,
+    wins_stored_messages,
+)
 from ..linear import NO_GAIN, NOT_PLAIN
 from ..steps import attempt, is_own
 from .adjacency import spmm
@@ -67,11 +73,13 @@ class Edges:
     spmm = staticmethod(spmm)
 
     def __init__(self, layer: Any) -> None:
-        self._select, self._traits = layer._index_select, layer._traits
+        self._select, self._traits = layer._index_select, layer._gpuops_traits
         self._offsets: Any = None
         self._order: Tensor | None = None  # none beside offsets, if the edges are in that order
         self._targets: Any = None
         self._ptr: Any = None
+        self._copied: Any = None
+        self._copy: Any = None
 
     def note(self, targets: Any, ptr: Any) -> None:
         """What PyG gives a step as `index` and `ptr`, if it asks for them."""
@@ -97,7 +105,9 @@ class Edges:
             return self._select(rows.table.transpose(0, 1), rows.index)
         # A narrow gather pays only in backward, beside a sort or a softmax that is ours anyway.
         shares_sort = rows.are_at_targets and trains(rows.table)
-        pays_in_backward = shares_sort or (self._traits.attends and trains(rows.table))
+        pays_in_backward = trains(rows.table) and (
+            self._traits.attends or (shares_sort and repays_sort_in_backward(_sizes(rows)[1]))
+        )
         result = None
         if _wins_stored(rows) or (pays_in_backward and not is_dynamo_compiling()):
             result = attempt(None, self._gather, rows, shares_sort)
@@ -112,11 +122,17 @@ class Edges:
 
     def _for_backward(self, rows: Rows, is_read: bool) -> Tensor:
         """PyG's backward reads its own copy of the rows, so the caller may write to the table."""
-        return rows.table.to(rows.dtype, copy=is_read and not self._traits.has_own_tables)
+        if not is_read or self._traits.has_own_tables or rows.dtype != rows.table.dtype:
+            return rows.table.to(rows.dtype)
+        if self._copied is not rows.table:
+            self._copied, self._copy = rows.table, rows.table.clone()
+        return self._copy
 
-    def _repays_copy(self, rows: Rows, is_read: bool) -> bool:
-        is_copied = rows.dtype != rows.table.dtype or (is_read and not self._traits.has_own_tables)
-        return not is_copied or hinted(rows.table.shape[0]) <= hinted(rows.index.shape[0])
+    @staticmethod
+    def _repays_table(rows: Rows, is_read: bool) -> bool:
+        """A table that is copied, or kept for backward, must be no longer than the rows."""
+        is_stored = is_read or rows.dtype != rows.table.dtype
+        return not is_stored or hinted(rows.table.shape[0]) <= hinted(rows.index.shape[0])
 
     def _are_a_pair(self, left: Any, right: Any) -> bool:
         """Whether both are plain rows of one shape, and their tables are no longer than they."""
@@ -124,7 +140,7 @@ class Edges:
             (is_ungathered(left) and is_ungathered(right) and not left.is_batch)
             and (left.weights is None and right.weights is None)
             and (left.shape == right.shape and left.dtype == right.dtype)
-            and (self._repays_copy(left, True) and self._repays_copy(right, True))
+            and (self._repays_table(left, True) and self._repays_table(right, True))
         )
 
     def add(self, left: Any, right: Any, subtracts: bool) -> Any:
@@ -203,7 +219,7 @@ class Edges:
             # PyG rounds each product, which decides the ties.
             is_rounded = has_extreme and messages.weights is not None and messages.dtype in HALVES
             is_read = self._is_read(messages, has_extreme)
-            if is_rounded or not self._repays_copy(messages, is_read):
+            if is_rounded or not self._repays_table(messages, is_read):
                 real(messages)
         if not (
             wins_messages(messages.device, edges, width)

@@ -31,10 +31,10 @@ class StandIn:
         return getattr(self._layer, name)
 
     def collect(self, *arguments: Any) -> Any:
-        return self._layer._original.collect(self, *arguments)
+        return self._layer._gpuops_original.collect(self, *arguments)
 
     def edge_collect(self, *arguments: Any) -> Any:
-        return self._layer._original.edge_collect(self, *arguments)
+        return self._layer._gpuops_original.edge_collect(self, *arguments)
 
     def _collect(self, *arguments: Any) -> Any:
         return MessagePassing._collect(self, *arguments)
@@ -59,7 +59,7 @@ class StandIn:
         for key, value in named.items():
             if type(value) is Rows:
                 value.are_at_targets = key.endswith("_i")
-        step, (function, rewritten) = getattr(layer, name), layer._traits.steps[name]
+        step, (function, rewritten) = getattr(layer, name), layer._gpuops_traits.steps[name]
         if (
             rewritten is None
             or name in layer.__dict__
@@ -91,7 +91,10 @@ class StandIn:
         if reason is None:
             reduces = [REDUCTIONS[type(part)] for part in parts_of(layer.aggr_module)]
             is_stored = is_plain(messages, FLOATS) and self._has_rows_first(messages)
-            if ((type(messages) is Rows or is_stored) and is_plain(targets, IDS)) and (
+            is_rows = type(messages) is Rows and (
+                messages.is_batch or self._has_rows_first(messages)
+            )
+            if ((is_rows or is_stored) and is_plain(targets, IDS)) and (
                 count is not None and (ptr is None or ptr.shape[0] == count + 1)
             ):
                 edges.note(named["index"], ptr)

@@ -11,8 +11,6 @@ from .common import PYG
 from .rewrite import with_deferred_rows
 
 REWRITTEN_STEPS = "message", "edge_update", "message_and_aggregate"
-# PyG's softmax takes some twenty operators with its backward, as long as rows of this width do.
-_WIDTH_OF_SOFTMAX = 128
 _WIDTH_SETTINGS = {
     pyg.GCNConv: "out_channels",
     pyg.GraphConv: "in_channels",
@@ -30,13 +28,14 @@ class Traits:
                 step,
                 with_deferred_rows(step) if type(step) is FunctionType else None,
             )
-        # The width that an edge counts as, however narrow its rows are.
-        self.least_widths = {
-            method: _WIDTH_OF_SOFTMAX * self._calls_softmax(step)
-            for method, step in (("propagate", "message"), ("edge_updater", "edge_update"))
+        self.has_softmax = {
+            "propagate": self._calls_softmax("message"),
+            "edge_updater": self._calls_softmax("edge_update"),
         }
-        self.attends = any(self.least_widths.values())
-        self.is_pygs = all(is_own(written, PYG) for written, _ in self.steps.values())
+        self.attends = any(self.has_softmax.values())
+        self.is_pygs = kind.__module__.startswith(f"{PYG}.") and all(
+            is_own(written, PYG) for written, _ in self.steps.values()
+        )
         # These gather only from their own projections, which nobody else can overwrite.
         self.has_own_tables = kind in (pyg.GATConv, pyg.GATv2Conv, pyg.TransformerConv)
         self._width_setting = _WIDTH_SETTINGS.get(kind, "")
