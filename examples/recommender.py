@@ -1,67 +1,87 @@
-"""A click model whose 26 tables are looked up in one call.
+"""A small DLRM whose 26 tables are looked up in one call, and updated in another.
 
 python examples/recommender.py
 """
+
+import time
 
 import torch
 from torch import Tensor, nn
 
 import torch_gpuops as gpuops
 
-TABLE_ROWS = [20 + 15 * table**2 for table in range(26)]
-WIDTH, BATCH = 16, 512
+ROWS = [20 + 15 * table**3 for table in range(26)]
+WIDTHS = [(16, 6, 16, 1, 48)[table % 5] for table in range(26)]
+BATCH, STEPS, DENSE_FEATURES, SHARED_WIDTH = 512, 60, 13, 16
 
 
-class ClickModel(nn.Module):
-    """The tables lie end to end in one EmbeddingBag, and each sample has a bag for each."""
+class LoopedBags(nn.ModuleList):
+    """What gpuops.nn.EmbeddingBags replaces."""
 
-    def __init__(self, bags: type[nn.EmbeddingBag]) -> None:
+    def forward(self, ids: list[Tensor], starts: list[Tensor]) -> Tensor:
+        return torch.cat([bag(*own) for bag, *own in zip(self, ids, starts, strict=True)], 1)
+
+
+class DLRM(nn.Module):
+    def __init__(self, join: type[nn.ModuleList]) -> None:
         super().__init__()
-        self.tables = bags(sum(TABLE_ROWS), WIDTH, mode="mean")
-        nn.init.normal_(self.tables.weight, std=0.05)
-        self.top = nn.Sequential(
-            nn.Linear(len(TABLE_ROWS) * WIDTH, 64), nn.ReLU(), nn.Linear(64, 1)
-        )
+        sizes = zip(ROWS, WIDTHS, strict=True)
+        self.tables = join(nn.EmbeddingBag(*size, mode="sum", sparse=True) for size in sizes)
+        for table in self.tables.parameters():
+            nn.init.normal_(table, std=0.01)
+        self.bottom = nn.Sequential(nn.Linear(DENSE_FEATURES, SHARED_WIDTH), nn.ReLU())
+        # Features of mixed widths interact through projections of one width.
+        self.project = nn.Linear(sum(WIDTHS), 7 * SHARED_WIDTH, bias=False)
+        width = SHARED_WIDTH + sum(WIDTHS) + 8 * 8
+        self.top = nn.Sequential(nn.Linear(width, 64), nn.ReLU(), nn.Linear(64, 1))
 
-    def forward(self, ids: Tensor, starts: Tensor) -> Tensor:
-        return self.top(self.tables(ids, starts).view(-1, len(TABLE_ROWS) * WIDTH)).squeeze(1)
-
-
-def random_batch() -> tuple[Tensor, Tensor, Tensor]:
-    """Ids, where each bag starts, and clicks. An even first id in the first table makes a click."""
-    rows = torch.tensor(TABLE_ROWS)
-    lengths = torch.randint(0, 4, (BATCH, len(rows)))
-    lengths[:, 0] = 1
-    tables = torch.repeat_interleave(lengths.flatten()) % len(rows)
-    own_ids = (rows[tables] ** torch.rand(len(tables))).long() - 1
-    starts = lengths.flatten().cumsum(0) - lengths.flatten()
-    clicks = own_ids[starts[:: len(rows)]] % 2 == 0
-    return own_ids + (rows.cumsum(0) - rows)[tables], starts, clicks.float()
+    def forward(self, dense: Tensor, ids: list[Tensor], starts: list[Tensor]) -> Tensor:
+        bottom, bags = self.bottom(dense), self.tables(ids, starts)
+        features = torch.cat([bottom, self.project(bags)], 1).view(-1, 8, SHARED_WIDTH)
+        pairs = (features @ features.mT).flatten(1)
+        return self.top(torch.cat([bottom, bags, pairs], 1)).squeeze(1)
 
 
-def train(bags: type[nn.EmbeddingBag], device: str) -> list[float]:
+def random_batch(device: str) -> tuple[Tensor, list[Tensor], list[Tensor], Tensor]:
+    """Dense features, each table's ids and starts, and clicks, which the first table decides."""
+    lengths = torch.randint(0, 8, (len(ROWS), BATCH))
+    lengths[0] = 1
+    counts = zip(ROWS, lengths.sum(1).tolist(), strict=True)
+    ids = [(rows ** torch.rand(count) - 1).long().to(device) for rows, count in counts]
+    starts = list((lengths.cumsum(1) - lengths).to(device))
+    return torch.randn(BATCH, DENSE_FEATURES).to(device), ids, starts, (ids[0] % 2).float()
+
+
+def train(is_ours: bool, device: str) -> tuple[list[float], float]:
+    """The losses, and the seconds that the steps took."""
     torch.manual_seed(0)
-    model = ClickModel(bags).to(device)
-    optimizer = torch.optim.SGD(model.parameters(), lr=1.0)
-    losses = []
-    for _ in range(100):
-        ids, starts, clicks = (each.to(device) for each in random_batch())
-        loss = nn.functional.binary_cross_entropy_with_logits(model(ids, starts), clicks)
+    model = DLRM(gpuops.nn.EmbeddingBags if is_ours else LoopedBags).to(device)
+    adagrad = gpuops.optim.Adagrad if is_ours else torch.optim.Adagrad
+    optimizer = adagrad(model.parameters(), lr=0.02, eps=1e-3)
+    batches, losses = [random_batch(device) for _ in range(STEPS)], []
+    start = time.perf_counter()
+    for *inputs, clicks in batches:
+        loss = nn.functional.binary_cross_entropy_with_logits(model(*inputs), clicks)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
         losses.append(loss.item())
-    return losses
+    return losses, time.perf_counter() - start
 
 
 def main() -> None:
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    losses, plain_losses = train(gpuops.nn.EmbeddingBag, device), train(nn.EmbeddingBag, device)
-    for step in (0, 49, 99):
-        print(f"step {step + 1:3}: loss {losses[step]:.5f}, plain PyTorch {plain_losses[step]:.5f}")
-    torch.testing.assert_close(losses, plain_losses, rtol=0, atol=0.01)
-    if losses[-1] > losses[0] / 2:
-        raise SystemExit("The model did not learn.")
+    torch.sparse.check_sparse_tensor_invariants.disable()  # or PyTorch's Adagrad warns
+    (first, _), (losses, seconds), (plain, plain_seconds) = (
+        train(is_ours, device) for is_ours in (True, True, False)
+    )
+    for step in (0, STEPS // 2 - 1, STEPS - 1):
+        print(f"step {step + 1:3}: loss {losses[step]:.5f}, plain PyTorch {plain[step]:.5f}")
+    print(f"{STEPS} steps took {seconds:.2f} s, and {plain_seconds:.2f} s in plain PyTorch.")
+    torch.testing.assert_close(losses, plain, rtol=0, atol=1e-3)
+    if losses != first:
+        raise SystemExit("Two runs gave different losses.")
+    print("Two runs gave the same bits.")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ and device, and any strides. It may share no byte with an input or with itself, 
 no gradient.
 """
 
-from . import nn
+from . import nn, optim
 from ._core.deferred import import_after as _import_after
 from ._core.operator import decomposition_table
 from ._core.torch_compat import BACKEND_REGISTRY as _BACKEND_REGISTRY
@@ -21,6 +21,7 @@ from ._ops.moe import moe
 from ._ops.reduce import scatter_sum
 from ._ops.segments import gather_reduce, scatter_reduce, segment_softmax
 from ._ops.sort import sort_index
+from ._ops.tables import embedding_bags
 from ._switch.explain import explain
 from ._switch.modules import accelerate, restore
 
@@ -35,6 +36,7 @@ __all__ = [
     "accelerate",
     "concat",
     "decomposition_table",
+    "embedding_bags",
     "explain",
     "gather",
     "gather_reduce",
@@ -42,6 +44,7 @@ __all__ = [
     "matmul",
     "moe",
     "nn",
+    "optim",
     "restore",
     "scatter_reduce",
     "scatter_sum",

@@ -1,13 +1,16 @@
 """Subclasses of PyTorch's modules, with the same arguments, state and results."""
 
+from collections.abc import Iterable, Sequence
+
 import torch
 from torch import Tensor
 
+from ._switch import bag_lists as _bag_lists
 from ._switch import embeddings as _embeddings
 from ._switch import linear as _linear
 from ._switch.steps import attempt as _attempt
 
-__all__ = ["Embedding", "EmbeddingBag", "Linear"]
+__all__ = ["Embedding", "EmbeddingBag", "EmbeddingBags", "Linear"]
 
 # These call their parents by name, not through super(): a wrapper may hold one's bound forward
 # after `restore` has changed the module's class back.
@@ -49,3 +52,24 @@ class EmbeddingBag(torch.nn.EmbeddingBag):
         call = self, input, offsets, per_sample_weights
         result = _attempt(_embeddings.why_not_bags(*call), _embeddings.reduce_bags, *call)
         return torch.nn.EmbeddingBag.forward(*call) if result is None else result
+
+
+class EmbeddingBags(torch.nn.ModuleList):
+    """A ``ModuleList`` of ``nn.EmbeddingBag``s, whose call looks all of them up and concatenates.
+
+    It keeps their parameters, and a ``ModuleList``'s keys. A bag with an option or a hook that
+    ``embedding_bags`` cannot match is called by itself.
+    """
+
+    def __init__(self, bags: Iterable[torch.nn.Module]) -> None:
+        super().__init__(bags)
+
+    def forward(
+        self,
+        input: Tensor | Sequence[Tensor],
+        offsets: Tensor | Sequence[Tensor | None] | None = None,
+        per_sample_weights: Tensor | Sequence[Tensor | None] | None = None,
+    ) -> Tensor:
+        """Takes flat ids with ``bags * batch + 1`` offsets from 0, as FBGEMM and
+        ``KeyedJaggedTensor`` hold them, or lists of what each bag would take."""
+        return _bag_lists.look_up(list(self), input, offsets, per_sample_weights)

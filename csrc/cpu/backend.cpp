@@ -69,6 +69,11 @@ void raise_bad_index(const Indices& indices, int64_t index) {
                     " is out of range for a dimension of length ", indices.bound);
 }
 
+void raise_bad_id(const OpName& op, int64_t table, int64_t id, int64_t rows) {
+  TORCH_CHECK_INDEX(false, "gpuops::", op.text, ": id ", id, " is out of range for table ", table,
+                    ", which has ", rows, " rows");
+}
+
 void raise_bad_offset(const Groups& groups, int64_t group) {
   TORCH_CHECK_INDEX(!groups.rises(groups.start(group), groups.end(group)),
                     "gpuops::", groups.ends.op.text, ": the last offset must be ", groups.rows(),

@@ -9,6 +9,7 @@
 #include "plan/moe/moe.h"
 #include "plan/reduce/scatter_launch.h"
 #include "plan/reduce/segment_launch.h"
+#include "plan/tables/launch.h"
 
 #ifndef GPUOPS_CUDA
 #define GPUOPS_CUDA 0
@@ -52,6 +53,15 @@ void reduce_segments(const SegmentJob& job, const SegmentPlan& plan, char* works
 void compute_entries(const EntryJob& job, const SegmentPlan& plan, char* workspace, Stream stream);
 void normalise_segments(const SoftmaxJob& job, const SegmentPlan& plan, char* workspace,
                         Stream stream);
+
+void sum_bags(const BagsJob& job, Stream stream);
+void dot_bags(const BagDotsJob& job, Stream stream);
+// Copies the tables' descriptions to the device, where the next two expect them.
+void stage_tables(const TableEntries& entries, SummedTable* staged, Stream stream);
+// In the entries' own order, with -1 for one that is left out.
+void make_table_keys(const TableSortJob& job, int32_t* keys, Stream stream);
+void sum_table_rows(const TableSumJob& job, const TableSumPlan& plan, char* workspace,
+                    Stream stream);
 
 // `partials` is null without splits.
 void multiply_simt(const GemmLaunch& gemm, const SimtPlan& plan, char* partials, const Chip& chip,

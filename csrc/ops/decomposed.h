@@ -15,6 +15,8 @@ bool any_tensor(bool (*test)(const at::Tensor&), const Arguments&... arguments) 
     if constexpr (std::is_same_v<Argument, at::Tensor>) return test(argument);
     if constexpr (std::is_same_v<Argument, std::optional<at::Tensor>>)
       return argument && test(*argument);
+    if constexpr (std::is_same_v<Argument, at::TensorList>)
+      return std::any_of(argument.begin(), argument.end(), test);
     return false;
   };
   return (holds(arguments) || ...);

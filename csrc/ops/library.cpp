@@ -65,6 +65,7 @@ void register_operators(torch::Library& library, const Backend& backend) {
   for_each_operator(
       [&](auto op) { bind(library, {kNameOf<decltype(op)>, backend}, decltype(op)::run); });
   register_out_twins(library, backend);
+  bind(library, {kNameOf<UpdateRows>, backend}, UpdateRows::run);
 }
 
 TORCH_LIBRARY(gpuops, library) {
@@ -74,6 +75,7 @@ TORCH_LIBRARY(gpuops, library) {
     if (op.kOutPosition == 0) return;
     library.def(out_twin_schema(schema, op.kOutPosition).c_str(), {at::Tag::pt2_compliant_tag});
   });
+  library.def(std::string(UpdateRows::kSchema).c_str());
   library.def("_take_kernel_names() -> str[]", take_noted_kernels);
   library.def("_cap_features(str name) -> ()", cap_features);
   library.def("_force_gemm_plan(int[] plan) -> ()", force_gemm_plan);

@@ -7,6 +7,7 @@
 #include "ops/index/operators.h"
 #include "ops/moe/operators.h"
 #include "ops/reduce/operators.h"
+#include "ops/tables/operators.h"
 
 namespace gpuops {
 
@@ -15,7 +16,7 @@ template <class Visit>
 void for_each_operator(Visit&& visit) {
   std::apply([&](auto... op) { (visit(op), ...); },
              std::tuple_cat(CopyOperators{}, IndexOperators{}, ReduceOperators{}, GemmOperators{},
-                            MoeOperators{}));
+                            MoeOperators{}, TableOperators{}));
 }
 
 }  // namespace gpuops

@@ -10,6 +10,10 @@
   DO(SegmentJob)                \
   DO(EntryJob)                  \
   DO(SoftmaxJob)                \
+  DO(BagsJob)                   \
+  DO(BagDotsJob)                \
+  DO(TableSortJob)              \
+  DO(TableSumJob)               \
   DO(Gemm)                      \
   DO(GroupedGemm)               \
   DO(ActivationJob)             \

@@ -35,6 +35,10 @@ def calls(dtype=torch.bfloat16):
         "decoding_moe": lambda: layer(5),
         "sort_index": lambda: ("sort_index", index(30_000, 900), 900),
         "gather_reduce": lambda: ("gather_reduce", t(500, 64), offsets(), index(3000, 500)),
+        "embedding_bags": lambda: (
+            *("embedding_bags", [t(500, 64), t(500, 24)]),
+            *(torch.arange(30, 3001, 30, device="cuda"), index(3000, 500)),
+        ),
         "segment_softmax": lambda: ("segment_softmax", t(3000, 8), index(9000, 2).cumsum(0) // 2),
         "split": lambda: ("split", t(3000, 500), [1, 2, 497], 1),
         "split_equal": lambda: ("split_equal", t(5000, 16), 5000),

@@ -22,7 +22,8 @@ from support.kernels import (
 )
 from support.products import LAYOUTS, operands
 from support.random_calls import KINDS, SM80_KINDS, SM90_KINDS, backward_of, reduce_backward_of
-from support.tensors import FLOATS, WORDS, moved, offset, small_integers
+from support.random_tables import RULES, check_update
+from support.tensors import FLOATS, WORDS, as_list, dense_on_cpu, moved, offset, small_integers
 
 t = small_integers
 HALF, FLOAT, DOUBLE = FLOATS[1:]
@@ -144,6 +145,19 @@ def segments():
     yield "segment_reduce", "gather_reduce", t((50,), FLOAT), ends, picks, None, "sum", "pad"
 
 
+def tables():
+    # A row of the second table is hot, so that whole stretches of its terms are summed apart.
+    ends, ids = torch.tensor([0, 9, 70, 100, 100, 690, 690, 695, 700]), torch.randint(2, (700,))
+    for dtype, widths in ((HALF, [8, 520, 16]), (FLOAT, [1, 70, 0]), (DOUBLE, [2, 4, 6])):
+        rows, gradient = [5, 3, 600], t((3, sum(widths)), dtype)
+        given, lists = [t(shape, dtype) for shape in zip(rows, widths, strict=True)], (ends, ids)
+        yield "table_bags", "embedding_bags", given, *lists, t((700,), dtype)
+        yield "table_dots", "_embedding_bags_dot", gradient, given, *lists, "sum"
+        for sparse in (False, True):
+            call = gradient, rows, widths, *lists, t((700,), dtype), "sum", sparse
+            yield "table_sums", "_embedding_bags_backward", *call
+
+
 def sm80_kernels():
     for flag in (False, True):
         yield "sm80_decode", "moe", *layer(7, 136, 200, HALF, flag)
@@ -224,15 +238,21 @@ def check(calls, device):
     for kernel, op, *arguments in calls():
         results, kernels = traced(getattr(torch.ops.gpuops, op), *moved(arguments, device))
         assert kernel in kernels
-        reference.assert_agrees(op, arguments, results)
+        reference.assert_agrees(op, arguments, [*map(dense_on_cpu, as_list(results))])
 
 
-PORTABLE = [copies, gathers, scatters, portable_products, layers, segments]
+PORTABLE = [copies, gathers, scatters, portable_products, layers, segments, tables]
 
 
 @pytest.mark.parametrize("calls", PORTABLE, ids=lambda calls: calls.__name__)
 def test_portable_kernels(calls, gpu):
     check(calls, gpu)
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_the_optimizers(rule, gpu):
+    for dtype, widths in ((HALF, [8, 520]), (FLOAT, [1, 70])):
+        check_update(rule, [(600, widths[0]), (3, widths[1])], [90, 700], dtype, gpu)
 
 
 @pytest.mark.parametrize(

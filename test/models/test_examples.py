@@ -58,8 +58,9 @@ def test_mini_batches_train_to_the_same_loss():
 
 
 def test_recommender():
-    first, _, last = map(float, re.findall(r"loss (\S+),", run("examples/recommender.py")))
-    assert last < first / 2
+    printed = run("examples/recommender.py")
+    first, _, last = map(float, re.findall(r"loss (\S+),", printed))
+    assert last < first / 2 and "the same bits" in printed
 
 
 def test_byte_model(monkeypatch):
@@ -75,6 +76,12 @@ def test_benchmark():
     assert [row["name"] for row in rows] == ["split decode", "matmul 64"]
     assert rows[0]["kernels"] == ["copy_runs"]
     assert all(len(row["calls"]) > 1 for row in rows)
+
+
+def test_the_benchmark_of_tables():
+    arguments = "--device", "cpu", "--json", "--suite", "tables", "256x1 odd"
+    (row,) = json.loads(run("tools/benchmark.py", *arguments))["rows"]
+    assert {"table_bags", "table_sums"} <= set(row["kernels"]) and "dense" in row["calls"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -154,6 +154,21 @@ BAD_CALLS = {
         (X, ints([5000]), ints([0] * 4000 + [3] * 1000)),
         out_of_range("gather_reduce", 3, 3),
     ),
+    "table_id": (
+        "embedding_bags",
+        ([X, X[:2]], ints([1, 3000]), ints([2] * 3000)),
+        "gpuops::embedding_bags: id 2 is out of range for table 1, which has 2 rows\n",
+    ),
+    "summed_id": (
+        "_embedding_bags_backward",
+        (X[:1, :2], [3, 2], [1, 1], ints([1, 2]), ints([2, 2]), None, "sum", False),
+        "gpuops::embedding_bags: id 2 is out of range for table 1, which has 2 rows\n",
+    ),
+    "table_ends": (
+        "embedding_bags",
+        ([X, X], ints([2, 1, 3, 3]), ints([0, 0, 0])),
+        bad_offset("embedding_bags", 1, 1, 2),
+    ),
     "bag_ends": ("gather_reduce", (X, ints([2, 1, 3])), bad_offset("gather_reduce", 1, 1, 2)),
     "scores": (
         "segment_softmax",

@@ -22,6 +22,8 @@ gpuops::_activation_backward(Tensor gradient, Tensor preactivation, str activati
 gpuops::_concat_out(Tensor[] tensors, int dim, Tensor(a!) result) -> ()
 gpuops::_edge_dot(Tensor at_sources, Tensor at_targets, Tensor source, Tensor target, int rank, bool in_float32, Tensor offsets, Tensor? order=None, Tensor? source_offsets=None, Tensor? source_order=None) -> Tensor
 gpuops::_edge_reduce(Tensor x, Tensor? source, Tensor target, Tensor? weights, SymInt size, str reduce, Tensor? offsets=None, Tensor? order=None, Tensor? source_offsets=None, Tensor? source_order=None) -> (Tensor, Tensor, Tensor)
+gpuops::_embedding_bags_backward(Tensor gradient, SymInt[] rows, SymInt[] widths, Tensor offsets, Tensor index, Tensor? weights, str reduce, bool sparse) -> Tensor[]
+gpuops::_embedding_bags_dot(Tensor gradient, Tensor[] tables, Tensor offsets, Tensor index, str reduce) -> Tensor
 gpuops::_gather_out(Tensor x, Tensor index, int dim, int batch_dims, str mode, Tensor(a!) result) -> ()
 gpuops::_gather_reduce_backward(Tensor gradient, Tensor? x, Tensor offsets, Tensor? index, Tensor? weights, str reduce, str mode, Tensor? order, Tensor? inverse_offsets, Tensor? inverse_index, Tensor? inverse_order, SymInt rows, int wanted) -> (Tensor, Tensor)
 gpuops::_graph_gather(Tensor x, Tensor index, Tensor order, Tensor offsets) -> Tensor
@@ -37,8 +39,10 @@ gpuops::_padded_gather(Tensor x, Tensor index, int padding_index) -> Tensor
 gpuops::_segment_softmax_backward(Tensor gradient, Tensor result, Tensor offsets, Tensor? order) -> Tensor
 gpuops::_split_equal_out(Tensor x, int count, int dim, Tensor(a!)[] results) -> ()
 gpuops::_split_out(Tensor x, SymInt[] sizes, int dim, Tensor(a!)[] results) -> ()
+gpuops::_update_rows(Tensor(a!)[] tables, Tensor(b!)[] states, Tensor[] ids, Tensor[] gradients, str rule, float[] rates, float eps, float beta1, float beta2, bool maximize) -> ()
 gpuops::_vstack_out(Tensor[] tensors, Tensor(a!) result) -> ()
 gpuops::concat(Tensor[] tensors, int dim=0) -> Tensor
+gpuops::embedding_bags(Tensor[] tables, Tensor offsets, Tensor index, Tensor? weights=None, str reduce="sum", bool sparse=False) -> Tensor
 gpuops::gather(Tensor x, Tensor index, int dim=0, int batch_dims=0, str mode="raise") -> Tensor
 gpuops::gather_reduce(Tensor x, Tensor offsets, Tensor? index=None, Tensor? weights=None, str reduce="sum", str mode="raise", bool padded=True) -> Tensor
 gpuops::grouped_matmul(Tensor x, Tensor weight, Tensor offsets, Tensor? index=None, Tensor? bias=None, bool transpose_weight=False, str mode="raise", str activation="none") -> Tensor
@@ -58,8 +62,13 @@ def test_python_names():
     public = {name for name in vars(torch_gpuops) if not name.startswith("_")} - {"transformers"}
     assert public == set(torch_gpuops.__all__)
     files = (ROOT / "torch_gpuops").glob("*.py")
-    assert {file.stem for file in files if not file.name.startswith("_")} == {"nn", "transformers"}
-    assert torch_gpuops.nn.__all__ == ["Embedding", "EmbeddingBag", "Linear"]
+    assert {file.stem for file in files if not file.name.startswith("_")} == {
+        "nn",
+        "optim",
+        "transformers",
+    }
+    assert torch_gpuops.nn.__all__ == ["Embedding", "EmbeddingBag", "EmbeddingBags", "Linear"]
+    assert torch_gpuops.optim.__all__ == ["Adagrad", "SparseAdam"]
 
 
 def without_types(function):
@@ -68,7 +77,7 @@ def without_types(function):
 
 
 def test_python_signatures():
-    names, graph = sorted(set(torch_gpuops.__all__) - {"Graph", "nn"}), torch_gpuops.Graph
+    names, graph = sorted(set(torch_gpuops.__all__) - {"Graph", "nn", "optim"}), torch_gpuops.Graph
     functions = [getattr(torch_gpuops, name) for name in names]
     functions += [graph.__init__, *(f for name, f in vars(graph).items() if name[0] != "_")]
     assert_expected_inline(
@@ -77,6 +86,7 @@ def test_python_signatures():
 accelerate(model, verbose=False)
 concat(tensors, dim=0, *, out=None)
 decomposition_table()
+embedding_bags(tables, offsets, index, weights=None, reduce='sum', sparse=False)
 explain(model, /, *args, **kwargs)
 gather(x, index, dim=0, batch_dims=0, mode='raise', *, out=None)
 gather_reduce(x, offsets, index=None, weights=None, reduce='sum', mode='raise', *, padded=False)

@@ -36,7 +36,9 @@ class EveryOperator(torch.nn.Module):
         )
         ones = ops.segment_softmax(rows[:, 1], torch.ones_like(index).cumsum(0))
         bags = ops.gather_reduce(x, offsets, index, ones, padded=True)
-        return ops.scatter_sum(routed, index, x.shape[0] + 1) + summary[0] + bags[2]
+        ends = torch.stack([offsets[0], offsets[2] + 1])
+        pooled = ops.embedding_bags([left, right], ends, index.remainder(x.shape[0]))
+        return ops.scatter_sum(routed, index, x.shape[0] + 1) + summary[0] + bags[2] + pooled
 
 
 def model_inputs(length, device="cpu"):

@@ -200,6 +200,20 @@ def accelerated_step(wrap, mesh):
     assert_near(whole([p.grad for p in model.parameters()]), [p.grad for p in plain.parameters()])
 
 
+def sparse_tables_under_ddp(_):
+    plain = [torch.nn.EmbeddingBag(5, width, mode="sum", sparse=True) for width in (2, 3)]
+    model, batches = gpuops.nn.EmbeddingBags(deepcopy(plain)), torch.randint(5, (RANKS, 2, 3, 2))
+    wrapped = DistributedDataParallel(model)
+    result, kernels = traced(wrapped, list(batches[dist.get_rank()]))
+    assert "table_bags" in kernels
+    result.sum().backward()
+    gpuops.optim.Adagrad(model.parameters(), eps=1).step()
+    for f, bag in enumerate(plain):
+        (bag(batches[:, f].flatten(0, 1)).sum() / RANKS).backward()
+        torch.optim.Adagrad(bag.parameters(), eps=1).step()
+    assert_near(list(model.parameters()), [bag.weight for bag in plain])
+
+
 WRAPPERS = {
     "ddp": lambda model, _: DistributedDataParallel(model),
     "fsdp2": lambda model, mesh: fully_shard(model, mesh=mesh),
@@ -215,6 +229,7 @@ CHECKS = {
             sharded_split_and_concat,
             compiled_parallel_layers,
             out_is_refused,
+            sparse_tables_under_ddp,
         )
     },
     "activations": activations_get_whole_sums_and_rows,

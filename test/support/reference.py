@@ -156,6 +156,33 @@ def _gather_reduce_backward(gradient, x, offsets, index, weights, reduce, mode, 
     )
 
 
+def embedding_bags(tables, offsets, index, weights=None, reduce="sum", sparse=False):
+    groups, bags = _groups(offsets), []
+    batch = len(groups) // len(tables)
+    for f, table in enumerate(tables):
+        own = groups[f * batch : (f + 1) * batch]
+        entries = slice(own[0].start, own[-1].stop) if own else slice(0)
+        ends = [group.stop - entries.start for group in own]
+        factors = None if weights is None else weights[entries]
+        bags.append(gather_reduce(table, ends, index[entries], factors, reduce))
+    return torch.cat(bags, 1)
+
+
+def _embedding_bags_backward(gradient, rows, widths, offsets, index, weights, reduce, _):
+    tables = map(gradient.new_zeros, zip(rows, widths, strict=True))
+    return gradients(
+        lambda *tables: embedding_bags(tables, offsets, index, weights, reduce), gradient, *tables
+    )
+
+
+def _embedding_bags_dot(gradient, tables, offsets, index, reduce):
+    return gradients(
+        lambda weights: embedding_bags([*map(_wide, tables)], offsets, index, weights, reduce),
+        gradient,
+        gradient.new_ones(index.shape, dtype=torch.promote_types(gradient.dtype, torch.float32)),
+    )
+
+
 def segment_softmax(x, offsets):
     pieces = []
     for scores in (_wide(x[group]) for group in _groups(offsets)):

@@ -202,6 +202,20 @@ _CALLS = {
         "single_entries": lambda t: (t(3, 3).T, ints([1, 1, 2])),
         "no_rows": lambda t: (t(0, 2), ints([0], torch.int32)),
     },
+    "embedding_bags": {
+        "plain": lambda t: ([t(4, 3), t(4, 2)], ints([2, 2, 3, 5]), ints([3, 0, 2, 2, 1]), t(5)),
+        "mean": lambda t: (
+            [t(2, 3).T, t(3, 4)[:, ::2]],
+            *(ints([4, 9, 6], torch.int32)[::2], ints([2, 0, 2, 1, 1, 0], torch.int32)),
+            *(None, "mean"),
+        ),
+        "no_rows_or_columns": lambda t: (
+            [t(0, 2), t(3, 0), t(3, 1)],
+            *(ints([0, 2, 3]), ints([2, 0, 1]), t(3)),
+        ),
+        "no_entries": lambda t: ([t(3, 2)], ints([0, 0]), ints([])),
+        "no_samples": lambda t: ([t(3, 2), t(1, 1)], ints([]), ints([])),
+    },
     "_grouped_outer": {
         "plain": lambda t: (t(6, 3), t(6, 2), ints([2, 2, 5])),
         "index": lambda t: (t(3, 4), t(2, 5).T, ints([3, 5]), ints([2, 2, -1, 0, 1]), True),

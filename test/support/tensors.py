@@ -69,6 +69,14 @@ def as_list(result):
     return list(result) if isinstance(result, (list, tuple)) else [result]
 
 
+def dense_on_cpu(tensor):
+    """The emulated card can only take a sparse tensor apart."""
+    if not tensor.is_sparse:
+        return tensor.cpu()
+    values = tensor._values().cpu()
+    return values.new_zeros(tensor.shape).index_add_(0, tensor._indices()[0].cpu(), values)
+
+
 def bytes_of(tensor):
     dense = torch.empty(tensor.shape, dtype=tensor.dtype).copy_(tensor.detach())
     return dense.view(-1).view(torch.uint8)

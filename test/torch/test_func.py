@@ -29,12 +29,13 @@ def on_cpu(values):
     return tree_map_only(torch.Tensor, torch.Tensor.cpu, values)
 
 
-def variants(tensor, is_offsets):
+def variants(tensor, is_offsets, keeps_last):
     """A batch of valid arguments that differ."""
     if tensor.is_floating_point():
         return [small_integers(tensor.shape, tensor.dtype) for _ in range(BATCH)]
     if is_offsets:
-        return [tensor // (i + 1) for i in range(BATCH)]
+        is_kept = (tensor == tensor[-1:]) & keeps_last
+        return [torch.where(is_kept, tensor, tensor // (i + 1)) for i in range(BATCH)]
     return [tensor.flatten().roll(i).view(tensor.shape) for i in range(BATCH)]
 
 
@@ -43,7 +44,9 @@ def test_vmap_over_any_arguments(sample, device):
     flat, structure = tree_flatten(sample.arguments(fill=small_integers))
     places = [i for i, value in enumerate(flat) if isinstance(value, torch.Tensor)]
     offsets_at = 1 if sample.op in SEGMENT_OPS else 2 if "grouped" in sample.op else None
-    batches = {i: variants(flat[i], i == offsets_at) for i in places}
+    if has_tables := sample.op == "embedding_bags":
+        offsets_at = len(sample.arguments()[0])
+    batches = {i: variants(flat[i], i == offsets_at, has_tables) for i in places}
 
     def call(op, fixed, replaced):
         values = [replaced.get(i, value) for i, value in enumerate(fixed)]

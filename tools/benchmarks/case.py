@@ -35,6 +35,8 @@ class Case:
     compares_memory: bool = False
     # For a whole model, all of whose memory counts: gives ours and the peer, both compiled.
     compile_model: Callable[[], tuple[Function, Function]] | None = None
+    # It is timed as a model is, though it is never compiled.
+    is_step: bool = False
     max_error: float | None = None
     # How many of the first inputs get a gradient, in the row with backward.
     leaves: int = 2
@@ -49,7 +51,7 @@ class Case:
 
     @property
     def is_model(self) -> bool:
-        return self.compile_model is not None
+        return self.is_step or self.compile_model is not None
 
     def check(self, result: Any, inputs: tuple[Any, ...]) -> None:
         expected = (self.reference or next(iter(self.peers.values())))(*inputs)

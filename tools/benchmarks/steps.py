@@ -16,7 +16,7 @@ import torch_gpuops as gpuops
 from .case import Case, Data, Function
 
 
-def _adam(model: nn.Module) -> list[torch.optim.Optimizer]:
+def adam(model: nn.Module) -> list[torch.optim.Optimizer]:
     return [torch.optim.Adam(model.parameters(), fused=True)]
 
 
@@ -24,7 +24,7 @@ def _adam(model: nn.Module) -> list[torch.optim.Optimizer]:
 class Training:
     model: nn.Module
     batches: list[Any]
-    make_optimizers: Callable[[Any], Iterable[torch.optim.Optimizer]] = _adam
+    make_optimizers: Callable[[Any], Iterable[torch.optim.Optimizer]] = adam
     max_error: float = 1e-3
 
     def stepper(self, wrap: Callable[[nn.Module], Any]) -> Function:
@@ -42,39 +42,6 @@ class Training:
             return result.detach()
 
         return step
-
-
-class _Recommender(nn.Module):
-    def __init__(self, rows: list[int], is_sparse: bool) -> None:
-        super().__init__()
-        widths = [(16, 32, 64, 128)[i % 4] for i in range(len(rows))]
-        self.bags = nn.ModuleList(
-            nn.EmbeddingBag(*each, mode="sum", sparse=is_sparse)
-            for each in zip(rows, widths, strict=True)
-        )
-        self.bottom = nn.Sequential(nn.Linear(13, 256), nn.ReLU(), nn.Linear(256, 64), nn.ReLU())
-        self.top = nn.Sequential(nn.Linear(64 + sum(widths), 256), nn.ReLU(), nn.Linear(256, 1))
-
-    def forward(self, dense: Tensor, ids: list[Tensor], offsets: Tensor) -> Tensor:
-        bags = [bag(each, offsets) for bag, each in zip(self.bags, ids, strict=True)]
-        return self.top(torch.cat([self.bottom(dense), *bags], 1))
-
-
-def _recommender(batch: int, bag: int, gradients: str, data: Data) -> Training:
-    largest = 500_000 if data.device == "cuda" else 50_000
-    rows = [(largest, largest // 5, 10_000, 1000, 20)[i % 5] for i in range(26)]
-    offsets = torch.arange(batch, device=data.device) * bag
-    batches = [
-        (data(batch, 13), [data.index(n, batch * bag, pattern="skewed") for n in rows], offsets)
-        for _ in range(2)
-    ]
-
-    def optimizers(model: _Recommender) -> list[torch.optim.Optimizer]:
-        others = _adam(nn.ModuleList([model.bottom, model.top]))
-        is_left_out = gradients == "sparse, no optimizer"
-        return others if is_left_out else [*others, torch.optim.Adagrad(model.bags.parameters())]
-
-    return Training(_Recommender(rows, gradients != "dense"), batches, optimizers)
 
 
 def _case(make: Callable[[Data], Training], device: str) -> Case:
@@ -96,12 +63,9 @@ def _case(make: Callable[[Data], Training], device: str) -> Case:
 
 
 def step_rows(device: str) -> dict[str, Callable[[], Case]]:
-    part = 1 if device == "cuda" else 8
-    steps: dict[str, Callable[[Data], Training]] = {
-        f"recommender {batch // part}x{bag} {kind}": partial(_recommender, batch // part, bag, kind)
-        for batch, bag in ((2048, 1), (8192, 20))
-        for kind in ("sparse", "dense", "sparse, no optimizer")
-    }
+    from .recommender import recommender_steps
+
+    steps = recommender_steps(device)
     if find_spec("torch_geometric"):
         from .graph_steps import graph_steps
 

@@ -3,6 +3,7 @@
 from .growth import growth_rows
 from .lengths import length_rows
 from .models import model_rows
+from .recommender import table_rows
 from .rows import cpu_rows, gpu_rows
 from .steps import step_rows
 from .sweeps import Entry, Sweep
@@ -19,6 +20,7 @@ NAMES = [
     "models",
     "unmodified",
     "steps",
+    "tables",
 ]
 
 
@@ -33,6 +35,8 @@ def cases(suite: str, device: str, seed: int, count: int) -> list[Entry]:
         return list(unmodified_rows(device).items())
     if suite == "steps":
         return list(step_rows(device).items())
+    if suite == "tables":
+        return list(table_rows(device).items())
     if suite == "lengths":
         return length_rows(device, seed, count)
     sweep = Sweep(seed)

@@ -9,17 +9,19 @@ from typing import Any, TypeVar
 import torch
 from torch._ops import OpOverload
 from torch._prims_common import suggest_memory_format
+from torch._subclasses import FakeTensor
 from torch.compiler import is_dynamo_compiling
 from torch.nn.modules import module as _modules
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import SequenceKey, register_pytree_node, tree_map, tree_map_only
 
-__all__ = ["OpOverload", "suggest_memory_format", "tree_map", "tree_map_only"]
+__all__ = ["FakeTensor", "OpOverload", "suggest_memory_format", "tree_map", "tree_map_only"]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 is_any_autocast_enabled = torch._C._is_any_autocast_enabled
 assert_without_waiting = torch._assert_async
+add_to_each = torch._foreach_add
 privateuse1_name = torch._C._get_privateuse1_backend_name
 # The module that holds the names of torch.compile's backends.
 BACKEND_REGISTRY = "torch._dynamo.backends.registry"
@@ -39,6 +41,22 @@ def constant_when_compiled(function: _Function) -> _Function:
 
 def count_stored(tensor: torch.Tensor) -> int:
     return tensor.numel() if tensor.layout == torch.strided else tensor._nnz()
+
+
+def stored_parts(sparse: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Its indices and values, coalesced or not."""
+    return sparse._indices(), sparse._values()
+
+
+def add_one_to_each(counts: list[torch.Tensor]) -> None:
+    # A Python number would be made a tensor again for each of them.
+    torch._foreach_add_(counts, torch.ones((), device="cpu"), alpha=1)
+
+
+def step_without_hooks(optimizer: torch.optim.Optimizer) -> None:
+    """The first instance of a class wraps its `step` in the one that runs the hooks."""
+    step: Any = type(optimizer).step
+    (step.__wrapped__ if getattr(step, "hooked", False) else step)(optimizer)
 
 
 def has_hooks(module: torch.nn.Module) -> bool:

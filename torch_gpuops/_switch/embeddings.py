@@ -111,6 +111,11 @@ def _why_not_last_offset(weight: Tensor) -> str | None:
     return "it has include_last_offset, and the last offset cannot be read here"
 
 
+def ends_at_the_last_id(ids: Tensor, offsets: Tensor) -> bool:
+    """Whether PyTorch's last bag is known to, under include_last_offset."""
+    return not _why_not_last_offset(ids) and (ids.is_cuda or bool(offsets[-1] == ids.shape[0]))
+
+
 def reduce_bags(module: Any, ids: Tensor, offsets: Tensor | None, factors: Tensor | None) -> Tensor:
     weight = module.weight
     if offsets is None:

@@ -20,7 +20,9 @@ from .._core.arguments import FLOATS
 from .steps import is_own
 
 _Model = TypeVar("_Model", bound=Module)
-_CLASSES = {getattr(torch.nn, name): getattr(nn, name) for name in nn.__all__}
+_CLASSES = {
+    getattr(torch.nn, name): getattr(nn, name) for name in nn.__all__ if hasattr(torch.nn, name)
+}
 _OUR_PACKAGE = __name__.partition(".")[0]
 # Each library's adapter, and the oldest release that it is tested with.
 _LIBRARIES = {"torch_geometric": (".pyg", "2.5"), "transformers": (".transformers", "5.0")}
@@ -164,6 +166,6 @@ def restore(model: _Model) -> _Model:
     """Undoes ``accelerate``, in place."""
     check_model("restore", model)
     for module in model.modules():
-        if _package_of(type(module)) == _OUR_PACKAGE:
+        if _package_of(type(module)) == _OUR_PACKAGE and type(module) is not nn.EmbeddingBags:
             _change_class(module, type(module).__bases__[-1])
     return model

@@ -57,7 +57,8 @@ class PieceReducer {
     using Result = typename Rule::Result;
     const V own = Rule::kOwnsInFinish ? read<T>(job_.own[0], group, column, lanes) : V{};
     all = Rule::finish(all, own, job_);
-    const int64_t at = group * (Rule::kTalliesColumns ? 2 : 1) * job_.width + column;
+    const int64_t at =
+        group * ((Rule::kTalliesColumns ? 2 : 1) * job_.width + job_.result_gap) + column;
     lanes.write<Result>(job_.result, at, all.value);
     if (Rule::kTalliesColumns) lanes.write<Result>(job_.result, at + job_.width, all.tally);
   }

@@ -35,6 +35,17 @@ struct VectorMath {
     return x;
   }
 
+  static GPUOPS_INLINE V sqrt(V x) {
+    // The builtin may set errno, which keeps compilers from vectorising it.
+#if GPUOPS_VECTOR_BYTES == 64
+    if constexpr (sizeof(Acc) == 4) return _mm512_maskz_sqrt_ps(0xffff, x);
+#elif GPUOPS_VECTOR_BYTES == 32
+    if constexpr (sizeof(Acc) == 4) return _mm256_sqrt_ps(x);
+#endif
+    for (int i = 0; i < kLanes<Acc>; ++i) x[i] = __builtin_sqrt(x[i]);
+    return x;
+  }
+
   static GPUOPS_INLINE V reciprocal(V x) { return Acc{1} / x; }
   static GPUOPS_INLINE V abs(V x) { return x < V{} ? -x : x; }
 };

@@ -11,6 +11,7 @@
 #include "cpu/moe/combine_rows.h"
 #include "cpu/reduce/segment_pieces.h"
 #include "cpu/reduce/entry_values.h"
+#include "cpu/tables/run_sums.h"
 #include "cpu/simd/target_end.h"
 // clang-format on
 
@@ -21,7 +22,8 @@ constexpr SimdTable make_table(const char* matmul_name) {
   return {matmul_name,     kVectorBytes > 16, copy_vectors,  transpose_tile,
           copy_stepped,    copy_planes,       add_to_block,  sum_rows,
           multiply_packed, multiply_skinny,   activate_rows, differentiate_rows,
-          combine_rows,    reduce_pieces,     join_pieces,   compute_entries};
+          combine_rows,    reduce_pieces,     join_pieces,   compute_entries,
+          sum_runs};
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "plan/copy/copy.h"
 #include "plan/moe/moe.h"
 #include "plan/reduce/scatter.h"
+#include "plan/tables/row_sums.h"
 
 namespace gpuops::cpu {
 
@@ -77,6 +78,7 @@ struct SimdTable {
   void (*reduce_pieces)(const SegmentJob&, const SegmentShare&);
   void (*join_pieces)(const SegmentJob&, int64_t group, char* partials);
   void (*compute_entries)(const EntryJob&, int64_t first_group, int64_t begin, int64_t end);
+  void (*sum_runs)(const TableSumJob&, int64_t first, int64_t end);
 };
 
 extern const SimdTable kPortableTable, kAvx2Table, kAvx512Table;

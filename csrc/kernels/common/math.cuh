@@ -38,6 +38,8 @@ struct DeviceMath {
 #endif
   }
 
+  static GPUOPS_DEVICE float sqrt(float x) { return ::sqrtf(x); }
+  static GPUOPS_DEVICE double sqrt(double x) { return ::sqrt(x); }
   static GPUOPS_DEVICE float abs(float x) { return ::fabsf(x); }
   static GPUOPS_DEVICE double erfc(double x) { return ::erfc(x); }
 };

@@ -84,7 +84,9 @@ struct Pass {
       return;
     }
     write(job.order, place, pair.position);
-    if (to) reinterpret_cast<uint32_t*>(to)[place] = pair.key;
+    uint32_t* const keys = job.sorted_keys ? reinterpret_cast<uint32_t*>(job.sorted_keys)
+                                           : reinterpret_cast<uint32_t*>(to);
+    if (keys) keys[place] = pair.key;
     if (!job.tokens) return;
     job.tokens[place] = per_token.divide(pair.position);
     job.inverse_order[pair.position] =
@@ -176,7 +178,7 @@ GPUOPS_DEVICE uint32_t first_place(const Pass& pass, uint32_t in_tile, uint32_t 
   const uint32_t digit = threadIdx.x;
   const DigitCount count = pass.counts ? count_of(pass, digit) : DigitCount{0, in_tile};
   const uint32_t start = pass.counts ? exclusive_prefix_sum<kSortThreads>(count.total) : tile_start;
-  if (!pass.to && blockIdx.x == 0 && digit < pass.job.indices.bound)
+  if (!pass.to && !pass.job.sorted_keys && blockIdx.x == 0 && digit < pass.job.indices.bound)
     pass.write(pass.job.offsets, digit, start + count.total);
   return start + count.before;
 }
@@ -304,7 +306,7 @@ void sort_positions(const SortJob& job, const SortPlan& plan, char* workspace, S
     if (plan.scans) launch_pdl(scan_kernel, plan.digits, kSortThreads, stream, pass);
     launch_pdl(move_kernel, plan.blocks, kSortThreads, stream, pass);
   }
-  if (plan.passes == 1) return;
+  if (plan.passes == 1 || job.sorted_keys) return;
   const auto per_block = static_cast<uint32_t>(
       kOffsetThreads * smaller(ceil_div(job.indices.bound, 1 << 18), kMaxOffsetsPerThread));
   launch_pdl(offsets_kernel, ceil_div(job.indices.bound, per_block), kOffsetThreads, stream, pass,

@@ -195,4 +195,12 @@ at::Tensor count_entries(const Call& call, const Segments& segments, at::ScalarT
   return counts;
 }
 
+at::Tensor reciprocal_counts(const Call& call, const Segments& segments, at::ScalarType dtype) {
+  if (segments.index.defined() && !fails_outside(segments.mode))
+    return count_entries(call, segments, dtype).clamp_min_(1).reciprocal_();
+  const at::Tensor counts = segments.offsets.clone(at::MemoryFormat::Contiguous);
+  counts.slice(0, 1).sub_(segments.offsets.slice(0, 0, -1));
+  return counts.to(dtype).clamp_min_(1).reciprocal_();
+}
+
 }  // namespace gpuops

@@ -77,5 +77,7 @@ class SegmentWork {
 
 // How many entries of each group are not left out, in `dtype`. It checks offsets and indices.
 at::Tensor count_entries(const Call& call, const Segments& segments, at::ScalarType dtype);
+// What a mean multiplies each group by.
+at::Tensor reciprocal_counts(const Call& call, const Segments& segments, at::ScalarType dtype);
 
 }  // namespace gpuops

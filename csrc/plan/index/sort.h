@@ -17,6 +17,8 @@ struct SortJob {
   int64_t per_token = 1;
   // Unless null, `order` gets these in place of the positions.
   const int32_t* labels = nullptr;
+  // For a GPU: unless null, this takes the place of `offsets`, whose size is that of the groups.
+  int32_t* sorted_keys = nullptr;
 };
 
 // A least-significant-digit radix sort. In each pass, a block takes a span of positions, a tile at

@@ -73,6 +73,8 @@ struct SegmentJob : SegmentOperands {
   Reduction reduction;
   bool divides;                 // a sum by its number of entries
   bool ties_with_zero = false;  // a largest term of zero counts one more tie
+  int64_t result_gap =
+      0;  // on a CPU, the values that lie between one row of the result and the next
 };
 
 template <Reduction R>

@@ -33,6 +33,14 @@ class EveryOperatorAndTwin(torch.nn.Module):
             *self.layers(x, weight, index, offsets),
         ]
 
+    def tables(self, x, index):
+        ops, lists = torch.ops.gpuops, (torch.tensor([2, 6]), index)
+        return [
+            gpuops.embedding_bags([x[:, :1], x[:, 1:]], *lists),
+            *ops._embedding_bags_backward(x[:1], [6, 6], [1, 3], *lists, None, "sum", False),
+            ops._embedding_bags_dot(x[:1], [x[:, :1], x[:, 1:]], *lists, "sum"),
+        ]
+
     def layers(self, x, weight, index, offsets):
         """With the private operators that training and Graph put into a program."""
         ops, graph = torch.ops.gpuops, gpuops.Graph(index, index.flip(0), 6)
@@ -48,6 +56,7 @@ class EveryOperatorAndTwin(torch.nn.Module):
             ops._activation_backward(x, x, "relu"),
             *gpuops.sort_index(index, 6),
             gpuops.gather_reduce(x, *bags, padded=True),
+            *self.tables(x, index),
             *ops._gather_reduce_backward(x[:2], x, *bags, None, None, None, None, 6, 3),
             shares,
             ops._segment_softmax_backward(x, shares, offsets, None),

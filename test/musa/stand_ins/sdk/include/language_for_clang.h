@@ -29,6 +29,8 @@ __device__ void free(void* pointer);
 __device__ double exp2(double x);
 __device__ float exp2f(float x);
 __device__ float fabsf(float x);
+__device__ float sqrtf(float x);
+__device__ double sqrt(double x);
 __device__ double erfc(double x);
 }
 

@@ -88,6 +88,10 @@ void run_with_bias(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   run_on_copies(op, stack);
 }
 
+void run_sparse_in_place(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::SparseCPU), stack);
+}
+
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   for (const char* name : {"addmm", "addmm.out", "baddbmm", "baddbmm.out"}) {
     library.impl(name, torch::CppFunction::makeFromBoxedFunction<run_with_bias>());
@@ -101,6 +105,14 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
                            "view_as_complex", "resize_", "is_set_to", "set_.source_Tensor",
                            "set_.source_Storage", "set_.source_Storage_storage_offset"}) {
     library.impl(name, torch::CppFunction::makeFromBoxedFunction<run_in_place>());
+  }
+}
+
+// Only the parts of a sparse tensor, and no arithmetic on it.
+TORCH_LIBRARY_IMPL(aten, SparsePrivateUse1, library) {
+  for (const char* name : {"_sparse_coo_tensor_with_dims_and_tensors", "_indices", "_values",
+                           "_nnz", "sparse_dim", "dense_dim", "is_coalesced", "_coalesced_"}) {
+    library.impl(name, torch::CppFunction::makeFromBoxedFunction<run_sparse_in_place>());
   }
 }
 
