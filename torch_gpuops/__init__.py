@@ -17,6 +17,7 @@ from ._ops.gemm import matmul
 from ._ops.graph import Graph
 from ._ops.grouped import grouped_matmul
 from ._ops.index import gather
+from ._ops.loss import linear_cross_entropy
 from ._ops.moe import moe
 from ._ops.reduce import scatter_sum
 from ._ops.segments import gather_reduce, scatter_reduce, segment_softmax
@@ -41,6 +42,7 @@ __all__ = [
     "gather",
     "gather_reduce",
     "grouped_matmul",
+    "linear_cross_entropy",
     "matmul",
     "moe",
     "nn",

@@ -74,6 +74,11 @@ void raise_bad_id(const OpName& op, int64_t table, int64_t id, int64_t rows) {
                     ", which has ", rows, " rows");
 }
 
+void raise_bad_target(int64_t target, int64_t classes) {
+  TORCH_CHECK_INDEX(false, "gpuops::linear_cross_entropy: target ", target, " is out of range for ",
+                    classes, " classes");
+}
+
 void raise_bad_offset(const Groups& groups, int64_t group) {
   TORCH_CHECK_INDEX(!groups.rises(groups.start(group), groups.end(group)),
                     "gpuops::", groups.ends.op.text, ": the last offset must be ", groups.rows(),

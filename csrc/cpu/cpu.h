@@ -25,6 +25,7 @@ void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t
 int thread_count();
 [[noreturn]] void raise_bad_index(const Indices& indices, int64_t index);
 [[noreturn]] void raise_bad_id(const OpName& op, int64_t table, int64_t id, int64_t rows);
+[[noreturn]] void raise_bad_target(int64_t target, int64_t classes);
 [[noreturn]] void raise_bad_offset(const Groups& groups, int64_t group);
 
 // Waking a thread takes about as long as moving this many bytes, or this many multiply-adds.

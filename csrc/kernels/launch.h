@@ -6,6 +6,7 @@
 #include "plan/gemm/simt.h"
 #include "plan/index/gather_launch.h"
 #include "plan/index/sort.h"
+#include "plan/loss/cross_entropy.h"
 #include "plan/moe/moe.h"
 #include "plan/reduce/scatter_launch.h"
 #include "plan/reduce/segment_launch.h"
@@ -62,6 +63,8 @@ void stage_tables(const TableEntries& entries, SummedTable* staged, Stream strea
 void make_table_keys(const TableSortJob& job, int32_t* keys, Stream stream);
 void sum_table_rows(const TableSumJob& job, const TableSumPlan& plan, char* workspace,
                     Stream stream);
+
+void cross_entropy(const CrossEntropyJob& job, Stream stream);
 
 // `partials` is null without splits.
 void multiply_simt(const GemmLaunch& gemm, const SimtPlan& plan, char* partials, const Chip& chip,

@@ -5,6 +5,7 @@
 #include "ops/copy/operators.h"
 #include "ops/gemm/operators.h"
 #include "ops/index/operators.h"
+#include "ops/loss/operators.h"
 #include "ops/moe/operators.h"
 #include "ops/reduce/operators.h"
 #include "ops/tables/operators.h"
@@ -16,7 +17,7 @@ template <class Visit>
 void for_each_operator(Visit&& visit) {
   std::apply([&](auto... op) { (visit(op), ...); },
              std::tuple_cat(CopyOperators{}, IndexOperators{}, ReduceOperators{}, GemmOperators{},
-                            MoeOperators{}, TableOperators{}));
+                            MoeOperators{}, TableOperators{}, LossOperators{}));
 }
 
 }  // namespace gpuops

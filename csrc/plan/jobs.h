@@ -14,6 +14,7 @@
   DO(BagDotsJob)                \
   DO(TableSortJob)              \
   DO(TableSumJob)               \
+  DO(CrossEntropyJob)           \
   DO(Gemm)                      \
   DO(GroupedGemm)               \
   DO(ActivationJob)             \

@@ -34,6 +34,27 @@ template <>
 struct Argument<c10::SymInt> : Argument<int64_t> {};
 
 template <>
+struct Argument<double> {
+  double value;
+
+  bool read(PyObject* object) {
+    if (!PyFloat_CheckExact(object)) return false;
+    value = PyFloat_AsDouble(object);
+    return true;
+  }
+};
+
+template <>
+struct Argument<std::optional<double>> {
+  std::optional<double> value;
+
+  bool read(PyObject* object) {
+    if (PyFloat_CheckExact(object)) value = PyFloat_AsDouble(object);
+    return value || object == Py_None;
+  }
+};
+
+template <>
 struct Argument<Text> {
   Text value;
 

@@ -2,11 +2,13 @@
 // this works under torch.func and in forward mode.
 #pragma once
 
+#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/csrc/autograd/functions/utils.h>
+#include <torch/csrc/autograd/graph_task.h>
 
 namespace gpuops {
 
@@ -80,6 +82,12 @@ void record(at::TensorList inputs, at::TensorList results, Save&& save) {
   }
   save(node->ctx_);
   node->save_variables_to_ctx();
+}
+
+// In a backward: whether it is the last to read its saved tensors, and nothing traces or maps it.
+inline bool may_overwrite_saved(at::TensorList operands) {
+  return !torch::autograd::get_current_graph_task_keep_graph() &&
+         !at::areAnyTensorSubclassLike(operands);
 }
 
 // Compiled autograd lets a saved number vary, but compiles again for each new saved list. So sizes

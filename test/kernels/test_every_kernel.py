@@ -158,6 +158,17 @@ def tables():
             yield "table_sums", "_embedding_bags_backward", *call
 
 
+def losses():
+    target = torch.tensor([0, 4, -100, 2, 1])
+    for dtype, classes in ((HALF, 20_001), (FLOAT, 2100), (DOUBLE, 5)):
+        logits, weights = offset(t((5, classes), dtype), dtype == FLOAT), t((5,), FLOAT)
+        yield "cross_entropy", "_cross_entropy_backward", weights, logits, target, "none", -100
+        for softcap in (None, 3.0):
+            head = t((5, 2), dtype), t((classes, 2), dtype) / 4, target, t((classes,), dtype)
+            options = "mean", -100, 0.1, 0.5, softcap, None, 0b111
+            yield "cross_entropy", "_linear_cross_entropy_gradients", *head, *options
+
+
 def sm80_kernels():
     for flag in (False, True):
         yield "sm80_decode", "moe", *layer(7, 136, 200, HALF, flag)
@@ -241,7 +252,7 @@ def check(calls, device):
         reference.assert_agrees(op, arguments, [*map(dense_on_cpu, as_list(results))])
 
 
-PORTABLE = [copies, gathers, scatters, portable_products, layers, segments, tables]
+PORTABLE = [copies, gathers, scatters, portable_products, layers, segments, tables, losses]
 
 
 @pytest.mark.parametrize("calls", PORTABLE, ids=lambda calls: calls.__name__)

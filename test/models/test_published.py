@@ -44,8 +44,10 @@ def test_logits_and_greedy_text(name, device):
 
 
 @only("cpu", "cuda")
-def test_fine_tuning_follows_the_plain_loss_curve(device):
-    *models, tokens = twins(GPT2, device)
+@pytest.mark.parametrize(("name", "keep_logits"), [(GPT2, True), (LLAMA, False)])
+def test_fine_tuning_follows_the_plain_loss_curve(name, keep_logits, device):
+    *models, tokens = twins(name, device)
+    gpuops.accelerate(models[0], keep_logits=keep_logits)
 
     def losses(model):
         optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
@@ -56,6 +58,7 @@ def test_fine_tuning_follows_the_plain_loss_curve(device):
             optimizer.step()
             yield loss.item()
 
-    found, expected = (list(losses(each)) for each in models)
+    (found, kernels), expected = traced(list, losses(models[0])), list(losses(models[1]))
+    assert "cross_entropy" in kernels
     assert found[-1] < 0.8 * found[0]
     torch.testing.assert_close(found, expected, rtol=1e-3, atol=0)

@@ -169,6 +169,11 @@ BAD_CALLS = {
         ([X, X], ints([2, 1, 3, 3]), ints([0, 0, 0])),
         bad_offset("embedding_bags", 1, 1, 2),
     ),
+    "target": (
+        "linear_cross_entropy",
+        (X, X, ints([0, 3, 3])),
+        "gpuops::linear_cross_entropy: target 3 is out of range for 3 classes\n",
+    ),
     "bag_ends": ("gather_reduce", (X, ints([2, 1, 3])), bad_offset("gather_reduce", 1, 1, 2)),
     "scores": (
         "segment_softmax",

@@ -43,7 +43,8 @@ def test_sorts_are_stable(sample, device):
     )
 
 
-@each_sample("scatter_sum", *MULTIPLYING_OPS, *SEGMENT_OPS)
+# The loss's samples magnify any rounding on purpose. It has smooth ones for such values.
+@each_sample("scatter_sum", *{*MULTIPLYING_OPS} - {"linear_cross_entropy"}, *SEGMENT_OPS)
 def test_sums_of_normal_values_are_close(sample, device):
     for dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64):
         result = sample.ours(*sample.arguments(dtype, device))

@@ -20,6 +20,8 @@ def test_schemas():
         """\
 gpuops::_activation_backward(Tensor gradient, Tensor preactivation, str activation) -> Tensor
 gpuops::_concat_out(Tensor[] tensors, int dim, Tensor(a!) result) -> ()
+gpuops::_cross_entropy(Tensor logits, Tensor target, str reduction, int ignore_index) -> Tensor
+gpuops::_cross_entropy_backward(Tensor gradient, Tensor logits, Tensor target, str reduction, int ignore_index) -> Tensor
 gpuops::_edge_dot(Tensor at_sources, Tensor at_targets, Tensor source, Tensor target, int rank, bool in_float32, Tensor offsets, Tensor? order=None, Tensor? source_offsets=None, Tensor? source_order=None) -> Tensor
 gpuops::_edge_reduce(Tensor x, Tensor? source, Tensor target, Tensor? weights, SymInt size, str reduce, Tensor? offsets=None, Tensor? order=None, Tensor? source_offsets=None, Tensor? source_order=None) -> (Tensor, Tensor, Tensor)
 gpuops::_embedding_bags_backward(Tensor gradient, SymInt[] rows, SymInt[] widths, Tensor offsets, Tensor index, Tensor? weights, str reduce, bool sparse) -> Tensor[]
@@ -31,6 +33,7 @@ gpuops::_graph_reduce(Tensor x, Tensor offsets, Tensor index, Tensor? weights, s
 gpuops::_graph_softmax(Tensor x, Tensor offsets, Tensor order) -> Tensor
 gpuops::_grouped_matmul_forward(Tensor x, Tensor weight, Tensor offsets, Tensor? index=None, Tensor? bias=None, bool transpose_weight=False, str mode="raise", str activation="none") -> (Tensor result, Tensor preactivation)
 gpuops::_grouped_outer(Tensor x, Tensor y, Tensor offsets, Tensor? index=None, bool transpose=False, str mode="raise") -> Tensor
+gpuops::_linear_cross_entropy_gradients(Tensor x, Tensor weight, Tensor target, Tensor? bias, str reduction, int ignore_index, float label_smoothing, float logit_scale, float? softcap, Tensor? gradient, int wanted) -> (Tensor, Tensor, Tensor, Tensor)
 gpuops::_matmul_forward(Tensor a, Tensor b, Tensor? bias=None, bool transpose_a=False, bool transpose_b=False, str activation="none") -> (Tensor result, Tensor preactivation)
 gpuops::_matmul_out(Tensor a, Tensor b, Tensor? bias, bool transpose_a, bool transpose_b, Tensor(a!) result, str activation="none") -> ()
 gpuops::_moe_backward(Tensor gradient, Tensor x, Tensor up, Tensor down, Tensor expert_weights, Tensor? up_bias, Tensor? down_bias, Tensor preactivation, Tensor routes, Tensor offsets, bool transpose_weight, str activation, int wanted) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)
@@ -46,6 +49,7 @@ gpuops::embedding_bags(Tensor[] tables, Tensor offsets, Tensor index, Tensor? we
 gpuops::gather(Tensor x, Tensor index, int dim=0, int batch_dims=0, str mode="raise") -> Tensor
 gpuops::gather_reduce(Tensor x, Tensor offsets, Tensor? index=None, Tensor? weights=None, str reduce="sum", str mode="raise", bool padded=True) -> Tensor
 gpuops::grouped_matmul(Tensor x, Tensor weight, Tensor offsets, Tensor? index=None, Tensor? bias=None, bool transpose_weight=False, str mode="raise", str activation="none") -> Tensor
+gpuops::linear_cross_entropy(Tensor x, Tensor weight, Tensor target, Tensor? bias=None, str reduction="mean", int ignore_index=-100, float label_smoothing=0., float logit_scale=1., float? softcap=None) -> Tensor
 gpuops::matmul(Tensor a, Tensor b, Tensor? bias=None, bool transpose_a=False, bool transpose_b=False, str activation="none") -> Tensor
 gpuops::moe(Tensor x, Tensor up, Tensor down, Tensor expert_ids, Tensor expert_weights, Tensor? up_bias=None, Tensor? down_bias=None, bool transpose_weight=False, str activation="swiglu") -> Tensor
 gpuops::scatter_sum(Tensor src, Tensor index, SymInt size, int dim=0, int batch_dims=0, str mode="raise") -> Tensor
@@ -83,7 +87,7 @@ def test_python_signatures():
     assert_expected_inline(
         "\n".join(f"{f.__qualname__}{without_types(f)}" for f in functions),
         """\
-accelerate(model, verbose=False)
+accelerate(model, verbose=False, keep_logits=True)
 concat(tensors, dim=0, *, out=None)
 decomposition_table()
 embedding_bags(tables, offsets, index, weights=None, reduce='sum', sparse=False)
@@ -91,6 +95,7 @@ explain(model, /, *args, **kwargs)
 gather(x, index, dim=0, batch_dims=0, mode='raise', *, out=None)
 gather_reduce(x, offsets, index=None, weights=None, reduce='sum', mode='raise', *, padded=False)
 grouped_matmul(x, weight, offsets, index=None, bias=None, transpose_weight=False, mode='raise', activation='none')
+linear_cross_entropy(x, weight, target, bias=None, reduction='mean', ignore_index=-100, label_smoothing=0.0, logit_scale=1.0, softcap=None)
 matmul(a, b, bias=None, transpose_a=False, transpose_b=False, activation='none', *, out=None)
 moe(x, up, down, expert_ids, expert_weights, up_bias=None, down_bias=None, transpose_weight=False, activation='swiglu')
 restore(model)

@@ -19,6 +19,7 @@ class EveryOperator(torch.nn.Module):
         torch.manual_seed(0)
         self.weight = torch.nn.Parameter(small_integers((GROUPS, WIDTH, WIDTH), torch.float32, 1))
         self.bias = torch.nn.Parameter(small_integers((GROUPS, WIDTH), torch.float32, 1))
+        self.register_buffer("quarters", torch.arange(WIDTH) / WIDTH)
 
     def forward(self, x, index, offsets):
         ops = self.ops
@@ -36,9 +37,13 @@ class EveryOperator(torch.nn.Module):
         )
         ones = ops.segment_softmax(rows[:, 1], torch.ones_like(index).cumsum(0))
         bags = ops.gather_reduce(x, offsets, index, ones, padded=True)
-        ends = torch.stack([offsets[0], offsets[2] + 1])
-        pooled = ops.embedding_bags([left, right], ends, index.remainder(x.shape[0]))
-        return ops.scatter_sum(routed, index, x.shape[0] + 1) + summary[0] + bags[2] + pooled
+        classes = index.abs().clamp(max=WIDTH - 1)
+        ends = torch.stack([offsets[0], torch.ones_like(index).sum()])
+        pooled = ops.embedding_bags([left, right], ends, classes)
+        # Classes lie so far apart that the softmax is exact.
+        head = rows, self.weight[2], classes, self.bias[2] + self.quarters
+        loss = ops.linear_cross_entropy(*head, "sum", 0, 0.0, 4096.0).to(x.dtype) / 1024
+        return ops.scatter_sum(routed, index, x.shape[0] + 1) + summary[0] + bags[2] + pooled + loss
 
 
 def model_inputs(length, device="cpu"):

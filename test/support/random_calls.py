@@ -39,6 +39,7 @@ KINDS = {
         "segment_reduce segment_join entry_groups",
     ),
     ("tables", "any"): (3, "table_bags table_dots table_sums", "table_bags table_dots table_sums"),
+    ("losses", "any"): (3, "cross_entropy", "cross_entropy"),
     ("moe", "small"): (4, "combine activation_gradient", "combine activation_gradient"),
 }
 SM80_KINDS = {

@@ -6,6 +6,7 @@ import sys
 import traceback
 from copy import deepcopy
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch
@@ -200,6 +201,29 @@ def accelerated_step(wrap, mesh):
     assert_near(whole([p.grad for p in model.parameters()]), [p.grad for p in plain.parameters()])
 
 
+def nodes_behind(node, depth=2):
+    earlier = (nodes_behind(each, depth - 1) for each, _ in node.next_functions if each and depth)
+    return " ".join([node.name(), *earlier])
+
+
+def language_model_step(wrap, mesh, switches_first):
+    import transformers
+
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "vocab_size": 11}
+    config = transformers.LlamaConfig(**sizes, num_attention_heads=1, tie_word_embeddings=True)
+    plain, batches = transformers.LlamaForCausalLM(config), torch.randint(11, (RANKS, 1, 5))
+    model, switch = deepcopy(plain), partial(gpuops.accelerate, keep_logits=False)
+    wrapped = wrap(switch(model), mesh) if switches_first else switch(wrap(model, mesh))
+    for _ in range(2):
+        model.zero_grad()
+        tokens = batches[dist.get_rank()]
+        output = wrapped(tokens, labels=tokens)
+        assert output.logits is None and "LinearCrossEntropy" in nodes_behind(output.loss.grad_fn)
+        output.loss.backward()
+    plain(batches[:, 0], labels=batches[:, 0]).loss.backward()
+    assert_near(whole([p.grad for p in model.parameters()]), [p.grad for p in plain.parameters()])
+
+
 def sparse_tables_under_ddp(_):
     plain = [torch.nn.EmbeddingBag(5, width, mode="sum", sparse=True) for width in (2, 3)]
     model, batches = gpuops.nn.EmbeddingBags(deepcopy(plain)), torch.randint(5, (RANKS, 2, 3, 2))
@@ -236,6 +260,14 @@ CHECKS = {
     **{name: partial(data_parallel_step, wrap) for name, wrap in WRAPPERS.items()},
     **{f"accelerated-{name}": partial(accelerated_step, wrap) for name, wrap in WRAPPERS.items()},
 }
+if find_spec("transformers"):
+    CHECKS |= {
+        f"language_model-{name}-{order}": partial(
+            language_model_step, wrap, switches_first=order == "after"
+        )
+        for name, wrap in WRAPPERS.items()
+        for order in ("after", "before")
+    }
 
 
 def main(rank, folder):

@@ -216,6 +216,42 @@ def moe(
     return result.to(x.dtype)
 
 
+def _cross_entropy(logits, target, reduction, ignore_index, smoothing=0.0):
+    flat = _wide(logits).reshape(target.numel(), logits.shape[-1]), target.flatten().long()
+    loss = functional.cross_entropy(
+        *flat, ignore_index=ignore_index, reduction=reduction, label_smoothing=smoothing
+    )
+    loss = loss.reshape(target.shape) if reduction == "none" else loss
+    return loss.to(torch.promote_types(logits.dtype, torch.float32))
+
+
+def _cross_entropy_backward(gradient, logits, *rest):
+    return gradients(lambda logits: _cross_entropy(logits, *rest), gradient, logits)
+
+
+def linear_cross_entropy(
+    x, weight, target, bias=None, reduction="mean", ignored=-100, smoothing=0.0, scale=1.0, cap=None
+):
+    """Logits are rounded to the dtype of x, as any layer's are. Their gradient is not."""
+    logits = matmul(_wide(x), _wide(weight), _wide(bias), False, True)
+    z = scale * (logits + (logits.to(x.dtype) - logits).detach())
+    z = z if cap is None else cap * (z / cap).tanh()
+    loss = _cross_entropy(z, target, reduction, ignored, smoothing)
+    return loss.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def _linear_cross_entropy_gradients(x, weight, target, bias, *rest):
+    """With every gradient wanted."""
+    *options, gradient, _ = rest
+    loss = linear_cross_entropy(x, weight, target, bias, *options)
+    found = gradients(
+        lambda x, weight, bias: linear_cross_entropy(x, weight, target, bias, *options),
+        torch.ones_like(loss) if gradient is None else gradient,
+        *(None if each is None else each.to(loss.dtype) for each in (x, weight, bias)),
+    )
+    return [loss, *found]
+
+
 @torch.enable_grad()
 def gradients(function, gradient, *inputs):
     """In float64 throughout, and rounded at the end."""
@@ -258,6 +294,10 @@ def assert_agrees(op, arguments, results):
     shares_ties = op == "_gather_reduce_backward" and "sum" not in options
     if "moe" in op or shares_ties:
         assert_near(results, expected, 4)
+    elif "cross_entropy" in op:
+        # The logits' gradient is rounded to their dtype, and so is what follows from it.
+        assert_near(results[0], expected[0], 2)
+        assert_near([each.to(arguments[0].dtype) for each in results[1:]], expected[1:], 4)
     elif op == "segment_softmax" or any(each in _ROUNDING_OPTIONS for each in options):
         assert_near(results, expected)
     else:

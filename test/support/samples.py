@@ -25,6 +25,12 @@ def _layer(t, columns):
     return t(3, 4), t(3, 4, columns), t(3, 2, 4), ints([[2, 0], [1, 1], [0, 2]]), t(3, 2)
 
 
+def _head(t, x, target, reduction, ignore_index=-100):
+    """Its classes lie so far apart that each softmax is exact."""
+    bias = (torch.arange(4) / 4).to(x.dtype)
+    return x, t(4, 2), target, bias, reduction, ignore_index, 0.0, 4096.0
+
+
 # Each entry makes the arguments from t(*shape), which gives a tensor of the dtype under test.
 _CALLS = {
     "split": {
@@ -216,6 +222,13 @@ _CALLS = {
         "no_entries": lambda t: ([t(3, 2)], ints([0, 0]), ints([])),
         "no_samples": lambda t: ([t(3, 2), t(1, 1)], ints([]), ints([])),
     },
+    "linear_cross_entropy": {
+        "sum": lambda t: _head(t, t(5, 2), ints([3, 0, -100, 1, 3]), "sum"),
+        "mean": lambda t: _head(t, t(2, 5).T, ints([3, 0, 2, 1, 3], torch.int32), "mean", 2),
+        "none": lambda t: _head(t, t(2, 3, 2), ints([[3, 0], [2, -100], [1, 1]]).T, "none"),
+        "one_token": lambda t: _head(t, t(2), ints(1), "mean"),
+        "no_tokens": lambda t: _head(t, t(0, 2), ints([]), "sum"),
+    },
     "_grouped_outer": {
         "plain": lambda t: (t(6, 3), t(6, 2), ints([2, 2, 5])),
         "index": lambda t: (t(3, 4), t(2, 5).T, ints([3, 5]), ints([2, 2, -1, 0, 1]), True),
@@ -247,12 +260,17 @@ _SMOOTH_CALLS = {
     "segment_softmax": {
         "columns": lambda t: (t(7, 2), ints([3, 3, 6])),
     },
+    "linear_cross_entropy": {
+        "plain": lambda t: (t(5, 3), t(7, 3), ints([6, 0, -100, 2, 2])),
+        "capped": lambda t: (t(3, 2), t(2, 5).T, ints([4, 0, 1]), t(5), "none", 1, 0.25, 0.5, 2.0),
+        "smoothed": lambda t: (t(2, 2, 3), t(3, 3), ints([[2, 0], [1, 1]]), t(3), "sum", -1, 0.1),
+    },
 }
 
 OPS = list(_CALLS)
 DIFFERENTIABLE_OPS = [op for op in OPS if op != "sort_index"]
 COPYING_OPS = ["split", "split_equal", "concat", "vstack", "gather"]
-MULTIPLYING_OPS = ["matmul", "grouped_matmul", "_grouped_outer", "moe"]
+MULTIPLYING_OPS = ["matmul", "grouped_matmul", "_grouped_outer", "moe", "linear_cross_entropy"]
 SEGMENT_OPS = ["gather_reduce", "segment_softmax"]
 
 

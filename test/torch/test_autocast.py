@@ -21,7 +21,7 @@ def test_products_run_in_the_chosen_dtype(sample, device, half):
         result = bind(sample.ours)(*values)
     spared = 3 if sample.op == "moe" else None  # expert_weights
     expected = bind(sample.ours)(*(v if i == spared else v.to(half) for i, v in enumerate(values)))
-    assert result.dtype == half
+    assert result.dtype == (torch.float32 if sample.op == "linear_cross_entropy" else half)
     assert_equal(result.cpu(), expected.cpu())
     gradients, wanted = (torch.autograd.grad(each.sum(), values) for each in (result, expected))
     assert_equal([each.cpu() for each in gradients], [each.cpu() for each in wanted])

@@ -40,7 +40,8 @@ def test_samples_compile_whole(sample, device):
         values_and_gradients(lambda *v: compiled(*arguments(*v)), values),
         values_and_gradients(bind(op), values),
     )
-    assert counter.frame_count == 1
+    # Dynamo starts again once it finds that a float must be a constant.
+    assert 1 <= counter.frame_count <= 1 + any(type(each) is float for each in arguments(*values))
 
 
 def every_operator(x, weights, index, offsets):

@@ -9,7 +9,7 @@ from support.compiling import fresh_compiler
 from support.devices import only
 from support.models import EveryOperator, model_inputs
 from support.samples import DIFFERENTIABLE_OPS, SEGMENT_OPS, each_sample, ints, over_values
-from support.tensors import as_list, assert_equal, moved, small_integers
+from support.tensors import as_list, assert_equal, assert_near, moved, small_integers
 from torch import func
 from torch.utils._pytree import tree_flatten, tree_map_only, tree_unflatten
 
@@ -61,7 +61,9 @@ def test_vmap_over_any_arguments(sample, device):
         dims = {i: (turn + i) % (flat[i].dim() + 1) for i in chosen}
         stacked = {i: torch.stack(batches[i], dims[i]).to(device) for i in chosen}
         results = torch.vmap(lambda each: call(sample.ours, there, each), (dims,))(stacked)
-        assert_equal(on_cpu(results), [torch.stack(each) for each in zip(*singles, strict=True)])
+        # With another bias, classes may tie.
+        compare = assert_near if sample.op == "linear_cross_entropy" else assert_equal
+        compare(on_cpu(results), [torch.stack(each) for each in zip(*singles, strict=True)])
 
 
 def derivatives(op, arguments):

@@ -2,6 +2,7 @@
 
 from .growth import growth_rows
 from .lengths import length_rows
+from .loss import loss_rows
 from .models import model_rows
 from .recommender import table_rows
 from .rows import cpu_rows, gpu_rows
@@ -21,6 +22,7 @@ NAMES = [
     "unmodified",
     "steps",
     "tables",
+    "loss",
 ]
 
 
@@ -37,6 +39,8 @@ def cases(suite: str, device: str, seed: int, count: int) -> list[Entry]:
         return list(step_rows(device).items())
     if suite == "tables":
         return list(table_rows(device).items())
+    if suite == "loss":
+        return list(loss_rows(device).items())
     if suite == "lengths":
         return length_rows(device, seed, count)
     sweep = Sweep(seed)

@@ -17,6 +17,7 @@ from .steps import listeners
 # The private operators that modules call, under the names that the manual has for their work.
 _PUBLIC_NAMES = {
     "_edge_reduce": "gather_reduce",
+    "_cross_entropy": "the loss of linear_cross_entropy",
     "_edge_dot": "Graph.dot",
     "_graph_reduce": "gather_reduce",
     "_graph_gather": "gather",
@@ -51,7 +52,7 @@ class _Call(NamedTuple):
             rest = f" (not all of it, because {reasons})" if reasons else ""
             return f"on {', '.join(self.operators)}{rest}"
         if not is_of_interest(self.module):
-            return None
+            return f"not ours, because {reasons}" if reasons else None
         unheard = (
             "its forward skipped ours"
             if is_switched(self.module)

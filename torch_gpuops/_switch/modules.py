@@ -27,6 +27,7 @@ _OUR_PACKAGE = __name__.partition(".")[0]
 # Each library's adapter, and the oldest release that it is tested with.
 _LIBRARIES = {"torch_geometric": (".pyg", "2.5"), "transformers": (".transformers", "5.0")}
 _MESSAGE_PASSING = "torch_geometric.nn.conv.message_passing"
+_PRETRAINED = "transformers.modeling_utils"
 _NO_ADAPTER = "we have no adapter for it"
 
 
@@ -130,6 +131,16 @@ def _switch(module: Module) -> str:
     return "switched"
 
 
+def _causal_lm_adapter(module: Module) -> Any:
+    """None unless the module is one of transformers' causal language models."""
+    if not any(kind.__module__ == _PRETRAINED for kind in type(module).__mro__):
+        return None
+    if _why_too_old("transformers"):
+        return None
+    adapter = import_module(".causal_lm", __package__)
+    return adapter if adapter.has_causal_loss(module) else None
+
+
 def check_model(function: str, model: object) -> None:
     if not isinstance(model, Module):
         raise TypeError(
@@ -137,12 +148,13 @@ def check_model(function: str, model: object) -> None:
         )
 
 
-def accelerate(model: _Model, verbose: bool = False) -> _Model:
-    """Switches the model's linear layers, embeddings, experts and graph convolutions, in place.
+def accelerate(model: _Model, verbose: bool = False, keep_logits: bool = True) -> _Model:
+    """Switches the model's linear layers, embeddings, experts, graph layers and loss, in place.
 
-    Only the modules' classes change. Each call then runs on our operators if they match it exactly
-    and are faster, and otherwise on PyTorch's. ``verbose`` prints what was switched, what was left,
-    and why. ``explain`` says the same of each call.
+    No parameter changes. Each call then runs on our operators if they match it exactly and are
+    faster, and otherwise on PyTorch's. ``verbose`` prints what was switched, what was left, and
+    why. ``explain`` says the same of each call. With ``keep_logits=False``, a language model of
+    transformers that is given labels returns ``logits=None``, and never makes them.
     """
     check_model("accelerate", model)
     outcomes: dict[tuple[str, str], list[str]] = defaultdict(list)
@@ -153,6 +165,12 @@ def accelerate(model: _Model, verbose: bool = False) -> _Model:
         if verbose and outcome.endswith("switched") and (reason := _why_never_now(module)):
             outcome = f"no call is ours as the module is now, because {reason}"
         outcomes[type(module).__name__, outcome].append(name or "the model")
+    for name, module in model.named_modules():
+        if adapter := _causal_lm_adapter(module):
+            for change in adapter.classes_for(module, keep_logits):
+                _change_class(*change)
+            outcome = adapter.switch(module, keep_logits)
+            outcomes[type(module).__name__, outcome].append(name or "the model")
     if verbose:
         lines = [
             f"{kind} ({names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)}): {outcome}"
@@ -166,6 +184,10 @@ def restore(model: _Model) -> _Model:
     """Undoes ``accelerate``, in place."""
     check_model("restore", model)
     for module in model.modules():
+        if adapter := _causal_lm_adapter(module):
+            for change in adapter.classes_for(module, keep_logits=True):
+                _change_class(*change)
+            adapter.restore_loss(module)
         if _package_of(type(module)) == _OUR_PACKAGE and type(module) is not nn.EmbeddingBags:
             _change_class(module, type(module).__bases__[-1])
     return model

@@ -35,6 +35,20 @@ struct VectorMath {
     return x;
   }
 
+  static GPUOPS_INLINE V tanh(V x) {
+    if constexpr (sizeof(Acc) == 8) {
+      for (int i = 0; i < kLanes<Acc>; ++i) x[i] = __builtin_tanh(x[i]);
+      return x;
+    } else {
+      // Near zero the quotient would cancel, so there it is Taylor's series.
+      const V square = x * x, quotient = 1.0f - 2.0f / (exp2(x * float(2 * kLog2E)) + 1.0f);
+      V series = V{} + 62.0f / 2835;
+      for (const float term : {-17.0f / 315, 2.0f / 15, -1.0f / 3, 1.0f})
+        series = series * square + term;
+      return square < 0.0625f ? x * series : quotient;
+    }
+  }
+
   static GPUOPS_INLINE V sqrt(V x) {
     // The builtin may set errno, which keeps compilers from vectorising it.
 #if GPUOPS_VECTOR_BYTES == 64

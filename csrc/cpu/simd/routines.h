@@ -12,6 +12,7 @@
 #include "cpu/reduce/segment_pieces.h"
 #include "cpu/reduce/entry_values.h"
 #include "cpu/tables/run_sums.h"
+#include "cpu/loss/loss_rows.h"
 #include "cpu/simd/target_end.h"
 // clang-format on
 
@@ -19,11 +20,10 @@ namespace gpuops::cpu {
 namespace {
 
 constexpr SimdTable make_table(const char* matmul_name) {
-  return {matmul_name,     kVectorBytes > 16, copy_vectors,  transpose_tile,
-          copy_stepped,    copy_planes,       add_to_block,  sum_rows,
-          multiply_packed, multiply_skinny,   activate_rows, differentiate_rows,
-          combine_rows,    reduce_pieces,     join_pieces,   compute_entries,
-          sum_runs};
+  return {matmul_name,     kVectorBytes > 16,  copy_vectors,     transpose_tile,  copy_stepped,
+          copy_planes,     add_to_block,       sum_rows,         multiply_packed, multiply_skinny,
+          activate_rows,   differentiate_rows, combine_rows,     reduce_pieces,   join_pieces,
+          compute_entries, sum_runs,           cross_entropy_row};
 }
 
 }  // namespace

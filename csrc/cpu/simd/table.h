@@ -5,6 +5,7 @@
 #include "cpu/gemm/product.h"
 #include "cpu/reduce/segments.h"
 #include "plan/copy/copy.h"
+#include "plan/loss/cross_entropy.h"
 #include "plan/moe/moe.h"
 #include "plan/reduce/scatter.h"
 #include "plan/tables/row_sums.h"
@@ -79,6 +80,7 @@ struct SimdTable {
   void (*join_pieces)(const SegmentJob&, int64_t group, char* partials);
   void (*compute_entries)(const EntryJob&, int64_t first_group, int64_t begin, int64_t end);
   void (*sum_runs)(const TableSumJob&, int64_t first, int64_t end);
+  void (*cross_entropy_row)(const CrossEntropyJob&, int64_t row);
 };
 
 extern const SimdTable kPortableTable, kAvx2Table, kAvx512Table;

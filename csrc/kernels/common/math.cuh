@@ -38,6 +38,10 @@ struct DeviceMath {
 #endif
   }
 
+  static GPUOPS_DEVICE float log(float x) { return ::logf(x); }
+  static GPUOPS_DEVICE double log(double x) { return ::log(x); }
+  static GPUOPS_DEVICE float tanh(float x) { return ::tanhf(x); }
+  static GPUOPS_DEVICE double tanh(double x) { return ::tanh(x); }
   static GPUOPS_DEVICE float sqrt(float x) { return ::sqrtf(x); }
   static GPUOPS_DEVICE double sqrt(double x) { return ::sqrt(x); }
   static GPUOPS_DEVICE float abs(float x) { return ::fabsf(x); }

@@ -30,11 +30,6 @@ at::Tensor with_flat_batch(const at::Tensor& matrices, const at::Tensor& result,
                   {batch, rows, columns});
 }
 
-void multiply_matrices(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias,
-                       at::Tensor result) {
-  bias.defined() ? at::addmm_out(result, bias, a, b) : at::mm_out(result, a, b);
-}
-
 // cuBLAS refuses some strides that an out= tensor may have, even on a side of length 1.
 bool has_usual_strides(const at::Tensor& result) {
   return result.strides().equals(c10::contiguous_strides(result.sizes()));
@@ -73,6 +68,11 @@ void check_factor(const Call& call, const char* name, const at::Tensor& operand,
               " must be float16, bfloat16, float32 or float64, not ", name_of(dtype));
 }
 
+void multiply_matrices_with_aten(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias,
+                                 at::Tensor result) {
+  bias.defined() ? at::addmm_out(result, bias, a, b) : at::mm_out(result, a, b);
+}
+
 void multiply_with_aten(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias,
                         const at::Tensor& result) {
   // torch_musa refuses a bias of shape [1], and takes a scalar.
@@ -80,15 +80,17 @@ void multiply_with_aten(const at::Tensor& a, const at::Tensor& b, const at::Tens
     return multiply_with_aten(a, b, bare_view(bias, {}, {}), result);
   }
   note_kernel("aten");
-  if (result.dim() == 2 && has_usual_strides(result)) return multiply_matrices(a, b, bias, result);
+  if (result.dim() == 2 && has_usual_strides(result))
+    return multiply_matrices_with_aten(a, b, bias, result);
   const int64_t m = result.size(-2), n = result.size(-1), k = a.size(-1);
   const int64_t rows = result.numel() / n;
   // bmm may copy a shared b for every entry of the batch.
   if (c10::multiply_integers(b.sizes().begin(), b.sizes().end() - 2) == 1) {
     const bool per_row = bias.defined() && bias.dim() > 1 && result.dim() > 2;
     return write_folded(result, {rows, n}, [&](const at::Tensor& matrix) {
-      multiply_matrices(reshaped(a, {rows, k}), reshaped(b, {k, n}),
-                        per_row ? bias.expand(result.sizes()).reshape({rows, n}) : bias, matrix);
+      multiply_matrices_with_aten(reshaped(a, {rows, k}), reshaped(b, {k, n}),
+                                  per_row ? bias.expand(result.sizes()).reshape({rows, n}) : bias,
+                                  matrix);
     });
   }
   const at::Tensor left = with_flat_batch(a, result, m, k),

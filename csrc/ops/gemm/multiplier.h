@@ -25,7 +25,10 @@ inline GemmDTypes dtypes_of(const at::Tensor& a, const at::Tensor& c) {
   return {{dtype, dtype, dtype, *dtype_of(c.scalar_type())}};
 }
 
-// result = a @ b + bias through ATen, for operands of two or more dimensions.
+// result = a @ b + bias through ATen, for matrices. The result's rows are contiguous.
+void multiply_matrices_with_aten(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias,
+                                 at::Tensor result);
+// The same, for operands of two or more dimensions, and a result with any strides.
 void multiply_with_aten(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias,
                         const at::Tensor& result);
 

@@ -36,7 +36,7 @@ class Optimizer {
     // enormous.
     constexpr Acc kLeastFloat16 = 0x1p-24;
     if constexpr (std::is_same_v<T, Float16>)
-      second = (second > V{}) & (second < V{} + kLeastFloat16) ? V{} + kLeastFloat16 : second;
+      second = ((second > V{}) & (second < V{} + kLeastFloat16)) ? V{} + kLeastFloat16 : second;
   }
 
  private:

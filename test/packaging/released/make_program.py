@@ -41,6 +41,17 @@ class EveryOperatorAndTwin(torch.nn.Module):
             ops._embedding_bags_dot(x[:1], [x[:, :1], x[:, 1:]], *lists, "sum"),
         ]
 
+    def losses(self, x, index):
+        """So large a scale makes each softmax exact."""
+        ops, bias = torch.ops.gpuops, torch.arange(6) / 8
+        call, logits = (x, x, index, bias, "sum", 0, 0.0, 1024.0, None), (x @ x.T + bias) * 1024
+        return [
+            gpuops.linear_cross_entropy(*call),
+            *ops._linear_cross_entropy_gradients(*call, None, 7),
+            ops._cross_entropy(logits, index, "sum", 0),
+            ops._cross_entropy_backward(x[0, 0], logits, index, "sum", 0),
+        ]
+
     def layers(self, x, weight, index, offsets):
         """With the private operators that training and Graph put into a program."""
         ops, graph = torch.ops.gpuops, gpuops.Graph(index, index.flip(0), 6)
@@ -57,6 +68,7 @@ class EveryOperatorAndTwin(torch.nn.Module):
             *gpuops.sort_index(index, 6),
             gpuops.gather_reduce(x, *bags, padded=True),
             *self.tables(x, index),
+            *self.losses(x, index),
             *ops._gather_reduce_backward(x[:2], x, *bags, None, None, None, None, 6, 3),
             shares,
             ops._segment_softmax_backward(x, shares, offsets, None),

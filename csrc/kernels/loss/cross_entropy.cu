@@ -1,0 +1,139 @@
+// A block takes a row of logits. One pass finds its totals (online softmax), and a second writes
+// its gradient.
+#include <cfloat>
+
+#include "base/word.h"
+#include "kernels/common/indices.cuh"
+#include "kernels/common/math.cuh"
+#include "kernels/common/pdl.h"
+#include "kernels/launch.h"
+#include "plan/loss/loss_math.h"
+
+namespace gpuops::kernels {
+namespace {
+
+constexpr int kLossThreads = 512, kWordsInFlight = 4;
+
+__device__ __noinline__ void report_bad_target(int64_t target, int64_t classes) {
+  if (!is_first_failure()) return;
+  printf("gpuops::linear_cross_entropy: target %lld is out of range for %lld classes\n",
+         static_cast<long long>(target), static_cast<long long>(classes));
+  fail_stream();
+}
+
+// Calls visit(column, values) for this thread's share of a row. Whole words cover what they can:
+// nothing, unless `partner` is aligned as the row is.
+template <class T, class Visit>
+GPUOPS_DEVICE void for_each_pack(const T* row, const T* partner, int32_t count, Visit visit) {
+  constexpr int32_t kCount = kWidestWord / sizeof(T);
+  const auto misalignment = [](const T* at) {
+    return reinterpret_cast<uintptr_t>(at) % kWidestWord;
+  };
+  const int32_t to_word = (kWidestWord - misalignment(row)) % kWidestWord / sizeof(T);
+  const int32_t head = misalignment(row) == misalignment(partner) ? smaller(to_word, count) : count;
+  const int32_t words = (count - head) / kCount;
+#pragma unroll 1
+  for (int32_t first = threadIdx.x; first < words; first += kWordsInFlight * kLossThreads) {
+    Word16 loaded[kWordsInFlight] = {};
+#pragma unroll
+    for (int i = 0; i < kWordsInFlight; ++i) {
+      const int32_t word = first + i * kLossThreads;
+      if (word < words) loaded[i] = reinterpret_cast<const Word16*>(row + head)[word];
+    }
+#pragma unroll
+    for (int i = 0; i < kWordsInFlight; ++i) {
+      const int32_t word = first + i * kLossThreads;
+      if (word < words) visit(head + word * kCount, bit_cast<Pack<T, kCount>>(loaded[i]));
+    }
+  }
+  for (int32_t i = threadIdx.x; i < count - words * kCount; i += kLossThreads) {
+    const int32_t column = i < head ? i : i + words * kCount;
+    visit(column, Pack<T, 1>{row[column]});
+  }
+}
+
+template <class Acc, class Math>
+GPUOPS_DEVICE RowTotals<Acc> join_in_block(RowTotals<Acc> own, const Math& math) {
+  __shared__ RowTotals<Acc> all[kLossThreads];
+  all[threadIdx.x] = own;
+  __syncthreads();
+  for (uint32_t gap = kLossThreads / 2; gap > 0; gap /= 2) {
+    if (threadIdx.x < gap) {
+      const RowTotals<Acc> other = all[threadIdx.x + gap];
+      const Acc largest = other.largest > own.largest ? other.largest : own.largest;
+      own = {largest,
+             own.exponentials * math.exp(own.largest - largest) +
+                 other.exponentials * math.exp(other.largest - largest),
+             own.sum + other.sum};
+      all[threadIdx.x] = own;
+    }
+    __syncthreads();
+  }
+  return all[0];
+}
+
+template <class T, bool IsCapped>
+__global__ void __launch_bounds__(kLossThreads)
+    cross_entropy_kernel(const __grid_constant__ CrossEntropyJob job) {
+  using Acc = AccOf<T>;
+  const CrossEntropyMath<DeviceMath<Acc>, Acc, IsCapped> math(job);
+  const int64_t row = blockIdx.x;
+  const T* const logits = reinterpret_cast<const T*>(job.logits) + row * job.pitch;
+  T* const gradient =
+      job.gradient ? reinterpret_cast<T*>(job.gradient) + row * job.gradient_pitch : nullptr;
+  Acc& loss = reinterpret_cast<Acc*>(job.losses)[row];
+  pdl_wait();
+  const int64_t target = job.targets[row];
+  if (target == job.ignore_index) {
+    if (threadIdx.x == 0) loss = 0;
+    for (int32_t column = threadIdx.x; gradient && column < job.classes; column += kLossThreads)
+      gradient[column] = narrow<T>(Acc{0});
+    return;
+  }
+  if (target < 0 || target >= job.classes) return report_bad_target(target, job.classes);
+  const Acc target_z = math.z_of(widen(logits[target]));
+
+  // From -inf, a masked class would give NaN.
+  RowTotals<Acc> own{static_cast<Acc>(sizeof(Acc) == 8 ? -DBL_MAX : -FLT_MAX), 0, 0};
+  for_each_pack(logits, logits, job.classes, [&](int32_t, auto values) {
+    constexpr int kCount = sizeof(values) / sizeof(T);
+    Acc z[kCount], largest = own.largest, exponentials = 0, sum = 0;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      z[i] = math.z_of(widen(values.at[i]));
+      largest = z[i] > largest ? z[i] : largest, sum += z[i];
+    }
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) exponentials += math.exp(z[i] - largest);
+    own = {largest, own.exponentials * math.exp(own.largest - largest) + exponentials,
+           own.sum + sum};
+  });
+  const RowTotals<Acc> totals = join_in_block(own, math);
+  if (threadIdx.x == 0)
+    loss = math.loss(totals, DeviceMath<Acc>::log(totals.exponentials), target_z);
+  if (!gradient) return;
+
+  const Acc inverse = 1 / totals.exponentials,
+            weight = reinterpret_cast<const Acc*>(job.row_weights)[row];
+  for_each_pack(logits, gradient, job.classes, [&](int32_t column, auto values) {
+#pragma unroll
+    for (int i = 0; i < int{sizeof(values) / sizeof(T)}; ++i) {
+      const bool is_target = column + i == static_cast<int32_t>(target);
+      values.at[i] =
+          narrow<T>(math.gradient(widen(values.at[i]), is_target, totals.largest, inverse, weight));
+    }
+    *reinterpret_cast<decltype(values)*>(gradient + column) = values;
+  });
+}
+
+}  // namespace
+
+void cross_entropy(const CrossEntropyJob& job, Stream stream) {
+  with_float_type(job.dtype, [&](auto value) {
+    using T = decltype(value);
+    launch_pdl(job.softcap ? cross_entropy_kernel<T, true> : cross_entropy_kernel<T, false>,
+               job.rows, kLossThreads, stream, job);
+  });
+}
+
+}  // namespace gpuops::kernels
