@@ -144,16 +144,25 @@ class Adagrad(_SparseTogether, torch.optim.Adagrad):
         ):
             self.param_groups.pop()
             raise ValueError("gpuops::Adagrad: rowwise cannot be fused, differentiable or complex")
-        start = self.defaults["initial_accumulator_value"]
         if is_rowwise:
             for each in parameters:
-                sums = each.new_full(each.shape[:1], start, dtype=_row_sums_dtype(each))
-                self.state[each].update(step=torch.tensor(0.0, device="cpu"), sum=sums)
+                self._settle_row_sums(each, self.state[each])
         elif parameters:
-            made = torch.optim.Adagrad(
-                parameters, initial_accumulator_value=start, fused=group["fused"]
+            names = "initial_accumulator_value", "differentiable"
+            options = {name: self.defaults[name] for name in names}
+            self.state.update(
+                torch.optim.Adagrad(parameters, fused=group["fused"], **options).state
             )
-            self.state.update(made.state)
+
+    def _settle_row_sums(self, parameter: Tensor, state: _State) -> None:
+        """Makes them if they are missing. They follow a parameter that was cast or moved."""
+        dtype = _row_sums_dtype(parameter)
+        if not state:
+            start = self.defaults["initial_accumulator_value"]
+            sums = parameter.new_full(parameter.shape[:1], start, dtype=dtype)
+            state.update(step=torch.tensor(0.0, device="cpu"), sum=sums)
+        elif state["sum"].dtype is not dtype or state["sum"].device != parameter.device:
+            state["sum"] = state["sum"].to(parameter.device, dtype)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """A row-wise group stays so, and takes the row means of sums that were not."""
@@ -167,13 +176,13 @@ class Adagrad(_SparseTogether, torch.optim.Adagrad):
             group["rowwise"] = True
             for parameter, key in zip(group["params"], saved["params"], strict=True):
                 # The parent has rounded these to the parameter's dtype.
-                sums = state_dict["state"][key]["sum"].to(
-                    parameter.device, _row_sums_dtype(parameter)
-                )
-                self.state[parameter]["sum"] = _row_means(sums)
+                if state := state_dict["state"].get(key):
+                    sums = state["sum"].to(parameter.device, _row_sums_dtype(parameter))
+                    self.state[parameter]["sum"] = _row_means(sums)
 
     def _kind(self, group: _Group, parameter: Tensor, gradient: Tensor, state: _State) -> Any:
         if group.get("rowwise"):
+            self._settle_row_sums(parameter, state)
             return (not group["weight_decay"] and _kind_of(parameter, gradient)) or _BY_PYTORCH
         if group["weight_decay"] or group["fused"] or self.defaults["differentiable"] or not state:
             return None

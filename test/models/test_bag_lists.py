@@ -152,7 +152,7 @@ def test_bad_input():
         ((joined, offsets[1:]), RuntimeError, r"3 \* batch \+ 1 offsets from 0"),
         ((joined,), RuntimeError, r"3 \* batch \+ 1 offsets from 0"),
         ((joined, offsets.clamp(min=1)), RuntimeError, "offsets must start at 0"),
-        ((joined[1:], offsets), IndexError, "offset"),
+        ((joined[1:], offsets), RuntimeError, "end at the number of ids"),
         ((joined + 4, offsets), IndexError, "out of range for table 2, which has 4 rows"),
         ((ids[:2], starts), TypeError, "an item for each of 3 bags, not 2 items"),
         ((ids, [starts[0], starts[1] + 1, starts[2]]), RuntimeError, "offsets must start at 0"),

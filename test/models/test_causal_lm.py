@@ -3,6 +3,7 @@
 import copy
 import inspect
 import pickle
+import weakref
 
 import pytest
 import torch
@@ -256,6 +257,38 @@ def test_compiled_layers_and_a_compiled_model(keep_logits):
     assert assert_alike(whole, plain, inputs) == (None, keep_logits)
     ours.model.layers[0].compile(backend="aot_eager")
     assert assert_alike(ours, plain, inputs) == (STORED if keep_logits else FUSED, keep_logits)
+
+
+@each_route
+def test_a_batch_without_labels_moves_no_weight(keep_logits):
+    (ours, _), inputs = twins(keep_logits=keep_logits), batch()
+    loss = ours(
+        inputs["input_ids"], labels=torch.full((2, 9), -100), num_items_in_batch=torch.tensor(0)
+    ).loss
+    assert not any(each.any() for each in gradients(ours, loss))
+
+
+@each_route
+def test_a_later_loss_type_wins(keep_logits):
+    ours, plain = map(copy.deepcopy, twins(keep_logits=keep_logits))
+    ours.loss_type = plain.loss_type = "ForMaskedLM"
+    assert assert_alike(ours, plain, batch()) == (None, keep_logits)
+
+
+def test_a_deleted_model_is_freed_at_once():
+    ours, _ = twins()
+    weight = weakref.ref(ours.lm_head.weight)
+    del ours
+    assert weight() is None
+
+
+def test_it_warns_where_the_logits_must_stay():
+    _, plain = twins()
+    plain.forward = torch.autocast("cpu")(plain.forward)
+    config = transformers.BartConfig(vocab_size=9, d_model=16, encoder_layers=1, decoder_layers=1)
+    for model in (plain, transformers.BartForConditionalGeneration(config), torch.nn.Linear(2, 2)):
+        with pytest.warns(UserWarning, match="keep_logits=False has no effect"):
+            gpuops.accelerate(model, keep_logits=False)
 
 
 def test_explain_names_the_route():

@@ -146,10 +146,11 @@ def test_an_overflowed_loss_scale_shows_in_the_gradients(reduction, device):
 
 
 @each_float
-def test_every_target_is_ignored(dtype, device):
+@pytest.mark.parametrize("seed", [1.0, math.inf])
+def test_every_target_is_ignored(seed, dtype, device):
     call = head(5, 4, 7, dtype)
     call[2].fill_(-100)
-    loss, *found = outcome(gpuops.linear_cross_entropy, leaves(call, device))
+    loss, *found = outcome(gpuops.linear_cross_entropy, leaves(call, device), seed)
     assert loss.isnan() and not any(each.any() for each in found)
 
 

@@ -260,6 +260,23 @@ def test_rowwise_sums_are_loaded_unrounded_and_from_whole_ones():
     )
 
 
+def test_rowwise_sums_follow_a_cast_and_start_again():
+    expected = contents(train(gpuops.optim.Adagrad(parameters(), rowwise=True), range(3)))
+    for forget in (lambda each: None, lambda each: each.state.clear()):
+        tables = parameters(dtype=torch.float32)
+        optimizer = gpuops.optim.Adagrad(tables, rowwise=True)
+        forget(optimizer)
+        optimizer.load_state_dict(optimizer.state_dict())
+        for table in tables:
+            table.data = table.data.double()
+        assert_equal(contents(train(optimizer, range(3))), expected)
+
+
+def test_differentiable_takes_what_is_not_a_leaf():
+    (leaf,) = parameters([(3, 2)])
+    assert len(gpuops.optim.Adagrad([leaf.clone()], differentiable=True).state) == 1
+
+
 @each_optimizer
 def test_autograd_sees_the_write(name):
     tables = parameters()

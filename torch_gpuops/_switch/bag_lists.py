@@ -66,10 +66,6 @@ def _reduce(bags: list[_Bag], ends: Tensor, ids: Tensor, weights: Tensor | None)
     return EMBEDDING_BAGS([bag.table for bag in bags], ends, ids, weights, mode, is_sparse)
 
 
-def _check_start(starts: Tensor) -> None:
-    assert_without_waiting((starts == 0).all(), f"{_NAME}: offsets must start at 0")
-
-
 def _split_flat(
     bags: list[Any], ids: Tensor, offsets: Tensor, weights: Tensor | None
 ) -> list[_Call]:
@@ -117,7 +113,9 @@ def _starts_of(bag: Any, table: Tensor, ids: Any, offsets: Any, weights: Any) ->
 def _reduce_lists(bags: list[_Bag], calls: list[_Call], starts: list[Tensor]) -> Tensor:
     ids = [each if each.dim() == 1 else each.flatten() for each, _, _ in calls]
     *firsts, count = accumulate([each.shape[0] for each in ids], initial=0)
-    _check_start(torch.stack(starts)[:, 0])
+    assert_without_waiting(
+        (torch.stack(starts)[:, 0] == 0).all(), f"{_NAME}: offsets must start at 0"
+    )
     every_start = torch.cat([*add_to_each(starts, firsts), starts[0].new_full((1,), count)])
     weights = None if calls[0][2] is None else torch.cat([each.flatten() for _, _, each in calls])
     return _reduce(bags, every_start[1:], torch.cat(ids), weights)
@@ -178,7 +176,10 @@ def look_up(modules: list[Any], ids: Any, offsets: Any, weights: Any) -> Tensor:
             f"{_NAME}: flat ids must be [ids], with {len(bags)} * batch + 1 offsets from 0, "
             f"but have shapes {list(ids.shape)} and {list(offsets.shape)}"
         )
-    _check_start(offsets[0])
+    assert_without_waiting(
+        (offsets[0] == 0) & (offsets[-1] == ids.shape[0]),
+        f"{_NAME}: offsets must start at 0, and end at the number of ids",
+    )
     if (kind := bags[0].kind) is not None and all(bag.kind == kind for bag in bags):
         return _reduce(bags, offsets[1:], ids, weights)
     return _look_up_lists(bags, _split_flat(modules, ids, offsets, weights))

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import threading
+import weakref
 from typing import Any
 
 import torch
@@ -97,6 +98,32 @@ def causal_lm_loss(
     return original(real(logits), labels, vocab_size, *settings, shift_labels, **kwargs)
 
 
+def _original_loss(model: Any) -> Any:
+    """As transformers picks it. A model whose name says nothing gets the causal one."""
+    losses, kind = loss_utils.LOSS_MAPPING, getattr(model, "loss_type", None)
+    return losses[kind if kind in losses else "ForCausalLM"]
+
+
+def _is_causal(model: Any) -> bool:
+    return _original_loss(model) is loss_utils.LOSS_MAPPING["ForCausalLM"]
+
+
+class Loss:
+    """A switched model's `loss_function`. It follows a later change of `loss_type`."""
+
+    def __init__(self, model: Any) -> None:
+        # A cycle would keep a deleted model's memory until the next collection.
+        self._model = weakref.ref(model) if model is not None else lambda: None
+
+    def __call__(self, *arguments: Any, **options: Any) -> Tensor:
+        model = self._model()
+        function = causal_lm_loss if _is_causal(model) else _original_loss(model)
+        return function(*arguments, **options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Loss, (self._model(),)
+
+
 class Linear(nn.Linear, torch.nn.Linear):
     """The head of a model that keeps no logits."""
 
@@ -117,7 +144,7 @@ def _why_logits_are_made(model: Any, head: Any) -> str | None:
     """Other people's code could pass them to an autograd.Function, which would not make them."""
     if not is_own(inspect.unwrap(model._gpuops_original.forward), _LIBRARY):
         return "its forward is not transformers' own"
-    if model.loss_function is not causal_lm_loss:
+    if type(model.loss_function) is not Loss or not _is_causal(model):
         return "it has a loss_function of its own"
     if type(head) is not Linear:
         return "its head is not a plain Linear"
@@ -172,20 +199,19 @@ def new_model(original: type) -> Any:
     return object.__new__(_class_without_logits(original))
 
 
-def has_causal_loss(model: Any) -> bool:
-    """A model whose name says nothing gets that loss from transformers too."""
-    kind = getattr(model, "loss_type", None)
-    if kind not in loss_utils.LOSS_MAPPING:
-        return hasattr(model, "lm_head")
-    return loss_utils.LOSS_MAPPING[kind] is loss_utils.LOSS_MAPPING["ForCausalLM"]
+def is_language_model(model: Any) -> bool:
+    """Whether it has a head, and gives the logits to transformers' causal loss."""
+    if type(vars(model).get("_loss_function")) is Loss:
+        return True
+    forwards = (inspect.unwrap(vars(kind).get("forward", len)) for kind in type(model).__mro__)
+    names = (getattr(getattr(each, "__code__", None), "co_names", ()) for each in forwards)
+    asks_for_loss = any("loss_function" in each for each in names)
+    return asks_for_loss and _is_causal(model) and model.get_output_embeddings() is not None
 
 
-def switch(model: Any, keep_logits: bool) -> str:
-    if vars(model).setdefault("_loss_function", causal_lm_loss) is not causal_lm_loss:
-        outcome = "its loss is left, because it has a loss_function of its own"
-    else:
-        outcome = "its loss is switched"
-    return outcome if keep_logits else f"{outcome}, and it returns no logits with labels"
+def switch_loss(model: Any) -> str:
+    is_ours = type(vars(model).setdefault("_loss_function", Loss(model))) is Loss
+    return "its loss is " + ("switched" if is_ours else "left, because it has one of its own")
 
 
 def classes_for(model: Any, keep_logits: bool) -> list[tuple[Any, type]]:
@@ -200,5 +226,5 @@ def classes_for(model: Any, keep_logits: bool) -> list[tuple[Any, type]]:
 
 
 def restore_loss(model: Any) -> None:
-    if vars(model).get("_loss_function") is causal_lm_loss:
+    if type(vars(model).get("_loss_function")) is Loss:
         del model._loss_function

@@ -6,6 +6,7 @@ A class of ours has the original as its last base, and may have two methods:
 """
 
 import sys
+import warnings
 from collections import defaultdict
 from importlib import import_module
 from types import MethodType
@@ -29,6 +30,10 @@ _LIBRARIES = {"torch_geometric": (".pyg", "2.5"), "transformers": (".transformer
 _MESSAGE_PASSING = "torch_geometric.nn.conv.message_passing"
 _PRETRAINED = "transformers.modeling_utils"
 _NO_ADAPTER = "we have no adapter for it"
+_KEEPS_LOGITS = (
+    "gpuops::accelerate: keep_logits=False has no effect here. It needs a causal language model of "
+    "transformers that calls its loss_function, and whose forward has not been wrapped yet."
+)
 
 
 def _package_of(kind: type) -> str:
@@ -138,7 +143,7 @@ def _causal_lm_adapter(module: Module) -> Any:
     if _why_too_old("transformers"):
         return None
     adapter = import_module(".causal_lm", __package__)
-    return adapter if adapter.has_causal_loss(module) else None
+    return adapter if adapter.is_language_model(module) else None
 
 
 def check_model(function: str, model: object) -> None:
@@ -165,12 +170,19 @@ def accelerate(model: _Model, verbose: bool = False, keep_logits: bool = True) -
         if verbose and outcome.endswith("switched") and (reason := _why_never_now(module)):
             outcome = f"no call is ours as the module is now, because {reason}"
         outcomes[type(module).__name__, outcome].append(name or "the model")
+    drops_logits = False
     for name, module in model.named_modules():
         if adapter := _causal_lm_adapter(module):
-            for change in adapter.classes_for(module, keep_logits):
+            drops = not (keep_logits or _has_foreign_forward(module))
+            for change in adapter.classes_for(module, not drops):
                 _change_class(*change)
-            outcome = adapter.switch(module, keep_logits)
+            outcome = (
+                adapter.switch_loss(module) + ", and given labels it returns no logits" * drops
+            )
             outcomes[type(module).__name__, outcome].append(name or "the model")
+            drops_logits |= drops
+    if not (keep_logits or drops_logits):
+        warnings.warn(_KEEPS_LOGITS, stacklevel=2)
     if verbose:
         lines = [
             f"{kind} ({names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)}): {outcome}"

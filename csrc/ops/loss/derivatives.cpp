@@ -33,10 +33,15 @@ struct LinearCrossEntropyRule : Rule {
           data["ignore_index"].toInt(), data["smoothing"].toDouble(), data["scale"].toDouble(),
           data["softcap"].toOptional<double>(), gradients[0], wanted);
     }
+    // Without a token, trainers divide by a count of zero, and the gradients must still be zeros.
+    at::Tensor factor;
+    if (are_made)
+      factor = gradients[0].masked_fill(
+          saved[3].to(at::kLong).eq(data["ignore_index"].toInt()).all(), 0);
     const at::ScalarType dtype = saved[0].scalar_type();
     for (int i = 0; i < 3; ++i) {
       found[i] = !(wanted >> i & 1) ? at::Tensor()
-                 : are_made         ? scaled_and_rounded(saved[4 + i], gradients[0], dtype)
+                 : are_made         ? scaled_and_rounded(saved[4 + i], factor, dtype)
                                     : found[i].to(dtype);
     }
     return found;
