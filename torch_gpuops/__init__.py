@@ -19,7 +19,9 @@ from ._ops.grouped import grouped_matmul
 from ._ops.index import gather
 from ._ops.loss import linear_cross_entropy
 from ._ops.moe import moe
+from ._ops.quantized import Quantized, dequantize
 from ._ops.reduce import scatter_sum
+from ._ops.rounding import quantize
 from ._ops.segments import gather_reduce, scatter_reduce, segment_softmax
 from ._ops.sort import sort_index
 from ._ops.tables import embedding_bags
@@ -34,9 +36,11 @@ _import_after(_BACKEND_REGISTRY, "._compile.backend")
 
 __all__ = [
     "Graph",
+    "Quantized",
     "accelerate",
     "concat",
     "decomposition_table",
+    "dequantize",
     "embedding_bags",
     "explain",
     "gather",
@@ -47,6 +51,7 @@ __all__ = [
     "moe",
     "nn",
     "optim",
+    "quantize",
     "restore",
     "scatter_reduce",
     "scatter_sum",

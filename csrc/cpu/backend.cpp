@@ -54,6 +54,12 @@ class CpuKernels final : public Kernels {
   Offer offer(const GroupedGemm&, const Fusion&, at::Device) const override {
     return {false, true};
   }
+
+  bool reads_packed() const override { return true; }
+  void run_packed(const Gemm& gemm, const PackedFactor& b) const override { cpu::run(gemm, b); }
+  void run_packed(const GroupedGemm& job, const PackedFactor& b) const override {
+    cpu::run(job, b);
+  }
 };
 
 }  // namespace

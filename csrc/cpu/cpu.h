@@ -8,13 +8,17 @@
 
 namespace gpuops {
 struct Groups;
-}
+struct PackedFactor;
+}  // namespace gpuops
 
 namespace gpuops::cpu {
 
 #define GPUOPS_DECLARE(Job) void run(const Job& job);
 GPUOPS_FOR_EACH_JOB(GPUOPS_DECLARE)
 #undef GPUOPS_DECLARE
+
+void run(const Gemm& gemm, const PackedFactor& b);
+void run(const GroupedGemm& job, const PackedFactor& b);
 
 bool prefers_aten(const Gemm& gemm);
 

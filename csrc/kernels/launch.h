@@ -8,6 +8,7 @@
 #include "plan/index/sort.h"
 #include "plan/loss/cross_entropy.h"
 #include "plan/moe/moe.h"
+#include "plan/quantized/packed.h"
 #include "plan/reduce/scatter_launch.h"
 #include "plan/reduce/segment_launch.h"
 #include "plan/tables/launch.h"
@@ -65,6 +66,7 @@ void sum_table_rows(const TableSumJob& job, const TableSumPlan& plan, char* work
                     Stream stream);
 
 void cross_entropy(const CrossEntropyJob& job, Stream stream);
+void dequantize(const DequantizeJob& job, Stream stream);
 
 // `partials` is null without splits.
 void multiply_simt(const GemmLaunch& gemm, const SimtPlan& plan, char* partials, const Chip& chip,

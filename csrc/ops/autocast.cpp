@@ -10,8 +10,10 @@ namespace gpuops {
 namespace {
 
 template <class Op, size_t Place, class Argument>
-auto cast_argument(const AutocastRegion& region, const Argument& argument) {
-  if constexpr (Place == 0 || Place != Op::kSparedArgument) {
+auto cast_argument(const AutocastRegion& region, const Argument& argument, bool is_packed) {
+  if constexpr (Op::kPackedArguments >> Place & 1) {
+    return is_packed ? argument : region.cast(argument);
+  } else if constexpr (Place == 0 || Place != Op::kSparedArgument) {
     return region.cast(argument);
   } else {
     // Beside the region's half type, the other one would be refused.
@@ -25,7 +27,10 @@ template <class Op, class Result, class... Arguments, size_t... Place>
 auto in_lower_precision(at::DeviceType device, std::index_sequence<Place...>) {
   return [device](Arguments... arguments) -> Result {
     const AutocastRegion region(device);
-    return dispatch<Op>(cast_argument<Op, Place>(region, arguments)...);
+    bool is_packed = false;
+    if constexpr (Op::kPackedArguments != 0)
+      is_packed = std::get<sizeof...(Place) - 1>(std::tie(arguments...)) != "none";
+    return dispatch<Op>(cast_argument<Op, Place>(region, arguments, is_packed)...);
   };
 }
 

@@ -15,6 +15,7 @@ namespace gpuops {
 
 struct DecodeJob;
 struct Fusion;
+struct PackedFactor;
 
 class Kernels {
  public:
@@ -31,6 +32,11 @@ class Kernels {
   virtual void run_fused(const GroupedGemm&, const Fusion&, at::Device) const {}
   // Does nothing, and returns false, where the device has no kernel that takes the work.
   virtual bool run_fused(const DecodeJob&, at::Device) const { return false; }
+
+  // Whether products read quantised weights as they are stored. Otherwise those are expanded first.
+  virtual bool reads_packed() const { return false; }
+  virtual void run_packed(const Gemm&, const PackedFactor&) const {}
+  virtual void run_packed(const GroupedGemm&, const PackedFactor&) const {}
 
   // Whether ATen has one kernel for all the groups.
   virtual bool has_grouped_mm(const GroupedGemm&, at::Device) const { return false; }

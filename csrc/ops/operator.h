@@ -39,6 +39,9 @@ struct Operator<Result(Arguments...)> {
   static constexpr bool kAutocasts = false;
   // An argument that autocast spares, if not 0.
   static constexpr size_t kSparedArgument = 0;
+  // A bit for each argument that is quantised, or holds scales, unless the last one, the format, is
+  // "none". Autocast leaves those alone.
+  static constexpr uint32_t kPackedArguments = 0;
 };
 
 template <class Op>

@@ -7,6 +7,7 @@
 #include "ops/index/operators.h"
 #include "ops/loss/operators.h"
 #include "ops/moe/operators.h"
+#include "ops/quantized/operators.h"
 #include "ops/reduce/operators.h"
 #include "ops/tables/operators.h"
 
@@ -15,9 +16,10 @@ namespace gpuops {
 // Calls visit(Op{}) for each.
 template <class Visit>
 void for_each_operator(Visit&& visit) {
-  std::apply([&](auto... op) { (visit(op), ...); },
-             std::tuple_cat(CopyOperators{}, IndexOperators{}, ReduceOperators{}, GemmOperators{},
-                            MoeOperators{}, TableOperators{}, LossOperators{}));
+  std::apply(
+      [&](auto... op) { (visit(op), ...); },
+      std::tuple_cat(CopyOperators{}, IndexOperators{}, ReduceOperators{}, GemmOperators{},
+                     MoeOperators{}, TableOperators{}, LossOperators{}, QuantizedOperators{}));
 }
 
 }  // namespace gpuops

@@ -15,6 +15,7 @@
   DO(TableSortJob)              \
   DO(TableSumJob)               \
   DO(CrossEntropyJob)           \
+  DO(DequantizeJob)             \
   DO(Gemm)                      \
   DO(GroupedGemm)               \
   DO(ActivationJob)             \

@@ -54,6 +54,14 @@ struct Argument<std::optional<double>> {
   }
 };
 
+// Only torch's own entry can read a dtype.
+template <>
+struct Argument<at::ScalarType> {
+  at::ScalarType value;
+
+  bool read(PyObject*) { return false; }
+};
+
 template <>
 struct Argument<Text> {
   Text value;

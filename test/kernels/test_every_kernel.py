@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import random
 import re
 from pathlib import Path
 from unittest import mock
@@ -22,6 +23,7 @@ from support.kernels import (
 )
 from support.products import LAYOUTS, operands
 from support.random_calls import KINDS, SM80_KINDS, SM90_KINDS, backward_of, reduce_backward_of
+from support.random_quantized import FORMATS, packed
 from support.random_tables import RULES, check_update
 from support.tensors import FLOATS, WORDS, as_list, dense_on_cpu, moved, offset, small_integers
 
@@ -169,6 +171,22 @@ def losses():
             yield "cross_entropy", "_linear_cross_entropy_gradients", *head, *options
 
 
+def quantized():
+    for format, (dtype, k) in itertools.product(FORMATS, ((HALF, 96), (FLOAT, 160), (DOUBLE, 32))):
+        ragged = k + 3 * (format == "fp8" and dtype == FLOAT)
+        yield (
+            "dequantize",
+            "dequantize",
+            *packed(random.Random(k), format, 2, 131, ragged),
+            format,
+            dtype,
+        )
+    for gate, limit in (("swiglu_oai", 1.3), ("swiglu", 1.3)):
+        call = *layer(70, 21, 21, HALF, False)[:-1], gate, limit
+        yield "activation", "moe", *call
+        yield "activation_gradient", "_moe_backward", *backward_of(call[0], *call)
+
+
 def sm80_kernels():
     for flag in (False, True):
         yield "sm80_decode", "moe", *layer(7, 136, 200, HALF, flag)
@@ -252,7 +270,17 @@ def check(calls, device):
         reference.assert_agrees(op, arguments, [*map(dense_on_cpu, as_list(results))])
 
 
-PORTABLE = [copies, gathers, scatters, portable_products, layers, segments, tables, losses]
+PORTABLE = [
+    copies,
+    gathers,
+    scatters,
+    portable_products,
+    layers,
+    segments,
+    tables,
+    losses,
+    quantized,
+]
 
 
 @pytest.mark.parametrize("calls", PORTABLE, ids=lambda calls: calls.__name__)

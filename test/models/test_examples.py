@@ -63,6 +63,17 @@ def test_recommender():
     assert last < first / 2 and "the same bits" in printed
 
 
+def test_quantized():
+    transformers = pytest.importorskip("transformers", "5.27")
+    try:
+        transformers.AutoConfig.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+    except OSError:
+        pytest.skip("cannot download the model")
+    printed = run("examples/quantized.py", "--tokens", "128", "--formats", "fp8")
+    plain, packed = map(float, re.findall(r"perplexity +(\S+),", printed))
+    assert plain < 100 and packed == pytest.approx(plain, rel=0.1)
+
+
 def test_byte_model(monkeypatch):
     monkeypatch.setenv("TORCHDYNAMO_DISABLE", "1")  # tools/demo.sh compiles it
     printed = run("examples/byte_model.py", "README.md", "--steps", "50")

@@ -74,7 +74,7 @@ def logits_and_gradients(model, tokens):
 @pytest.mark.parametrize(
     ("kind", "options", "is_fused"),
     [
-        *((kind, {}, kind != "gpt_oss") for kind in MODELS),
+        *((kind, {}, True) for kind in MODELS),
         ("mixtral", {"hidden_act": "gelu_pytorch_tanh"}, True),
         ("mixtral", {"hidden_act": "gelu"}, False),
     ],
@@ -311,3 +311,35 @@ def test_lora(is_switched_first):
     assert kernels
     torch.testing.assert_close(found, outcome(plain))
     torch.testing.assert_close(ours.merge_and_unload()(tokens).logits, plain(tokens).logits)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "options"),
+    [
+        ("deepseek_v4", "DeepseekV4Experts", {"swiglu_limit": 0.5}),
+        ("nemotron_h", "NemotronHExperts", {}),
+        ("gpt_oss", "GptOssExperts", {"swiglu_limit": 0.5}),
+    ],
+)
+def test_the_other_gates_run_on_moe(kind, name, options):
+    module = pytest.importorskip(f"transformers.models.{kind}.modeling_{kind}")
+    sizes = {"hidden_size": 8, "intermediate_size": 6, "moe_intermediate_size": 6}
+    config = transformers.AutoConfig.for_model(kind)
+    for key, value in (sizes | options | {"num_local_experts": 4, "n_routed_experts": 4}).items():
+        setattr(config, key, value)
+    if not hasattr(module, name):
+        pytest.skip("this transformers has no such class")
+    plain = getattr(module, name)(config).double()
+    for parameter in plain.parameters():
+        torch.nn.init.normal_(parameter, std=0.5)
+    ours = gpuops.accelerate(copy.deepcopy(plain))
+    x = torch.randn(9, 8, dtype=torch.float64, requires_grad=True)
+    routing = torch.rand(9, 4).topk(2).indices, torch.rand(9, 2, dtype=torch.float64)
+    assert "1 on moe" in str(gpuops.explain(ours, x, *routing))
+    results = [each(x, *routing) for each in (ours, plain)]
+    torch.testing.assert_close(
+        *(
+            (y, torch.autograd.grad(y, (x, *each.parameters()), y.detach()))
+            for y, each in zip(results, (ours, plain), strict=True)
+        )
+    )

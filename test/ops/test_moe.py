@@ -130,7 +130,7 @@ RuntimeError: gpuops::moe: expert_weights must be float32 or have the dtype of x
 RuntimeError: gpuops::moe: expert_ids must be like expert_weights, [T, k] = [3, 2], but has shape [3, 1]
 RuntimeError: gpuops::moe: all operands must have one dtype, but found float32, and float16 in up
 RuntimeError: gpuops::moe: up_bias must be [E, 2I] = [4, 16], but has shape [16]
-RuntimeError: gpuops::moe: activation must be 'none', 'relu', 'gelu', 'gelu_tanh', 'silu', 'swiglu' or 'geglu_tanh', not 'glu'
+RuntimeError: gpuops::moe: activation must be 'none', 'relu', 'relu2', 'gelu', 'gelu_tanh', 'silu', 'swiglu', 'swiglu_oai' or 'geglu_tanh', not 'glu'
 RuntimeError: gpuops::matmul: a gated activation needs an even number of columns, but the product has shape [3, 3]
 RuntimeError: gpuops::matmul: a gated activation needs a b with columns, but b has shape [16]
 IndexError: gpuops::sort_index: index 4 is out of range for a dimension of length 4

@@ -7,7 +7,7 @@ import pytest
 import torch
 from support.compiling import fresh_compiler
 from support.devices import only
-from support.samples import COPYING_OPS, each_sample, ints
+from support.samples import COPYING_OPS, each_sample, for_python, ints
 from support.tensors import as_list, assert_equal, assert_same_bits, name_of, small_integers
 from torch.autograd import forward_ad
 
@@ -56,7 +56,7 @@ def assert_written_in_place(op, arguments, expected, layout, device):
 @each_sample(*WRITING_OPS)
 def test_samples_fill_out_and_nothing_else(sample, device):
     expected = sample.reference(*sample.arguments(fill=small_integers))
-    arguments = sample.arguments(device=device, fill=small_integers)
+    arguments = for_python(sample.op, sample.arguments(device=device, fill=small_integers))
     for layout in LAYOUTS:
         if layout != "aligned_rows" or as_list(expected)[0].dim() < 5:
             assert_written_in_place(getattr(gpuops, sample.op), arguments, expected, layout, device)

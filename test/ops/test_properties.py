@@ -4,10 +4,10 @@ import numpy
 import pytest
 import torch
 from hypothesis import HealthCheck, given, settings, strategies
-from support import random_calls, random_losses, random_tables, reference
+from support import random_calls, random_losses, random_quantized, random_tables, reference
 from support.kernels import cap_features, forced_plan, traced
 from support.random_calls import KINDS, SM80_KINDS, SM90_KINDS
-from support.samples import COPYING_OPS
+from support.samples import COPYING_OPS, for_python
 from support.tensors import as_list, assert_same_bits, bytes_of, moved
 from torch.utils._pytree import tree_leaves
 
@@ -15,7 +15,7 @@ import torch_gpuops as gpuops
 
 # Cases per share: These shares make over 100,000 long cases on a CPU, and 20,000 on a GPU.
 CASES = {"cpu": (30, 1900), "cuda": (30, 380), "musa": (20, 100)}
-MAKERS = vars(random_calls) | vars(random_losses) | vars(random_tables)
+MAKERS = vars(random_calls) | vars(random_losses) | vars(random_quantized) | vars(random_tables)
 
 
 def with_numpy(op, values, *rest):
@@ -58,7 +58,7 @@ def check_out(random, op, arguments, results, device):
     wanted = buffers_of(expected)
     for out in outs:
         out.copy_(torch.ones(out.shape).to(out.dtype))
-    getattr(gpuops, op)(*arguments, out=outs if op.startswith("split") else outs[0])
+    getattr(gpuops, op)(*for_python(op, arguments), out=outs if op.startswith("split") else outs[0])
     assert_same_bits(buffers_of(outs), wanted)
 
 

@@ -31,13 +31,13 @@ gpuops::_gather_reduce_backward(Tensor gradient, Tensor? x, Tensor offsets, Tens
 gpuops::_graph_gather(Tensor x, Tensor index, Tensor order, Tensor offsets) -> Tensor
 gpuops::_graph_reduce(Tensor x, Tensor offsets, Tensor index, Tensor? weights, str reduce, str mode, Tensor? order, Tensor? inverse_offsets, Tensor inverse_index, Tensor? inverse_order) -> Tensor
 gpuops::_graph_softmax(Tensor x, Tensor offsets, Tensor order) -> Tensor
-gpuops::_grouped_matmul_forward(Tensor x, Tensor weight, Tensor offsets, Tensor? index=None, Tensor? bias=None, bool transpose_weight=False, str mode="raise", str activation="none") -> (Tensor result, Tensor preactivation)
+gpuops::_grouped_matmul_forward(Tensor x, Tensor weight, Tensor offsets, Tensor? index=None, Tensor? bias=None, bool transpose_weight=False, str mode="raise", str activation="none", Tensor? weight_scales=None, str format="none") -> (Tensor result, Tensor preactivation)
 gpuops::_grouped_outer(Tensor x, Tensor y, Tensor offsets, Tensor? index=None, bool transpose=False, str mode="raise") -> Tensor
 gpuops::_linear_cross_entropy_gradients(Tensor x, Tensor weight, Tensor target, Tensor? bias, str reduction, int ignore_index, float label_smoothing, float logit_scale, float? softcap, Tensor? gradient, int wanted) -> (Tensor, Tensor, Tensor, Tensor)
-gpuops::_matmul_forward(Tensor a, Tensor b, Tensor? bias=None, bool transpose_a=False, bool transpose_b=False, str activation="none") -> (Tensor result, Tensor preactivation)
-gpuops::_matmul_out(Tensor a, Tensor b, Tensor? bias, bool transpose_a, bool transpose_b, Tensor(a!) result, str activation="none") -> ()
-gpuops::_moe_backward(Tensor gradient, Tensor x, Tensor up, Tensor down, Tensor expert_weights, Tensor? up_bias, Tensor? down_bias, Tensor preactivation, Tensor routes, Tensor offsets, bool transpose_weight, str activation, int wanted) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)
-gpuops::_moe_forward(Tensor x, Tensor up, Tensor down, Tensor expert_ids, Tensor expert_weights, Tensor? up_bias=None, Tensor? down_bias=None, bool transpose_weight=False, str activation="swiglu") -> (Tensor result, Tensor preactivation, Tensor routes, Tensor offsets)
+gpuops::_matmul_forward(Tensor a, Tensor b, Tensor? bias=None, bool transpose_a=False, bool transpose_b=False, str activation="none", Tensor? b_scales=None, str format="none") -> (Tensor result, Tensor preactivation)
+gpuops::_matmul_out(Tensor a, Tensor b, Tensor? bias, bool transpose_a, bool transpose_b, Tensor(a!) result, str activation="none", Tensor? b_scales=None, str format="none") -> ()
+gpuops::_moe_backward(Tensor gradient, Tensor x, Tensor up, Tensor down, Tensor expert_weights, Tensor? up_bias, Tensor? down_bias, Tensor preactivation, Tensor routes, Tensor offsets, bool transpose_weight, str activation, int wanted, float? limit=None, Tensor? up_scales=None, Tensor? down_scales=None, str format="none") -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)
+gpuops::_moe_forward(Tensor x, Tensor up, Tensor down, Tensor expert_ids, Tensor expert_weights, Tensor? up_bias=None, Tensor? down_bias=None, bool transpose_weight=False, str activation="swiglu", float? limit=None, Tensor? up_scales=None, Tensor? down_scales=None, str format="none") -> (Tensor result, Tensor preactivation, Tensor routes, Tensor offsets)
 gpuops::_padded_gather(Tensor x, Tensor index, int padding_index) -> Tensor
 gpuops::_segment_softmax_backward(Tensor gradient, Tensor result, Tensor offsets, Tensor? order) -> Tensor
 gpuops::_split_equal_out(Tensor x, int count, int dim, Tensor(a!)[] results) -> ()
@@ -45,13 +45,14 @@ gpuops::_split_out(Tensor x, SymInt[] sizes, int dim, Tensor(a!)[] results) -> (
 gpuops::_update_rows(Tensor(a!)[] tables, Tensor(b!)[] states, Tensor[] ids, Tensor[] gradients, str rule, float[] rates, float eps, float beta1, float beta2, bool maximize) -> ()
 gpuops::_vstack_out(Tensor[] tensors, Tensor(a!) result) -> ()
 gpuops::concat(Tensor[] tensors, int dim=0) -> Tensor
+gpuops::dequantize(Tensor values, Tensor scales, str format, ScalarType dtype) -> Tensor
 gpuops::embedding_bags(Tensor[] tables, Tensor offsets, Tensor index, Tensor? weights=None, str reduce="sum", bool sparse=False) -> Tensor
 gpuops::gather(Tensor x, Tensor index, int dim=0, int batch_dims=0, str mode="raise") -> Tensor
 gpuops::gather_reduce(Tensor x, Tensor offsets, Tensor? index=None, Tensor? weights=None, str reduce="sum", str mode="raise", bool padded=True) -> Tensor
-gpuops::grouped_matmul(Tensor x, Tensor weight, Tensor offsets, Tensor? index=None, Tensor? bias=None, bool transpose_weight=False, str mode="raise", str activation="none") -> Tensor
+gpuops::grouped_matmul(Tensor x, Tensor weight, Tensor offsets, Tensor? index=None, Tensor? bias=None, bool transpose_weight=False, str mode="raise", str activation="none", Tensor? weight_scales=None, str format="none") -> Tensor
 gpuops::linear_cross_entropy(Tensor x, Tensor weight, Tensor target, Tensor? bias=None, str reduction="mean", int ignore_index=-100, float label_smoothing=0., float logit_scale=1., float? softcap=None) -> Tensor
-gpuops::matmul(Tensor a, Tensor b, Tensor? bias=None, bool transpose_a=False, bool transpose_b=False, str activation="none") -> Tensor
-gpuops::moe(Tensor x, Tensor up, Tensor down, Tensor expert_ids, Tensor expert_weights, Tensor? up_bias=None, Tensor? down_bias=None, bool transpose_weight=False, str activation="swiglu") -> Tensor
+gpuops::matmul(Tensor a, Tensor b, Tensor? bias=None, bool transpose_a=False, bool transpose_b=False, str activation="none", Tensor? b_scales=None, str format="none") -> Tensor
+gpuops::moe(Tensor x, Tensor up, Tensor down, Tensor expert_ids, Tensor expert_weights, Tensor? up_bias=None, Tensor? down_bias=None, bool transpose_weight=False, str activation="swiglu", float? limit=None, Tensor? up_scales=None, Tensor? down_scales=None, str format="none") -> Tensor
 gpuops::scatter_sum(Tensor src, Tensor index, SymInt size, int dim=0, int batch_dims=0, str mode="raise") -> Tensor
 gpuops::segment_softmax(Tensor x, Tensor offsets, bool padded=True) -> Tensor
 gpuops::sort_index(Tensor index, SymInt size, str mode="raise") -> (Tensor order, Tensor offsets)
@@ -71,7 +72,13 @@ def test_python_names():
         "optim",
         "transformers",
     }
-    assert torch_gpuops.nn.__all__ == ["Embedding", "EmbeddingBag", "EmbeddingBags", "Linear"]
+    assert torch_gpuops.nn.__all__ == [
+        "Embedding",
+        "EmbeddingBag",
+        "EmbeddingBags",
+        "Linear",
+        "QuantizedLinear",
+    ]
     assert torch_gpuops.optim.__all__ == ["Adagrad", "SparseAdam"]
 
 
@@ -81,7 +88,10 @@ def without_types(function):
 
 
 def test_python_signatures():
-    names, graph = sorted(set(torch_gpuops.__all__) - {"Graph", "nn", "optim"}), torch_gpuops.Graph
+    names, graph = (
+        sorted(set(torch_gpuops.__all__) - {"Graph", "Quantized", "nn", "optim"}),
+        torch_gpuops.Graph,
+    )
     functions = [getattr(torch_gpuops, name) for name in names]
     functions += [graph.__init__, *(f for name, f in vars(graph).items() if name[0] != "_")]
     assert_expected_inline(
@@ -90,6 +100,7 @@ def test_python_signatures():
 accelerate(model, verbose=False, keep_logits=True)
 concat(tensors, dim=0, *, out=None)
 decomposition_table()
+dequantize(values, scales, format, dtype)
 embedding_bags(tables, offsets, index, weights=None, reduce='sum', sparse=False)
 explain(model, /, *args, **kwargs)
 gather(x, index, dim=0, batch_dims=0, mode='raise', *, out=None)
@@ -97,7 +108,8 @@ gather_reduce(x, offsets, index=None, weights=None, reduce='sum', mode='raise', 
 grouped_matmul(x, weight, offsets, index=None, bias=None, transpose_weight=False, mode='raise', activation='none')
 linear_cross_entropy(x, weight, target, bias=None, reduction='mean', ignore_index=-100, label_smoothing=0.0, logit_scale=1.0, softcap=None)
 matmul(a, b, bias=None, transpose_a=False, transpose_b=False, activation='none', *, out=None)
-moe(x, up, down, expert_ids, expert_weights, up_bias=None, down_bias=None, transpose_weight=False, activation='swiglu')
+moe(x, up, down, expert_ids, expert_weights, up_bias=None, down_bias=None, transpose_weight=False, activation='swiglu', limit=None)
+quantize(weight, format, group_size=None)
 restore(model)
 scatter_reduce(src, index, size, reduce, dim=0, mode='raise')
 scatter_sum(src, index, size, dim=0, batch_dims=0, mode='raise')

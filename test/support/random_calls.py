@@ -40,6 +40,7 @@ KINDS = {
     ),
     ("tables", "any"): (3, "table_bags table_dots table_sums", "table_bags table_dots table_sums"),
     ("losses", "any"): (3, "cross_entropy", "cross_entropy"),
+    ("quantized", "any"): (6, "dequantize packed_dots packed_slabs", "dequantize"),
     ("moe", "small"): (4, "combine activation_gradient", "combine activation_gradient"),
 }
 SM80_KINDS = {
@@ -393,4 +394,16 @@ def backward_of(gradient, x, up, down, ids, weights, up_bias, down_bias, *option
     _, *saved = torch.ops.gpuops._moe_forward(
         x, up, down, ids, weights, up_bias, down_bias, *options
     )
-    return gradient, x, up, down, weights, up_bias, down_bias, *saved, *options, 0b111111
+    return (
+        gradient,
+        x,
+        up,
+        down,
+        weights,
+        up_bias,
+        down_bias,
+        *saved,
+        *options[:2],
+        0b111111,
+        *options[2:],
+    )

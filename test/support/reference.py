@@ -65,7 +65,54 @@ def scatter_sum(src, index, size, dim=0, batch_dims=0, mode="raise"):
     return sums.reshape(*before, size, *after).to(src.dtype)
 
 
-def activate(x, activation):
+def _fp8_value(code):
+    exponent, mantissa = code >> 3 & 15, code & 7
+    size = mantissa / 8 * 2**-6 if exponent == 0 else (1 + mantissa / 8) * 2 ** (exponent - 7)
+    return math.nan if code & 127 == 127 else -size if code & 128 else size
+
+
+_E2M1 = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0]
+_CODES = {
+    "fp8": [*map(_fp8_value, range(256))],
+    "int4": [*range(-8, 8)],
+    "mxfp4": _E2M1 + [-each for each in _E2M1],
+}
+
+
+def dequantize(values, scales, format, dtype):
+    if format == "none":
+        return values
+    codes = values.view(torch.uint8).long()
+    codes = codes if format == "fp8" else torch.stack([codes & 15, codes >> 4], -1).flatten(-2)
+    unscaled = torch.tensor(_CODES[format], dtype=torch.float32, device=codes.device)[codes]
+    if scales.itemsize == 1:
+        powers = scales.view(torch.uint8).double()
+        scales = (2 ** (powers - 127)).masked_fill(powers == 255, math.nan)
+    for dim in (-2, -1):
+        length, count = codes.shape[dim], scales.shape[dim]
+        block = (
+            length
+            if count <= 1
+            else 128
+            if format == "fp8" and count != length
+            else length // count
+        )
+        scales = scales.repeat_interleave(block, dim).narrow(dim, 0, length)
+    return (unscaled * scales.float()).to(dtype)
+
+
+def activate(x, activation, limit=None):
+    if activation == "relu2":
+        return x.relu() ** 2
+    if activation == "swiglu_oai" or limit is not None:
+        gate, value = (
+            (x[..., ::2], x[..., 1::2]) if activation == "swiglu_oai" else x.tensor_split(2, -1)
+        )
+        if limit is not None:
+            gate, value = gate.clamp(max=limit), value.clamp(-limit, limit)
+        if activation == "swiglu_oai":
+            return (value + 1) * gate * (1.702 * gate).sigmoid()
+        x = torch.cat([gate, value], -1)
     if activation in ("swiglu", "geglu_tanh"):
         gate, value = x[..., : x.shape[-1] // 2], x[..., x.shape[-1] // 2 :]
         return activate(gate, "silu" if activation == "swiglu" else "gelu_tanh") * value
@@ -74,11 +121,24 @@ def activate(x, activation):
     return x if activation == "none" else getattr(functional, activation)(x)
 
 
-def matmul(a, b, bias=None, transpose_a=False, transpose_b=False, activation="none"):
+def matmul(
+    a,
+    b,
+    bias=None,
+    transpose_a=False,
+    transpose_b=False,
+    activation="none",
+    scales=None,
+    format="none",
+    limit=None,
+):
+    b = dequantize(b, scales, format, a.dtype)
     left = a.mT if transpose_a and a.dim() > 1 else a
     right = b.mT if transpose_b and b.dim() > 1 else b
     product = _wide(left) @ _wide(right)
-    return activate(product if bias is None else product + _wide(bias), activation).to(a.dtype)
+    return activate(product if bias is None else product + _wide(bias), activation, limit).to(
+        a.dtype
+    )
 
 
 def _groups(offsets):
@@ -95,7 +155,10 @@ def grouped_matmul(
     transpose_weight=False,
     mode="raise",
     activation="none",
+    scales=None,
+    format="none",
 ):
+    weight = dequantize(weight, scales, format, x.dtype)
     rows = _wide(x) if index is None else gather(_wide(x), index, mode=mode)
     weight = _wide(weight.mT if transpose_weight else weight)
     pieces = [
@@ -203,14 +266,30 @@ def _segment_softmax_backward(gradient, result, offsets, _):
 
 
 def moe(
-    x, up, down, ids, weights, up_bias=None, down_bias=None, transposed=False, activation="swiglu"
+    x,
+    up,
+    down,
+    ids,
+    weights,
+    up_bias=None,
+    down_bias=None,
+    transposed=False,
+    activation="swiglu",
+    limit=None,
+    up_scales=None,
+    down_scales=None,
+    format="none",
 ):
     """The activation and each expert's answer are rounded to the dtype of x, as any layer's are."""
+    up, down = (
+        dequantize(up, up_scales, format, x.dtype),
+        dequantize(down, down_scales, format, x.dtype),
+    )
     result = torch.zeros_like(_wide(x))
     for e in range(len(up)):
         tokens, slots = (ids == e).nonzero(as_tuple=True)
         first, second = (None if bias is None else bias[e] for bias in (up_bias, down_bias))
-        hidden = matmul(x[tokens], up[e], first, False, transposed, activation)
+        hidden = matmul(x[tokens], up[e], first, False, transposed, activation, limit=limit)
         answers = _wide(matmul(hidden, down[e], second, False, transposed))
         result = result.index_add(0, tokens, answers * _wide(weights)[tokens, slots, None])
     return result.to(x.dtype)
@@ -273,17 +352,29 @@ def _moe_backward(gradient, x, up, down, weights, up_bias, down_bias, _, routes,
     """With every gradient wanted."""
     places = routes[2].view(weights.shape)
     ids = torch.searchsorted(offsets, places, right=True).masked_fill(places < 0, -1)
-    return gradients(
-        lambda x, up, down, *rest: moe(x, up, down, ids, *rest, *options[:2]),
-        *(gradient, x, up, down, weights, up_bias, down_bias),
-    )
+    options = *options[:2], *options[3:]
+    trained = (None, None) if up.itemsize == 1 else (up, down)
+
+    def layer(x, first, second, *rest):
+        return moe(
+            x,
+            up if first is None else first,
+            down if second is None else second,
+            ids,
+            *rest,
+            *options,
+        )
+
+    return gradients(layer, gradient, x, *trained, weights, up_bias, down_bias)
 
 
 ACTIVATIONS = ["none", "relu", "gelu", "gelu_tanh", "silu", "swiglu", "geglu_tanh"]
 GATED = ACTIVATIONS[-2:]
+# No product fuses the last two, and only moe has the last.
+GATES = [*ACTIVATIONS, "relu2", "swiglu_oai"]
 
 
-_ROUNDING_OPTIONS = [*ACTIVATIONS[2:], "mean"]
+_ROUNDING_OPTIONS = [*GATES[2:], "mean"]
 
 
 def assert_agrees(op, arguments, results):

@@ -8,6 +8,8 @@ import pytest
 import torch
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
+from torch_gpuops import Quantized
+
 from . import reference
 from .tensors import COPIED, FLOATS, SUMMED, manual_seed, moved, normal
 
@@ -29,6 +31,16 @@ def _head(t, x, target, reduction, ignore_index=-100):
     """Its classes lie so far apart that each softmax is exact."""
     bias = (torch.arange(4) / 4).to(x.dtype)
     return x, t(4, 2), target, bias, reduction, ignore_index, 0.0, 4096.0
+
+
+def _mxfp4(*shape):
+    """Its values, and then what follows a product's activation. No part of it has a gradient."""
+    values = torch.randint(256, (*shape, 16), dtype=torch.uint8)
+    return values, torch.randint(126, 128, (*shape, 1), dtype=torch.uint8), "mxfp4"
+
+
+def _packed(weight, before, after):
+    return *before, weight[0], *after, *weight[1:]
 
 
 # Each entry makes the arguments from t(*shape), which gives a tensor of the dtype under test.
@@ -118,6 +130,8 @@ _CALLS = {
         "no_depth": lambda t: (t(2, 0), t(0, 3), t(3)),
         "no_depth_or_bias": lambda t: (t(2, 0), t(0, 3)),
         "relu": lambda t: (t(3), t(2, 3, 4), t(4), False, False, "relu"),
+        "packed": lambda t: _packed(_mxfp4(4), [t(2, 32)], (t(4), False, True, "relu")),
+        "packed_stack": lambda t: _packed(_mxfp4(2, 3), [t(3, 2)], (None, True, False, "none")),
     },
     "grouped_matmul": {
         "plain": lambda t: (t(6, 3), t(2, 3, 4), ints([2, 6])),
@@ -165,6 +179,11 @@ _CALLS = {
         ),
         "no_rows": lambda t: (t(0, 2), t(2, 2, 3), ints([0, 0]), None, t(2, 3)),
         "no_groups": lambda t: (t(2, 2), t(0, 2, 3), ints([])),
+        "packed": lambda t: _packed(
+            _mxfp4(2, 2),
+            [t(2, 32)],
+            (ints([1, 3]), ints([1, 0, 1]), t(2, 2), True, "raise", "relu"),
+        ),
         "no_depth": lambda t: (t(3, 0), t(2, 0, 3), ints([1, 2]), None, t(2, 3)),
         "relu": lambda t: (
             t(4, 3),
@@ -253,6 +272,8 @@ _SMOOTH_CALLS = {
     "moe": {
         "swiglu": lambda t: (*_layer(t, 4), t(3, 4), t(3, 4)),
         "gelu_tanh": lambda t: (*_layer(t, 2), None, t(3, 4), False, "gelu_tanh"),
+        "swiglu_oai": lambda t: (*_layer(t, 4), t(3, 4), None, False, "swiglu_oai", 1.1),
+        "relu2": lambda t: (t(3, 4) / 4, *_layer(t, 2)[1:], None, None, False, "relu2"),
     },
     "gather_reduce": {
         "thirds": lambda t: (t(3, 2), ints([3, 4]), ints([2, 0, 2, 1]), t(4), "mean"),
@@ -309,6 +330,13 @@ SAMPLES, SMOOTH_SAMPLES = (
     [Sample(op, *call) for op, calls in table.items() for call in calls.items()]
     for table in (_CALLS, _SMOOTH_CALLS)
 )
+
+
+def for_python(op, arguments):
+    """The function of `matmul` takes a quantised weight as one object."""
+    if op != "matmul" or not arguments[7:]:
+        return arguments
+    return arguments[0], Quantized(arguments[1], *arguments[6:]), *arguments[2:6]
 
 
 def each_sample(*ops):

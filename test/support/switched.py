@@ -113,7 +113,7 @@ KINDS = {
     "gpt_oss": Kind(
         lambda: make_experts("gpt_oss", "GptOssExperts", "batched_mm"),
         tokens,
-        "grouped_matmul",
+        "moe",
         _OF_TOKENS,
     ),
     "gcn": Kind(pyg("GCNConv", WIDTH, 4), graph, "gather_reduce", _OF_EDGES),

@@ -3,7 +3,7 @@
 import pytest
 import torch
 from support import reference
-from support.samples import COPYING_OPS, each_sample, ints
+from support.samples import COPYING_OPS, each_sample, for_python, ints
 from torch.utils.flop_counter import FlopCounterMode
 
 import torch_gpuops as gpuops
@@ -17,13 +17,13 @@ def flops(function, *arguments, **options):
 
 @each_sample("matmul")
 def test_matmul_counts_as_torch_matmul(sample, device):
-    given = sample.arguments()
-    a, b = given[:2]
+    given = for_python("matmul", sample.arguments())
+    a, b = (torch.empty(each.shape) for each in given[:2])
     transpose_a, transpose_b = (len(given) > i and given[i] for i in (3, 4))
     # PyTorch has no formula for a product with a vector, so those become matrices.
     left = a[None] if a.dim() == 1 else a.mT if transpose_a else a
     right = b[:, None] if b.dim() == 1 else b.mT if transpose_b else b
-    arguments = sample.arguments(device=device)
+    arguments = for_python("matmul", sample.arguments(device=device))
     assert flops(gpuops.matmul, *arguments) == flops(torch.matmul, left, right)
     out = gpuops.matmul(*arguments)
     assert flops(gpuops.matmul, *arguments, out=out) == flops(torch.matmul, left, right)

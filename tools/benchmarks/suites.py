@@ -4,6 +4,7 @@ from .growth import growth_rows
 from .lengths import length_rows
 from .loss import loss_rows
 from .models import model_rows
+from .quantized import quantized_rows
 from .recommender import table_rows
 from .rows import cpu_rows, gpu_rows
 from .steps import step_rows
@@ -23,6 +24,7 @@ NAMES = [
     "steps",
     "tables",
     "loss",
+    "quantized",
 ]
 
 
@@ -41,6 +43,8 @@ def cases(suite: str, device: str, seed: int, count: int) -> list[Entry]:
         return list(table_rows(device).items())
     if suite == "loss":
         return list(loss_rows(device).items())
+    if suite == "quantized":
+        return list(quantized_rows(device).items())
     if suite == "lengths":
         return length_rows(device, seed, count)
     sweep = Sweep(seed)

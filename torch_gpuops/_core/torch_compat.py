@@ -141,17 +141,20 @@ def unseen_by_tracers() -> Iterator[None]:
 
 
 def register_container(
-    kind: type, contents: Callable[[Any], list[Any]], rebuild: Callable[[list[Any]], Any]
+    kind: type,
+    contents: Callable[[Any], list[Any]],
+    rebuild: Callable[[list[Any], Any], Any],
+    setting: Callable[[Any], Any] = lambda _: None,
 ) -> None:
-    """Lets torch.export and torch.func see the tensors in an object."""
+    """Lets torch.export and torch.func see the tensors in an object. `rebuild` gets its setting."""
     register_pytree_node(
         kind,
-        lambda each: (contents(each), None),
-        lambda values, _: rebuild(list(values)),
+        lambda each: (contents(each), setting(each)),
+        lambda values, saved: rebuild(list(values), saved),
         serialized_type_name=f"{kind.__module__}.{kind.__name__}",
         flatten_with_keys_fn=lambda each: (
             [(SequenceKey(i), value) for i, value in enumerate(contents(each))],
-            None,
+            setting(each),
         ),
     )
 

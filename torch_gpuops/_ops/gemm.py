@@ -9,14 +9,16 @@ from .._core.batching import Operand
 from .._core.labels import Labelling, Labels
 from .._core.operator import Operator
 from .activation import Activation, activate, activated, count_products
+from .quantized import Packing, Quantized, parts_of
 
 MATMUL = Operator("matmul", lambda t: (t(96, 64), t(64, 128), t(128)))
 MATMUL_FORWARD = Operator("_matmul_forward", lambda t: (*MATMUL.example(t), False, False, "relu"))
+_PACKING = Packing(weights=(1,), scales=6)
 
 
 def matmul(
     a: Tensor,
-    b: Tensor,
+    b: Tensor | Quantized,
     bias: Tensor | None = None,
     transpose_a: bool = False,
     transpose_b: bool = False,
@@ -29,13 +31,15 @@ def matmul(
     Ranks and batches follow ``torch.matmul``, and ``bias`` broadcasts to the product. ``"swiglu"``
     and ``"geglu_tanh"`` are gated: the result is ``f(first half) * second half`` of the columns.
     """
+    values, scales, format = parts_of(b)
     if out is None:
-        return MATMUL(a, b, bias, transpose_a, transpose_b, activation)
-    MATMUL.into(a, b, bias, transpose_a, transpose_b, out, activation)
+        return MATMUL(a, values, bias, transpose_a, transpose_b, activation, scales, format)
+    MATMUL.into(a, values, bias, transpose_a, transpose_b, out, activation, scales, format)
     return out
 
 
 @MATMUL.decomposition
+@_PACKING.decomposing
 def decompose_matmul(
     a: Tensor,
     b: Tensor,
@@ -61,12 +65,14 @@ def compose_matmul_forward(
     transpose_a: bool = False,
     transpose_b: bool = False,
     activation: str = "none",
+    *packing: Any,
 ) -> tuple[Tensor, Tensor]:
-    product = MATMUL.overload(a, b, bias, transpose_a, transpose_b)
+    product = MATMUL.overload(a, b, bias, transpose_a, transpose_b, "none", *packing)
     return activate(product, activation), product
 
 
 @MATMUL.vmap
+@_PACKING.batching
 def batch_matmul(
     a: Operand,
     b: Operand,
@@ -98,6 +104,7 @@ def _broadcast(labels: Labels, shape: Sequence[int]) -> list[Hashable]:
 
 
 @MATMUL.sharding
+@_PACKING.labelling
 def label_matmul(
     a: Size,
     b: Size,
@@ -124,6 +131,7 @@ def label_matmul_forward(*shapes: Any) -> Labelling:
 
 @MATMUL.flops
 @MATMUL_FORWARD.flops
+@_PACKING.counting
 def count_matmul(
     a: Size,
     b: Size,

@@ -151,7 +151,7 @@ def _lists_of(graph: Graph) -> list[Tensor]:
     return [*graph._sources, *graph._targets]
 
 
-def _graph_of(lists: list[Tensor]) -> Graph:
+def _graph_of(lists: list[Tensor], _: None = None) -> Graph:
     graph = object.__new__(Graph)
     graph._sources, graph._targets = _Ends(*lists[:4]), _Ends(*lists[4:])
     return graph

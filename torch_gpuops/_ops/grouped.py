@@ -13,9 +13,11 @@ from .._core.operator import Operator
 from .activation import Activation, activate, activated, count_products
 from .gemm import decompose_matmul
 from .index import GATHER, batch_gather, count_to, decompose_gather
+from .quantized import Packing, Quantized, parts_of
 from .reduce import decompose_scatter_sum
 
 _ACTIVATION = 7
+_PACKING = Packing(weights=(1,), scales=8)
 
 
 def _activation_in(arguments: tuple[Any, ...]) -> str:
@@ -37,7 +39,7 @@ GROUPED_OUTER = Operator("_grouped_outer", lambda t: (t(96, 64), t(96, 64), *_en
 
 def grouped_matmul(
     x: Tensor,
-    weight: Tensor,
+    weight: Tensor | Quantized,
     offsets: Index,
     index: "Index | None" = None,
     bias: Tensor | None = None,
@@ -55,7 +57,10 @@ def grouped_matmul(
     if not isinstance(x, Tensor):
         raise not_a_tensor("grouped_matmul", "x", x)
     ends, picks = index_beside(offsets, x), None if index is None else index_beside(index, x)
-    return GROUPED_MATMUL(x, weight, ends, picks, bias, transpose_weight, mode, activation)
+    values, *packing = parts_of(weight)
+    return GROUPED_MATMUL(
+        x, values, ends, picks, bias, transpose_weight, mode, activation, *packing
+    )
 
 
 class _Bands:
@@ -91,6 +96,7 @@ class _Bands:
 
 
 @GROUPED_MATMUL.decomposition
+@_PACKING.decomposing
 def decompose_grouped_matmul(
     x: Tensor,
     weight: Tensor,
@@ -112,7 +118,8 @@ def decompose_grouped_matmul(
 
 @GROUPED_MATMUL_FORWARD.composition
 def compose_grouped_matmul_forward(*arguments: Any) -> tuple[Tensor, Tensor]:
-    product = GROUPED_MATMUL.overload(*arguments[:_ACTIVATION])
+    packing = ("none", *arguments[_ACTIVATION + 1 :]) if len(arguments) > _ACTIVATION else ()
+    product = GROUPED_MATMUL.overload(*arguments[:_ACTIVATION], *packing)
     return activate(product, _activation_in(arguments)), product
 
 
@@ -148,6 +155,7 @@ class _ChainedGroups:
 
 
 @GROUPED_MATMUL.vmap
+@_PACKING.batching
 def batch_grouped_matmul(
     x: Operand,
     weight: Operand,
@@ -183,6 +191,7 @@ def _grouping(index: Size | None) -> list[Labels]:
 
 
 @GROUPED_MATMUL.sharding
+@_PACKING.labelling
 def label_grouped_matmul(
     x: Size,
     weight: Size,

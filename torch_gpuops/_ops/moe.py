@@ -10,9 +10,10 @@ from torch import Size, Tensor
 from .._core.arguments import Index, index_beside, not_a_tensor
 from .._core.labels import Labelling, Labels
 from .._core.operator import Operator
-from .activation import ACTIVATION_BACKWARD, Activation, activate, widened
+from .activation import Gate, activate, compose_activation_backward, widened
 from .grouped import GROUPED_MATMUL, GROUPED_OUTER
 from .index import GATHER, count_to
+from .quantized import Packing, Quantized, parts_of
 from .reduce import SCATTER_SUM
 from .sort import SORT_INDEX
 
@@ -35,14 +36,15 @@ MOE_BACKWARD = Operator("_moe_backward", _backward_example)
 
 def moe(
     x: Tensor,
-    up: Tensor,
-    down: Tensor,
+    up: Tensor | Quantized,
+    down: Tensor | Quantized,
     expert_ids: Index,
     expert_weights: Tensor,
     up_bias: Tensor | None = None,
     down_bias: Tensor | None = None,
     transpose_weight: bool = False,
-    activation: Activation = "swiglu",
+    activation: Gate = "swiglu",
+    limit: float | None = None,
 ) -> Tensor:
     """The experts of a mixture-of-experts layer, after its router.
 
@@ -50,12 +52,19 @@ def moe(
     weighted sum, over its experts e, of
     ``activation(x[t] @ up[e] + up_bias[e]) @ down[e] + down_bias[e]``. ``up`` is [E, H, 2I] for a
     gated activation, else [E, H, I], and ``down`` is [E, I, H]. The flag swaps the last two
-    dimensions of both. An id outside 0..E-1 adds nothing, whatever its weight.
+    dimensions of both. An id outside 0..E-1 adds nothing, whatever its weight. ``limit`` first caps
+    a gate, and its value on both sides. Quantised weights must both have one format.
     """
     if not isinstance(x, Tensor):
         raise not_a_tensor("moe", "x", x)
     ids = index_beside(expert_ids, x)
-    return MOE(x, up, down, ids, expert_weights, up_bias, down_bias, transpose_weight, activation)
+    (first, up_scales, format), (second, down_scales, other) = parts_of(up), parts_of(down)
+    if format != other:
+        raise ValueError(
+            f"gpuops::moe: up and down must have one format, but have {format!r} and {other!r}"
+        )
+    options = transpose_weight, activation, limit, up_scales, down_scales, format
+    return MOE(x, first, second, ids, expert_weights, up_bias, down_bias, *options)
 
 
 class _Routed:
@@ -67,9 +76,11 @@ class _Routed:
         self.weights = widened(weights).masked_fill(self._inverse_order < 0, 0)
 
     def multiply(
-        self, rows: Tensor, weight: Tensor, bias: Tensor | None, transposed: bool
+        self, rows: Tensor, weight: tuple[Any, ...], bias: Tensor | None, transposed: bool
     ) -> Tensor:
-        return GROUPED_MATMUL.overload(rows, weight, self.offsets, None, bias, transposed)
+        """`weight` is its values, scales and format."""
+        call = rows, weight[0], self.offsets, None, bias, transposed, "raise", "none", *weight[1:]
+        return GROUPED_MATMUL.overload(*call)
 
     def outer(self, left: Tensor, right: Tensor, transposed: bool) -> Tensor:
         return GROUPED_OUTER.overload(left, right, self.offsets, None, transposed)
@@ -105,12 +116,17 @@ def compose_moe_forward(
     down_bias: Tensor | None = None,
     transpose_weight: bool = False,
     activation: str = "swiglu",
+    limit: float | None = None,
+    up_scales: Tensor | None = None,
+    down_scales: Tensor | None = None,
+    format: str = "none",
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    first, second = (up, up_scales, format), (down, down_scales, format)
     routes, offsets = _route(expert_ids, up.shape[0])
     routed = _Routed(routes, offsets, expert_weights)
-    preactivation = routed.multiply(routed.sort(x), up, up_bias, transpose_weight)
-    hidden = activate(preactivation, activation)
-    outputs = routed.unsort(routed.multiply(hidden, down, down_bias, transpose_weight))
+    preactivation = routed.multiply(routed.sort(x), first, up_bias, transpose_weight)
+    hidden = activate(preactivation, activation, limit)
+    outputs = routed.unsort(routed.multiply(hidden, second, down_bias, transpose_weight))
     result = (outputs * routed.weights.unsqueeze(2)).sum(1).to(outputs.dtype)
     return result, preactivation.detach(), routes, offsets
 
@@ -135,24 +151,29 @@ def compose_moe_backward(
     transpose_weight: bool,
     activation: str,
     wanted: int,
+    limit: float | None = None,
+    up_scales: Tensor | None = None,
+    down_scales: Tensor | None = None,
+    format: str = "none",
 ) -> tuple[Tensor, ...]:
+    first, second = (up, up_scales, format), (down, down_scales, format)
     routed = _Routed(routes, offsets, expert_weights)
     rows, grad_result = routed.sort(x), routed.sort(gradient)
     # The one that was kept has no derivatives.
-    preactivation = routed.multiply(rows, up, up_bias, transpose_weight)
-    hidden = activate(preactivation, activation)
+    preactivation = routed.multiply(rows, first, up_bias, transpose_weight)
+    hidden = activate(preactivation, activation, limit)
     scales = GATHER.overload(routed.weights.flatten(), routed.order).unsqueeze(1)
     grad_outputs = (grad_result * scales).to(x.dtype)
-    grad_hidden = routed.multiply(grad_outputs, down, None, not transpose_weight)
-    grad_preactivation = ACTIVATION_BACKWARD.overload(grad_hidden, preactivation, activation)
+    grad_hidden = routed.multiply(grad_outputs, second, None, not transpose_weight)
+    grad_preactivation = compose_activation_backward(grad_hidden, preactivation, activation, limit)
 
     def grad_weights() -> Tensor:
-        outputs = routed.multiply(hidden, down, down_bias, transpose_weight)
+        outputs = routed.multiply(hidden, second, down_bias, transpose_weight)
         return routed.unsort((widened(outputs) * grad_result).sum(1)).to(expert_weights.dtype)
 
     gradients = (
         lambda: routed.unsort(
-            routed.multiply(grad_preactivation, up, None, not transpose_weight)
+            routed.multiply(grad_preactivation, first, None, not transpose_weight)
         ).sum(1),
         lambda: routed.outer(rows, grad_preactivation, transpose_weight),
         lambda: routed.outer(hidden, grad_outputs, transpose_weight),
@@ -177,14 +198,17 @@ def label_moe(*arguments: Any) -> Labelling:
 # Ids are data, so every assignment counts, even one to an expert that is not here.
 @MOE.flops
 @MOE_FORWARD.flops
+@Packing(weights=(1, 2), scales=10).counting
 def count_moe(x: Size, up: Size, down: Size, expert_ids: Size, *_: Any, **_options: Any) -> int:
     return 2 * math.prod(expert_ids) * (math.prod(up[1:]) + math.prod(down[1:]))
 
 
 @MOE_BACKWARD.flops
+@Packing(weights=(2, 3), scales=14).counting
 def count_moe_backward(
     gradient: Size, x: Size, up: Size, down: Size, expert_weights: Size, *rest: Any, **_: Any
 ) -> int:
-    grad_x, grad_up, grad_down = (rest[-1] >> bit & 1 for bit in range(3))
+    wanted = rest[7]
+    grad_x, grad_up, grad_down = (wanted >> bit & 1 for bit in range(3))
     per_row = math.prod(up[1:]) * (grad_x + grad_up) + math.prod(down[1:]) * (1 + grad_down)
     return 2 * math.prod(expert_weights) * per_row

@@ -9,17 +9,18 @@ from transformers import activations
 from transformers.integrations import moe as integration
 
 from .._core.torch_compat import hinted
-from .._ops.activation import Activation
+from .._ops.activation import OAI_ALPHA, Activation, Gate
 from .._ops.grouped import grouped_matmul
 from .._ops.index import gather
 from .._ops.moe import moe
 from .._ops.sort import sort_index
 from .choice import dtype_in_product, is_invariant
-from .steps import is_unpatched, why_not_skipped
+from .steps import is_own, is_unpatched, why_not_skipped
 
 # Exact types, since a subclass may compute something else.
 _ACTIVATIONS: dict[type, Activation] = {
     nn.ReLU: "relu",
+    activations.ReLUSquaredActivation: "relu2",
     nn.SiLU: "silu",
     activations.SiLUActivation: "silu",
     activations.GELUActivation: "gelu",
@@ -35,8 +36,12 @@ def _has_gate(experts: Any) -> bool:
     return getattr(experts, "has_gate", True)  # before 5.3, all have one
 
 
+def up_name(experts: Any) -> str:
+    return "gate_up_proj" if _has_gate(experts) else "up_proj"
+
+
 def up_weight(experts: Any) -> Tensor:
-    return experts.gate_up_proj if _has_gate(experts) else experts.up_proj
+    return getattr(experts, up_name(experts))
 
 
 def why_not_own(name: str, child: nn.Module) -> str | None:
@@ -58,23 +63,29 @@ def _function_of(act_fn: Any) -> Activation | None:
         function = _ACTIVATIONS.get(type(act_fn))
     if function is None or (hasattr(act_fn, "act") and not _calls_torchs_gelu(act_fn, function)):
         return None
-    is_torchs = is_unpatched(nn.functional, function.removesuffix("_tanh"), "torch.nn")
+    is_torchs = is_unpatched(
+        nn.functional, function.removesuffix("_tanh").removesuffix("2"), "torch.nn"
+    )
     return function if is_torchs else None
 
 
-def _fused_activation(experts: Any) -> Activation | None:
-    """None if moe cannot do exactly what the model does between and after the products."""
+def _fused_gate(experts: Any) -> tuple[Gate | None, float | None]:
+    """With its limit. None if moe cannot do exactly what the model does between and after the
+    products."""
     function = _function_of(getattr(experts, "act_fn", None))
-    if function is None or getattr(experts, "has_post_expert_norm", False):
-        return None
+    if getattr(experts, "has_post_expert_norm", False) or "_apply_gate" in experts.__dict__:
+        return None, None
     if not _has_gate(experts):
-        return function
-    is_plain = (
-        type(experts)._apply_gate is integration._default_apply_gate
-        and "_apply_gate" not in experts.__dict__
-        and getattr(experts, "is_concatenated", True)
-    )
-    return _GATED.get(function) if is_plain else None
+        return function, None
+    gate, gated = type(experts)._apply_gate, _GATED.get(function or "none")
+    if gate is integration._default_apply_gate:
+        return gated if getattr(experts, "is_concatenated", True) else None, None
+    limit = getattr(experts, "limit", None)
+    if not (is_own(gate, "transformers.") and isinstance(limit, (int, float)) and limit > 0):
+        return None, None
+    if gate.__qualname__ == "GptOssExperts._apply_gate":
+        return "swiglu_oai" if experts.alpha == OAI_ALPHA else None, float(limit)
+    return gated if gate.__qualname__ == "DeepseekV4Experts._apply_gate" else None, float(limit)
 
 
 def dtype_of_products(experts: Any, up: Tensor, ids: Tensor) -> torch.dtype:
@@ -94,23 +105,27 @@ def run_experts(
     experts: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor
 ) -> Tensor:
     x, up = hidden_states, up_weight(experts)
+    layer = experts, up, experts.down_proj, not experts.is_transposed
     if dtype_in_product(up) == dtype_of_products(experts, up, top_k_index):
-        result = _run(experts, up, x, top_k_index, top_k_weights)
+        result = run_weights(*layer, x, top_k_index, top_k_weights)
     else:
         with torch.autocast(x.device.type, enabled=False):
-            result = _run(experts, up, x.to(up.dtype), top_k_index, top_k_weights)
+            result = run_weights(*layer, x.to(up.dtype), top_k_index, top_k_weights)
     return result if result.dtype == x.dtype else result.to(x.dtype)
 
 
-def _run(experts: Any, up: Tensor, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
-    down, transposed = experts.down_proj, not experts.is_transposed
+def run_weights(
+    experts: Any, up: Any, down: Any, transposed: bool, x: Tensor, ids: Tensor, weights: Tensor
+) -> Tensor:
+    """The weights are tensors, or quantised ones that have a dtype."""
     up_bias = down_bias = None
     if experts.has_bias:
         up_bias = experts.gate_up_proj_bias if _has_gate(experts) else experts.up_proj_bias
         down_bias = experts.down_proj_bias
     weights = weights if weights.dtype == up.dtype == x.dtype else weights.float()
-    if activation := _fused_activation(experts):
-        return moe(x, up, down, ids, weights, up_bias, down_bias, transposed, activation)
+    activation, limit = _fused_gate(experts)
+    if activation:
+        return moe(x, up, down, ids, weights, up_bias, down_bias, transposed, activation, limit)
 
     order, offsets = sort_index(ids, up.shape[0], "pad")
     hidden = grouped_matmul(x, up, offsets, order // ids.shape[1], up_bias, transposed)

@@ -74,7 +74,7 @@ def linear(module: Any, x: Tensor, original: Any, library: str) -> Tensor:
         weight, bias = module.weight, module.bias
     reason = why_not_product(x, weight, bias, True)
     if reason is None or listeners:
-        result = attempt(reason, MATMUL, x, weight, bias, False, True, "none")
+        result = attempt(reason, MATMUL, x, weight, bias, False, True, "none", None, "none")
         if result is not None:
             return result
     return functional.linear(x, weight, bias)

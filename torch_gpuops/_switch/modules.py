@@ -3,6 +3,7 @@
 A class of ours has the original as its last base, and may have two methods:
     _why_unmatched    what in the module's settings keeps every call from us
     _reasons_at_best  the reasons, or None, for the calls that suit us best
+One with `_stands_alone` has no original, and is never switched.
 """
 
 import sys
@@ -67,6 +68,8 @@ def is_switched(module: Module) -> bool:
 
 def is_of_interest(module: Module) -> bool:
     """Whether a user would expect us to have something for it."""
+    if hasattr(module, "_stands_alone"):
+        return False
     kinds = type(module).__mro__
     return kinds[0].__name__.endswith("Experts") or any(
         each.__name__ in ("MessagePassing", "Conv1D") or _switched_class(each) for each in kinds
@@ -118,7 +121,7 @@ def _why_never_now(module: Any) -> str | None:
     return reasons[-1] if all(reasons) else None
 
 
-def _change_class(module: Module, kind: type[Module]) -> None:
+def change_class(module: Module, kind: type[Module]) -> None:
     holders = _holders_of_forward(module)
     module.__class__ = kind
     for name in holders:
@@ -132,7 +135,7 @@ def _switch(module: Module) -> str:
         return f"left, because {reason}"
     if is_switched(module):
         return "already switched"
-    _change_class(module, _switched_class(type(module)))  # type: ignore[arg-type]
+    change_class(module, _switched_class(type(module)))  # type: ignore[arg-type]
     return "switched"
 
 
@@ -175,7 +178,7 @@ def accelerate(model: _Model, verbose: bool = False, keep_logits: bool = True) -
         if adapter := _causal_lm_adapter(module):
             drops = not (keep_logits or _has_foreign_forward(module))
             for change in adapter.classes_for(module, not drops):
-                _change_class(*change)
+                change_class(*change)
             outcome = (
                 adapter.switch_loss(module) + ", and given labels it returns no logits" * drops
             )
@@ -198,8 +201,8 @@ def restore(model: _Model) -> _Model:
     for module in model.modules():
         if adapter := _causal_lm_adapter(module):
             for change in adapter.classes_for(module, keep_logits=True):
-                _change_class(*change)
+                change_class(*change)
             adapter.restore_loss(module)
-        if _package_of(type(module)) == _OUR_PACKAGE and type(module) is not nn.EmbeddingBags:
-            _change_class(module, type(module).__bases__[-1])
+        if _package_of(type(module)) == _OUR_PACKAGE and not hasattr(module, "_stands_alone"):
+            change_class(module, type(module).__bases__[-1])
     return model

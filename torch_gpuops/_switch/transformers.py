@@ -33,7 +33,9 @@ class Conv1D(pytorch_utils.Conv1D):
             attempt(reason, MATMUL)
         else:
             call = x, self.weight, self.bias, False
-            result = attempt(linear.why_not_product(*call), MATMUL, *call, False, "none")
+            result = attempt(
+                linear.why_not_product(*call), MATMUL, *call, False, "none", None, "none"
+            )
         return pytorch_utils.Conv1D.forward(self, x) if result is None else result
 
     def _why_unmatched(self) -> str | None:
@@ -149,8 +151,12 @@ def new_experts(original: type) -> Any:
     return object.__new__(_experts_class(original))
 
 
+def has_experts_interface(kind: type) -> bool:
+    """The decorator that gives a class this interface wraps its forward."""
+    return is_own(vars(kind).get("forward"), _EXPERTS_INTERFACE)
+
+
 def switched_class(kind: Any) -> type | None:
     if kind is pytorch_utils.Conv1D:
         return Conv1D
-    # The decorator that gives a class this interface wraps its forward.
-    return _experts_class(kind) if is_own(vars(kind).get("forward"), _EXPERTS_INTERFACE) else None
+    return _experts_class(kind) if has_experts_interface(kind) else None

@@ -7,32 +7,73 @@
 namespace gpuops::cpu {
 namespace {
 
+// Where a vector of gates, and their values, lie in a row of a pre-activation.
+template <class Acc>
+class GatePlaces {
+  using V = Vector<Acc>;
+
+ public:
+  GPUOPS_INLINE GatePlaces(const Activation& activation, int64_t width, int64_t column)
+      : halves_(activation.halves()),
+        alternates_(activation.alternates()),
+        starts_{alternates_ ? 2 * column : column,
+                alternates_ ? 2 * column + kLanes<Acc> : width + column},
+        lanes_{{alternates_ ? 2 * (width - column) : width - column},
+               {alternates_ ? larger(2 * (width - column) - kLanes<Acc>, 0) : width - column}} {}
+
+  // Without gating, the values are ones.
+  template <class T>
+  GPUOPS_INLINE void read(V (&both)[2], const char* tensor, int64_t row_start) const {
+    both[1] = V{} + 1;
+    for (int half = 0; half < halves_; ++half)
+      both[half] = lanes_[half].template read<T>(tensor, row_start + starts_[half]);
+    if (!alternates_) return;
+    Acc pairs[2 * kLanes<Acc>];
+    __builtin_memcpy(pairs, both, sizeof(pairs));
+    for (int i = 0; i < kLanes<Acc>; ++i) both[0][i] = pairs[2 * i], both[1][i] = pairs[2 * i + 1];
+  }
+
+  template <class T>
+  GPUOPS_INLINE void write(char* tensor, int64_t row_start, V gates, V values) const {
+    V both[2] = {gates, values};
+    if (alternates_) {
+      Acc pairs[2 * kLanes<Acc>];
+      for (int i = 0; i < kLanes<Acc>; ++i) pairs[2 * i] = gates[i], pairs[2 * i + 1] = values[i];
+      __builtin_memcpy(both, pairs, sizeof(pairs));
+    }
+    for (int half = 0; half < halves_; ++half)
+      lanes_[half].template write<T>(tensor, row_start + starts_[half], both[half]);
+  }
+
+ private:
+  const int halves_;
+  const bool alternates_;
+  const int64_t starts_[2];
+  const Lanes lanes_[2];
+};
+
 template <class T>
-void activate_rows_as(const ActivationJob& job, int64_t begin, int64_t end) {
+void activate_rows_as(const ActivationJob job, int64_t begin, int64_t end) {
   using Acc = AccOf<T>;
   const int64_t width = job.width, halves = job.activation.halves();
   for (int64_t row = begin; row < end; ++row) {
     for (int64_t column = 0; column < width; column += kLanes<T>) {
-      const Lanes lanes{width - column};
-      Vector<Acc> values[2] = {};
-      for (int half = 0; half < halves; ++half) {
-        const int64_t at = row * job.source_pitch + half * width + column;
-        values[half] = job.source_dtype == job.dtype ? lanes.read<T>(job.source, at)
-                                                     : lanes.read<Acc>(job.source, at);
-        if (job.preactivation)
-          lanes.write<T>(job.preactivation, (row * halves + half) * width + column, values[half]);
-      }
-      with_function(job.activation.function, [&](auto tag) __attribute__((always_inline)) {
-        values[0] = activated<decltype(tag)::kFunction, VectorMath<Acc>>(values[0]);
-      });
-      lanes.write<T>(job.result, row * width + column,
-                     halves > 1 ? values[0] * values[1] : values[0]);
+      const GatePlaces<Acc> places(job.activation, width, column);
+      Vector<Acc> both[2];
+      job.source_dtype == job.dtype
+          ? places.template read<T>(both, job.source, row * job.source_pitch)
+          : places.template read<Acc>(both, job.source, row * job.source_pitch);
+      if (job.preactivation)
+        places.template write<T>(job.preactivation, row * halves * width, both[0], both[1]);
+      const auto found =
+          any_derivatives<VectorMath<Acc>>(job.activation, Vector<Acc>{}, both[0], both[1]);
+      Lanes{width - column}.write<T>(job.result, row * width + column, found.result);
     }
   }
 }
 
 template <class T>
-void differentiate_rows_as(const ActivationGradientJob& job, int64_t begin, int64_t end) {
+void differentiate_rows_as(const ActivationGradientJob job, int64_t begin, int64_t end) {
   using Acc = AccOf<T>;
   const ActivationGradient& tensors = job.tensors;
   const int64_t width = job.width, halves = job.activation.halves();
@@ -42,18 +83,15 @@ void differentiate_rows_as(const ActivationGradientJob& job, int64_t begin, int6
     Vector<Acc> dot = {};
     for (int64_t column = 0; column < width; column += kLanes<T>) {
       const Lanes lanes{width - column};
-      const int64_t at = row * width + column, gate_at = row * halves * width + column;
+      const GatePlaces<Acc> places(job.activation, width, column);
+      const int64_t at = row * width + column;
       const auto gradient = lanes.read<T>(job.gradient, at);
-      const auto gate = lanes.read<T>(tensors.preactivation, gate_at);
-      const auto value =
-          halves > 1 ? lanes.read<T>(tensors.preactivation, gate_at + width) : Vector<Acc>{} + 1;
-      Derivatives<Vector<Acc>> found{};
-      with_function(job.activation.function, [&](auto tag) __attribute__((always_inline)) {
-        found =
-            derivatives<decltype(tag)::kFunction, VectorMath<Acc>>(gradient * scale, gate, value);
-      });
-      lanes.write<T>(tensors.pre_gradient, gate_at, found.grad_gate);
-      if (halves > 1) lanes.write<T>(tensors.pre_gradient, gate_at + width, found.grad_value);
+      Vector<Acc> both[2];
+      places.template read<T>(both, tensors.preactivation, row * halves * width);
+      const auto found =
+          any_derivatives<VectorMath<Acc>>(job.activation, gradient * scale, both[0], both[1]);
+      places.template write<T>(tensors.pre_gradient, row * halves * width, found.grad_gate,
+                               found.grad_value);
       if (!tensors.dots) continue;
       lanes.write<T>(tensors.scaled_result, at, found.result * scale);
       dot += gradient * found.result;

@@ -65,16 +65,17 @@ void clear_rows_from(const GemmLaunch& gemm, int64_t first) {
   });
 }
 
-}  // namespace
-
-void run(const GroupedGemm& job) {
+// Calls multiply_group(product, group) for each group that has work.
+template <class Multiply>
+void run_groups(const GroupedGemm& job, Multiply multiply_group) {
   const std::vector<int64_t> starts = checked_starts(job.groups), picks = checked_picks(job);
   if (job.gemm.m == 0 || job.gemm.n == 0) return;
   note_kernel(job.groups_along_k ? "grouped_outer" : "grouped_rows");
   if (!job.groups_along_k) clear_rows_from(job.gemm, starts.back());
 
   const auto run = [&](int64_t g) {
-    multiply(product_of(job, picks.empty() ? nullptr : picks.data(), g, starts[g], starts[g + 1]));
+    multiply_group(
+        product_of(job, picks.empty() ? nullptr : picks.data(), g, starts[g], starts[g + 1]), g);
   };
   const auto cost = [&](int64_t g) {
     const int64_t rows = starts[g + 1] - starts[g];
@@ -97,6 +98,16 @@ void run(const GroupedGemm& job) {
     auto next = std::lower_bound(cost_before.begin(), cost_before.end(), begin);
     for (; *next < end; ++next) run(lone_groups[next - cost_before.begin()]);
   });
+}
+
+}  // namespace
+
+void run(const GroupedGemm& job) {
+  run_groups(job, [](const Product& product, int64_t) { multiply(product); });
+}
+
+void run(const GroupedGemm& job, const PackedFactor& b) {
+  run_groups(job, [&](const Product& product, int64_t group) { multiply(product, b, group); });
 }
 
 }  // namespace gpuops::cpu

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "plan/gemm/gemm.h"
+#include "plan/quantized/packed.h"
 
 namespace gpuops::cpu {
 
@@ -24,5 +25,7 @@ struct Product : Gemm {
 };
 
 void multiply(const Product& product);
+// By one of the matrices of `b`. The product is not a batch.
+void multiply(const Product& product, const PackedFactor& b, int64_t matrix);
 
 }  // namespace gpuops::cpu

@@ -81,6 +81,9 @@ struct SimdTable {
   void (*compute_entries)(const EntryJob&, int64_t first_group, int64_t begin, int64_t end);
   void (*sum_runs)(const TableSumJob&, int64_t first, int64_t end);
   void (*cross_entropy_row)(const CrossEntropyJob&, int64_t row);
+  void (*expand_rows)(const DequantizeJob&, int64_t begin, int64_t end);
+  void (*multiply_packed_rows)(const Product&, const PackedMatrices&, int64_t matrix,
+                               int64_t first);
 };
 
 extern const SimdTable kPortableTable, kAvx2Table, kAvx512Table;

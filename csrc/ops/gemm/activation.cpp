@@ -30,6 +30,7 @@ Activation parse_activation(const Call& call, Text name) {
   using F = ActivationFunction;
   constexpr std::pair<Text, Activation> kNamed[] = {{"none", {}},
                                                     {"relu", {F::kRelu}},
+                                                    {"relu2", {F::kRelu2}},
                                                     {"gelu", {F::kGelu}},
                                                     {"gelu_tanh", {F::kGeluTanh}},
                                                     {"silu", {F::kSilu}},
@@ -39,9 +40,19 @@ Activation parse_activation(const Call& call, Text name) {
     if (known == name) return activation;
   }
   TORCH_CHECK(false, call,
-              "activation must be 'none', 'relu', 'gelu', 'gelu_tanh', 'silu', 'swiglu' or "
-              "'geglu_tanh', not '",
-              name, "'");
+              "activation must be 'none', 'relu', 'relu2', 'gelu', 'gelu_tanh', 'silu', 'swiglu'",
+              call.op == kNameOf<Moe> ? ", 'swiglu_oai'" : "", " or 'geglu_tanh', not '", name,
+              "'");
+}
+
+Activation parse_gate(const Call& call, Text name, std::optional<double> limit) {
+  Activation gate = name == "swiglu_oai" ? Activation{ActivationFunction::kSwishOai, true}
+                                         : parse_activation(call, name);
+  if (!limit) return gate;
+  TORCH_CHECK(gate.is_gated, call, "limit needs a gated activation, not '", name, "'");
+  TORCH_CHECK(*limit > 0, call, "limit must be None or above 0, not ", *limit);
+  gate.limit = *limit;
+  return gate;
 }
 
 Activated::Activated(const Call& call, Activation activation, c10::SymIntArrayRef shape, Input like,

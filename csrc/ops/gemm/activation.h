@@ -7,6 +7,8 @@
 namespace gpuops {
 
 Activation parse_activation(const Call& call, Text name);
+// For an expert layer, which has one more, and a limit.
+Activation parse_gate(const Call& call, Text name, std::optional<double> limit);
 
 // The results of a product with an activation, and the ways to fill them.
 class Activated {

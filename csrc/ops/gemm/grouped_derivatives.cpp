@@ -11,10 +11,14 @@ struct Grouping {
   std::optional<at::Tensor> index;
   bool transposed;
   std::string mode;
+  // Of a quantised weight.
+  std::optional<at::Tensor> scales = {};
+  std::string format = "none";
 
   at::Tensor multiply(const at::Tensor& x, const at::Tensor& weight,
                       OptionalInput bias = {}) const {
-    return dispatch<GroupedMatmul>(x, weight, offsets, index, bias, transposed, mode, "none");
+    return dispatch<GroupedMatmul>(x, weight, offsets, index, bias, transposed, mode, "none",
+                                   scales, format);
   }
 
   at::Tensor outer(const at::Tensor& x, const at::Tensor& y) const {
@@ -23,24 +27,29 @@ struct Grouping {
 
   // The gradient of x, for either operator.
   at::Tensor spread(const at::Tensor& y, const at::Tensor& weight, const c10::SymInt& size) const {
-    at::Tensor rows =
-        dispatch<GroupedMatmul>(y, weight, offsets, {}, {}, !transposed, mode, "none");
+    at::Tensor rows = dispatch<GroupedMatmul>(y, weight, offsets, {}, {}, !transposed, mode, "none",
+                                              scales, format);
     return index ? dispatch<ScatterSum>(rows, *index, size, 0, 0, mode) : rows;
   }
 
   // Each factor is kept only for the other's gradient.
   void save(Context& context, const at::Tensor& x, const at::Tensor& second) const {
     context.save_for_backward({second.requires_grad() ? x : at::Tensor(),
-                               x.requires_grad() ? second : at::Tensor(), offsets,
-                               or_absent(index)});
+                               x.requires_grad() ? second : at::Tensor(), offsets, or_absent(index),
+                               or_absent(scales)});
     context.saved_data["size"] = x.sym_size(0);
     context.saved_data["transposed"] = transposed;
     context.saved_data["mode"] = mode;
+    context.saved_data["format"] = format;
   }
 
   static Grouping load(Context& context, const Gradients& tensors) {
-    return {tensors[2], tensors[3].defined() ? std::optional(tensors[3]) : std::nullopt,
-            context.saved_data["transposed"].toBool(), context.saved_data["mode"].toStringRef()};
+    return {tensors[2],
+            if_present(tensors[3]),
+            context.saved_data["transposed"].toBool(),
+            context.saved_data["mode"].toStringRef(),
+            if_present(tensors[4]),
+            context.saved_data["format"].toStringRef()};
   }
 };
 
@@ -84,13 +93,16 @@ void record_groups(Input result, const Grouping& grouping, Input x, Input weight
                                 [&](Context& context) { grouping.save(context, x, weight); });
 
   at::Tensor tangent;
-  if (has_tangent(x)) add_term(tangent, grouping.multiply(tangent_of(x), primal_of(weight)));
+  if (has_tangent(x))
+    add_term(tangent,
+             grouping.multiply(tangent_of(x), grouping.scales ? weight : primal_of(weight)));
   if (has_tangent(weight)) add_term(tangent, grouping.multiply(primal_of(x), tangent_of(weight)));
   if (has_tangent(bias)) {
     // With K = 0, each row is its group's bias.
-    add_term(tangent, grouping.multiply(primal_of(x).narrow(1, 0, 0),
-                                        primal_of(weight).narrow(grouping.transposed ? 2 : 1, 0, 0),
-                                        tangent_of(bias)));
+    const Grouping plain{grouping.offsets, grouping.index, false, grouping.mode};
+    add_term(tangent,
+             plain.multiply(primal_of(x).narrow(1, 0, 0),
+                            primal_of(bias).unsqueeze(1).narrow(1, 0, 0), tangent_of(bias)));
   }
   if (tangent.defined()) set_tangent(result, tangent);
 }
@@ -99,24 +111,31 @@ void record_groups(Input result, const Grouping& grouping, Input x, Input weight
 
 at::Tensor GroupedMatmul::differentiate(Input x, Input weight, Input offsets, OptionalInput index,
                                         OptionalInput bias, bool transposed, Text mode,
-                                        Text activation) {
+                                        Text activation, OptionalInput scales, Text format) {
+  check_frozen(kNameOf<GroupedMatmul>, weight, scales);
   if (activation != "none" && wants_derivative(x, weight, bias)) {
     return std::get<0>(dispatch<GroupedMatmulForward>(x, weight, offsets, index, bias, transposed,
-                                                      mode, activation));
+                                                      mode, activation, scales, format));
   }
   at::Tensor result = below_autograd(dispatch<GroupedMatmul>, x, weight, offsets, index, bias,
-                                     transposed, mode, activation);
-  record_groups(result, {offsets, index, transposed, std::string(mode)}, x, weight, bias);
+                                     transposed, mode, activation, scales, format);
+  record_groups(result,
+                {offsets, index, transposed, std::string(mode), scales, std::string(format)}, x,
+                weight, bias);
   return result;
 }
 
 TensorPair GroupedMatmulForward::differentiate(Input x, Input weight, Input offsets,
                                                OptionalInput index, OptionalInput bias,
-                                               bool transposed, Text mode, Text activation) {
+                                               bool transposed, Text mode, Text activation,
+                                               OptionalInput scales, Text format) {
+  check_frozen(kNameOf<GroupedMatmul>, weight, scales);
   TensorPair both = below_autograd(dispatch<GroupedMatmulForward>, x, weight, offsets, index, bias,
-                                   transposed, mode, activation);
+                                   transposed, mode, activation, scales, format);
   const auto& [result, preactivation] = both;
-  record_groups(preactivation, {offsets, index, transposed, std::string(mode)}, x, weight, bias);
+  record_groups(preactivation,
+                {offsets, index, transposed, std::string(mode), scales, std::string(format)}, x,
+                weight, bias);
   record_activation(preactivation, result, activation);
   return both;
 }

@@ -62,7 +62,8 @@ void describe_groups(GroupedGemm& job, const Call& call, const GroupedRows& rows
 // Without a result, c is left out.
 GroupedGemm describe(const Call& call, const GroupedProduct& product, Multiplier multiplier,
                      Input result = {}) {
-  const auto& [rows, weight, bias, transposed] = product;
+  const auto& [rows, factor, bias, transposed] = product;
+  const at::Tensor& weight = factor.matrices;
   GroupedGemm job{{dtypes_of(rows.x, result.defined() ? result : rows.x), rows.count(),
                    weight.size(transposed ? 1 : 2), rows.x.size(1)}};
   job.gemm.is_invariant = multiplier == Multiplier::kInvariant;
@@ -95,7 +96,8 @@ void check_groups(const Call& call, GroupedGemm job, at::Device device, Input re
 
 at::Tensor multiply_groups_with_aten(const Call& call, const GroupedProduct& product,
                                      const GroupedGemm& job) {
-  const auto& [rows, weight, bias, transposed] = product;
+  const auto& [rows, factor, bias, transposed] = product;
+  const at::Tensor& weight = factor.matrices;
   const at::Tensor matrices = transposed ? weight.mT() : weight;
   check_groups(call, job, weight.device());
   if (!call.kernels().has_grouped_mm(job, weight.device()))
@@ -105,11 +107,40 @@ at::Tensor multiply_groups_with_aten(const Call& call, const GroupedProduct& pro
   return sums;
 }
 
+// Where quantised weights must be expanded, that is a slab of the result's columns at a time, which
+// needs no knowledge of the groups.
+TensorPair multiply_expanded_groups(const Call& call, const GroupedProduct& product,
+                                    Activation activation, bool keeps_preactivation) {
+  constexpr int64_t kMaxExpandedBytes = 128 << 20;
+  const auto& [rows, weight, bias, transposed] = product;
+  const int64_t dim = transposed ? -2 : -1, columns = weight.matrices.size(dim);
+  const int64_t slabs =
+      ceil_div(weight.matrices.numel() * rows.x.element_size(), kMaxExpandedBytes);
+  if (slabs <= 1)
+    return multiply_groups(call, {rows, weight.expanded(call), bias, transposed}, activation,
+                           keeps_preactivation);
+  const at::Tensor sums =
+      temporary(call, {rows.count(), columns}, rows.x.scalar_type(), rows.x.device());
+  const int64_t most = round_up(ceil_div(columns, slabs), 2 * kScaleUnit);
+  for (int64_t first = 0; first < columns; first += most) {
+    const int64_t count = smaller(most, columns - first);
+    const at::Tensor addend = bias.defined() ? bias.narrow(1, first, count) : bias;
+    sums.narrow(1, first, count)
+        .copy_(std::get<0>(multiply_groups(
+            call, {rows, weight.expanded(call, dim, first, count), addend, transposed})));
+  }
+  if (activation.is_none() && !keeps_preactivation) return {sums, at::Tensor()};
+  Activated activated(call, activation, sums.sym_sizes(), sums, keeps_preactivation);
+  if (sums.numel() > 0) activated.activate(sums, columns);
+  return activated.finish();
+}
+
 }  // namespace
 
 TensorPair multiply_groups(const Call& call, const GroupedProduct& product, Activation activation,
                            bool keeps_preactivation) {
-  const auto& [rows, weight, bias, transposed] = product;
+  const auto& [rows, factor, bias, transposed] = product;
+  const at::Tensor& weight = factor.matrices;
   const c10::SymInt count = check_grouped_rows(call, rows);
   check_weight(call, rows, weight, transposed);
   const c10::SymInt shape[] = {count, weight.sym_size(transposed ? 1 : 2)};
@@ -118,6 +149,8 @@ TensorPair multiply_groups(const Call& call, const GroupedProduct& product, Acti
     check_shape(call, "bias", bias, {weight.sym_size(0), shape[1]}, "[G, N]");
   }
   const Multiplier multiplier = chosen_multiplier(call);
+  if (factor.is_packed() && call.has_data() && !reads_packed(call, multiplier))
+    return multiply_expanded_groups(call, product, activation, keeps_preactivation);
   Activated activated(call, activation, shape, rows.x, keeps_preactivation);
   if (!call.has_data()) return activated.finish();
 
@@ -125,18 +158,25 @@ TensorPair multiply_groups(const Call& call, const GroupedProduct& product, Acti
   const GroupedGemm job = describe(call, product, multiplier, activated.target());
   const bool is_plain =
       (activation.is_none() && !keeps_preactivation) || activated.target().numel() == 0;
-  const Route route = route_of_groups(call, multiplier, job, activated.fusion(), device);
+  const Route route = factor.is_packed()
+                          ? Route::kUnfused
+                          : route_of_groups(call, multiplier, job, activated.fusion(), device);
+  const auto run = [&](const GroupedGemm& each) {
+    product.weight.is_packed()
+        ? call.kernels().run_packed(each, {product.weight.packed(), product.transposed})
+        : call.kernels().run(each, device);
+  };
   if (route == Route::kAten) {
     at::Tensor sums = multiply_groups_with_aten(call, product, job);
     if (is_plain) return {std::move(sums), at::Tensor()};
     activated.activate(sums, job.gemm.n);
   } else if (is_plain) {
-    call.kernels().run(job, device);
+    run(job);
   } else if (route == Route::kFused) {
     call.kernels().run_fused(job, activated.fusion(), device);
   } else {
     const at::Tensor sums = activated.room_for_product(false, job.gemm.n);
-    call.kernels().run(describe(call, product, multiplier, sums), device);
+    run(describe(call, product, multiplier, sums));
     activated.activate(sums, job.gemm.n);
   }
   return activated.finish();
@@ -144,12 +184,13 @@ TensorPair multiply_groups(const Call& call, const GroupedProduct& product, Acti
 
 void multiply_groups_into_gradient(const Call& call, const GroupedProduct& product,
                                    Activation activation, const ActivationGradient& tensors) {
-  const at::Device device = product.weight.device();
+  const at::Device device = product.rows.x.device();
   const Multiplier multiplier = chosen_multiplier(call);
   const GroupedGemm job = describe(call, product, multiplier);
   if (job.gemm.m == 0 || job.gemm.n == 0) return;
   const Fusion fusion{activation, nullptr, tensors};
-  if (route_of_groups(call, multiplier, job, fusion, device) == Route::kFused)
+  if (!product.weight.is_packed() &&
+      route_of_groups(call, multiplier, job, fusion, device) == Route::kFused)
     return call.kernels().run_fused(job, fusion, device);
   const at::Tensor gradient = std::get<0>(multiply_groups(call, product));
   call.kernels().run(ActivationGradientJob{activation, job.gemm.dtypes[kA], job.gemm.m, job.gemm.n,
@@ -165,18 +206,21 @@ at::Tensor sum_group_rows(Input y, Input offsets) {
 
 at::Tensor GroupedMatmul::run(const Call& call, Input x, Input weight, Input offsets,
                               OptionalInput index, OptionalInput bias, bool transposed, Text mode,
-                              Text activation) {
+                              Text activation, OptionalInput scales, Text format) {
+  const Weight factor(call, "weight", weight, scales, format, x);
   const GroupedProduct product{
-      {x, offsets, or_absent(index), mode}, weight, or_absent(bias), transposed};
+      {x, offsets, or_absent(index), mode}, factor, or_absent(bias), transposed};
   return std::get<0>(multiply_groups(call, product, parse_activation(call, activation)));
 }
 
 TensorPair GroupedMatmulForward::run(const Call& own, Input x, Input weight, Input offsets,
                                      OptionalInput index, OptionalInput bias, bool transposed,
-                                     Text mode, Text activation) {
+                                     Text mode, Text activation, OptionalInput scales,
+                                     Text format) {
   const Call call{kNameOf<GroupedMatmul>, own.backend};
+  const Weight factor(call, "weight", weight, scales, format, x);
   const GroupedProduct product{
-      {x, offsets, or_absent(index), mode}, weight, or_absent(bias), transposed};
+      {x, offsets, or_absent(index), mode}, factor, or_absent(bias), transposed};
   return multiply_groups(call, product, parse_activation(call, activation), true);
 }
 

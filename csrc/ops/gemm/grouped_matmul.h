@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/gemm/activation.h"
+#include "ops/quantized/weight.h"
 
 namespace gpuops {
 
@@ -16,7 +17,7 @@ struct GroupedRows {
 
 struct GroupedProduct {
   GroupedRows rows;
-  const at::Tensor& weight;
+  const Weight& weight;
   at::Tensor bias;
   bool transposed;
 };

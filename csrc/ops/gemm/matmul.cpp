@@ -1,5 +1,6 @@
 #include "ops/gemm/activation.h"
 #include "ops/operators.h"
+#include "ops/quantized/weight.h"
 
 namespace gpuops {
 namespace {
@@ -125,9 +126,10 @@ void hand_to_aten(const Factor& a, const Factor& b, at::Tensor bias, at::Tensor 
   multiply_with_aten(left, right, bias, result);
 }
 
-TensorPair multiply(const Call& call, Input a, Input b, OptionalInput maybe_bias, bool transpose_a,
-                    bool transpose_b, Text activation_name, bool keeps_preactivation) {
-  const at::Tensor bias = or_absent(maybe_bias);
+TensorPair multiply(const Call& call, Input a, const Weight& weight, OptionalInput maybe_bias,
+                    bool transpose_a, bool transpose_b, Text activation_name,
+                    bool keeps_preactivation) {
+  const at::Tensor &b = weight.matrices, bias = or_absent(maybe_bias);
   check_factor(call, "a", a, a);
   check_factor(call, "b", b, a);
   if (bias.defined()) check_factor(call, "bias", bias, a);
@@ -141,13 +143,24 @@ TensorPair multiply(const Call& call, Input a, Input b, OptionalInput maybe_bias
   if (bias.defined()) check_bias(call, bias, shape);
   const Activation activation = parse_activation(call, activation_name);
 
+  if (weight.is_packed() && call.has_data() && !(reads_packed(call, multiplier) && b.dim() == 2)) {
+    return multiply(call, a, weight.expanded(call), maybe_bias, transpose_a, transpose_b,
+                    activation_name, keeps_preactivation);
+  }
+  const auto route_for = [&](const Gemm& gemm, const Fusion& fusion) {
+    return weight.is_packed() ? Route::kUnfused
+                              : route_of(call, multiplier, gemm, fusion, a.device());
+  };
+  const auto run = [&](const Gemm& gemm) {
+    weight.is_packed() ? call.kernels().run_packed(gemm, {weight.packed(), transpose_b})
+                       : call.kernels().run(gemm, a.device());
+  };
+
   if (activation.is_none() && !keeps_preactivation) {
     at::Tensor result = call.result(shape, a.scalar_type(), a.device());
     if (call.has_data() && result.numel() > 0) {
       const Gemm gemm = describe(left, right, bias, result, multiplier);
-      route_of(call, multiplier, gemm, {}, a.device()) == Route::kAten
-          ? hand_to_aten(left, right, bias, result)
-          : call.kernels().run(gemm, a.device());
+      route_for(gemm, {}) == Route::kAten ? hand_to_aten(left, right, bias, result) : run(gemm);
     }
     return {std::move(result), at::Tensor()};
   }
@@ -157,14 +170,13 @@ TensorPair multiply(const Call& call, Input a, Input b, OptionalInput maybe_bias
   Activated activated(call, activation, shape, a, keeps_preactivation);
   if (!call.has_data() || activated.target().numel() == 0) return activated.finish();
   const Gemm gemm = describe(left, right, bias, activated.target(), multiplier);
-  const Route route = route_of(call, multiplier, gemm, activated.fusion(), a.device());
+  const Route route = route_for(gemm, activated.fusion());
   if (route == Route::kFused) {
     call.kernels().run_fused(gemm, activated.fusion(), a.device());
   } else {
     const at::Tensor product = activated.room_for_product(route == Route::kAten, gemm.n);
-    route == Route::kAten
-        ? hand_to_aten(left, right, bias, product)
-        : call.kernels().run(describe(left, right, bias, product, multiplier), a.device());
+    route == Route::kAten ? hand_to_aten(left, right, bias, product)
+                          : run(describe(left, right, bias, product, multiplier));
     activated.activate(product, gemm.n);
   }
   return activated.finish();
@@ -173,14 +185,17 @@ TensorPair multiply(const Call& call, Input a, Input b, OptionalInput maybe_bias
 }  // namespace
 
 at::Tensor Matmul::run(const Call& call, Input a, Input b, OptionalInput bias, bool transpose_a,
-                       bool transpose_b, Text activation) {
-  return std::get<0>(multiply(call, a, b, bias, transpose_a, transpose_b, activation, false));
+                       bool transpose_b, Text activation, OptionalInput scales, Text format) {
+  const Weight weight(call, "b", b, scales, format, a);
+  return std::get<0>(multiply(call, a, weight, bias, transpose_a, transpose_b, activation, false));
 }
 
-TensorPair MatmulForward::run(const Call& call, Input a, Input b, OptionalInput bias,
-                              bool transpose_a, bool transpose_b, Text activation) {
-  return multiply({kNameOf<Matmul>, call.backend}, a, b, bias, transpose_a, transpose_b, activation,
-                  true);
+TensorPair MatmulForward::run(const Call& own, Input a, Input b, OptionalInput bias,
+                              bool transpose_a, bool transpose_b, Text activation,
+                              OptionalInput scales, Text format) {
+  const Call call{kNameOf<Matmul>, own.backend};
+  return multiply(call, a, Weight(call, "b", b, scales, format, a), bias, transpose_a, transpose_b,
+                  activation, true);
 }
 
 }  // namespace gpuops

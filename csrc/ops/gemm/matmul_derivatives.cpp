@@ -51,7 +51,7 @@ at::Tensor gradient_product(Side left, Side right, c10::SymIntArrayRef shape) {
     right = with_dims_summed(right.flipped(), summed, rank).flipped();
   }
   at::Tensor product = dispatch<Matmul>(left.tensor, right.tensor, std::nullopt, left.transposed,
-                                        right.transposed, "none");
+                                        right.transposed, "none", {}, "none");
   if (sums_after) return at::sum_to(product, shape);
   if (shape.size() == 1) return product.squeeze(0);
   for (const int64_t d : summed) {
@@ -82,7 +82,13 @@ struct MatmulBackward : Rule {
                         : gradient_product(left, right, shape);
     };
     Gradients inputs(3);
-    if (context->needs_input_grad(kLeft)) {
+    if (const at::Tensor& scales = factors[2];
+        scales.defined() && context->needs_input_grad(kLeft)) {
+      const at::Tensor product =
+          dispatch<Matmul>(result.tensor, factors[kRight], std::nullopt, false, !transpose_b,
+                           "none", scales, saved["format"].toStringView());
+      inputs[kLeft] = at::sum_to(transpose_a ? product.mT() : product, a_shape);
+    } else if (context->needs_input_grad(kLeft)) {
       const Side b{as_matrix(factors[kRight]), transpose_b};
       inputs[kLeft] = operand_gradient(result, b.flipped(), transpose_a, a_shape);
     }
@@ -98,12 +104,13 @@ struct MatmulBackward : Rule {
 };
 
 void record_product(Input result, Input a, Input b, OptionalInput maybe_bias, bool transpose_a,
-                    bool transpose_b) {
+                    bool transpose_b, OptionalInput scales, Text format) {
   const at::Tensor bias = or_absent(maybe_bias);
   record<MatmulBackward>({a, b, bias}, result, [&](Context& context) {
     // Each factor is kept only for the other's gradient.
-    context.save_for_backward(
-        {b.requires_grad() ? a : at::Tensor(), a.requires_grad() ? b : at::Tensor()});
+    context.save_for_backward({b.requires_grad() ? a : at::Tensor(),
+                               a.requires_grad() ? b : at::Tensor(), or_absent(scales)});
+    if (scales) context.saved_data["format"] = std::string(format);
     save_sizes(context, "a_shape", a.sym_sizes());
     save_sizes(context, "b_shape", b.sym_sizes());
     if (bias.defined()) save_sizes(context, "bias_shape", bias.sym_sizes());
@@ -115,12 +122,12 @@ void record_product(Input result, Input a, Input b, OptionalInput maybe_bias, bo
   std::optional<at::Tensor> tangent;
   if (has_tangent(bias)) tangent = tangent_of(bias).expand_symint(result.sym_sizes()).clone();
   if (has_tangent(a)) {
-    tangent =
-        dispatch<Matmul>(tangent_of(a), primal_of(b), tangent, transpose_a, transpose_b, "none");
+    tangent = dispatch<Matmul>(tangent_of(a), scales ? b : primal_of(b), tangent, transpose_a,
+                               transpose_b, "none", scales, format);
   }
   if (has_tangent(b)) {
-    tangent =
-        dispatch<Matmul>(primal_of(a), tangent_of(b), tangent, transpose_a, transpose_b, "none");
+    tangent = dispatch<Matmul>(primal_of(a), tangent_of(b), tangent, transpose_a, transpose_b,
+                               "none", {}, "none");
   }
   if (tangent) set_tangent(result, *tangent);
 }
@@ -128,21 +135,26 @@ void record_product(Input result, Input a, Input b, OptionalInput maybe_bias, bo
 }  // namespace
 
 at::Tensor Matmul::differentiate(Input a, Input b, OptionalInput bias, bool transpose_a,
-                                 bool transpose_b, Text activation) {
+                                 bool transpose_b, Text activation, OptionalInput scales,
+                                 Text format) {
+  check_frozen(kNameOf<Matmul>, b, scales);
   if (activation != "none" && wants_derivative(a, b, bias))
-    return std::get<0>(dispatch<MatmulForward>(a, b, bias, transpose_a, transpose_b, activation));
-  at::Tensor result =
-      below_autograd(dispatch<Matmul>, a, b, bias, transpose_a, transpose_b, activation);
-  record_product(result, a, b, bias, transpose_a, transpose_b);
+    return std::get<0>(
+        dispatch<MatmulForward>(a, b, bias, transpose_a, transpose_b, activation, scales, format));
+  at::Tensor result = below_autograd(dispatch<Matmul>, a, b, bias, transpose_a, transpose_b,
+                                     activation, scales, format);
+  record_product(result, a, b, bias, transpose_a, transpose_b, scales, format);
   return result;
 }
 
 TensorPair MatmulForward::differentiate(Input a, Input b, OptionalInput bias, bool transpose_a,
-                                        bool transpose_b, Text activation) {
-  TensorPair both =
-      below_autograd(dispatch<MatmulForward>, a, b, bias, transpose_a, transpose_b, activation);
+                                        bool transpose_b, Text activation, OptionalInput scales,
+                                        Text format) {
+  check_frozen(kNameOf<Matmul>, b, scales);
+  TensorPair both = below_autograd(dispatch<MatmulForward>, a, b, bias, transpose_a, transpose_b,
+                                   activation, scales, format);
   const auto& [result, preactivation] = both;
-  record_product(preactivation, a, b, bias, transpose_a, transpose_b);
+  record_product(preactivation, a, b, bias, transpose_a, transpose_b, scales, format);
   record_activation(preactivation, result, activation);
   return both;
 }

@@ -13,7 +13,13 @@ Multiplier chosen_multiplier(const Call& call);
 template <class Job>
 Route route_of(const Call& call, Multiplier multiplier, const Job& job, const Fusion& fusion,
                at::Device device) {
-  return choose_route(multiplier, call.kernels().offer(job, fusion, device));
+  const bool is_fusable = fusion.activation.is_fusable();
+  const Offer offer = call.kernels().offer(job, is_fusable ? fusion : Fusion{}, device);
+  return choose_route(multiplier, {offer.fuses && is_fusable, offer.beats_library});
+}
+
+inline bool reads_packed(const Call& call, Multiplier multiplier) {
+  return multiplier != Multiplier::kTorch && call.kernels().reads_packed();
 }
 
 // Checks that `operand` is a floating-point tensor with the dtype and device of `first`.

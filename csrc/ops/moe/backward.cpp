@@ -19,11 +19,13 @@ struct MoeRule : Rule {
     for (int i = 0; i < kMoeInputs; ++i) wanted |= int64_t{context->needs_input_grad(i)} << i;
     Gradients inputs = std::apply(
         [](auto... each) { return Gradients{each...}; },
-        dispatch<MoeBackward>(gradients[0], saved[kX], saved[kUp], saved[kDown], saved[kWeights],
-                              optional(kUpBias), optional(kDownBias), saved[kMoeInputs],
-                              saved[kMoeInputs + 1], saved[kMoeInputs + 2],
-                              context->saved_data["transposed"].toBool(),
-                              context->saved_data["activation"].toStringView(), wanted));
+        dispatch<MoeBackward>(
+            gradients[0], saved[kX], saved[kUp], saved[kDown], saved[kWeights], optional(kUpBias),
+            optional(kDownBias), saved[kMoeInputs], saved[kMoeInputs + 1], saved[kMoeInputs + 2],
+            context->saved_data["transposed"].toBool(),
+            context->saved_data["activation"].toStringView(), wanted,
+            context->saved_data["limit"].toOptional<double>(), optional(kMoeInputs + 3),
+            optional(kMoeInputs + 4), context->saved_data["format"].toStringView()));
     for (int i = 0; i < kMoeInputs; ++i) {
       if (!(wanted >> i & 1)) inputs[i].reset();
     }
@@ -92,9 +94,10 @@ void differentiate_layer(at::Tensor (&grads)[kMoeInputs], const ExpertLayer& lay
 MoeGradients MoeBackward::run(const Call& own, Input gradient, Input x, Input up, Input down,
                               Input weights, OptionalInput up_bias, OptionalInput down_bias,
                               Input preactivation, Input routes, Input offsets, bool transposed,
-                              Text activation, int64_t wanted) {
-  const ExpertLayer layer(own.backend, x, up, down, weights, up_bias, down_bias, transposed,
-                          activation);
+                              Text activation, int64_t wanted, std::optional<double> limit,
+                              OptionalInput up_scales, OptionalInput down_scales, Text format) {
+  const ExpertLayer layer(own.backend, x, up, down, weights, up_bias, down_bias,
+                          {transposed, activation, limit, up_scales, down_scales, format});
   const Call& call = layer.call;
   check_factor(call, "gradient", gradient, x);
   check_factor(call, "preactivation", preactivation, x);
@@ -108,6 +111,7 @@ MoeGradients MoeBackward::run(const Call& own, Input gradient, Input x, Input up
   const at::Tensor inputs[] = {x, up, down, weights, layer.up_bias, layer.down_bias};
   at::Tensor grads[kMoeInputs];
   for (int i = 0; i < kMoeInputs; ++i) wanted &= ~(int64_t{!inputs[i].defined()} << i);
+  if (layer.up.is_packed()) wanted &= ~(1 << kUp | 1 << kDown);
   if (call.has_data())
     differentiate_layer(grads, layer, gradient, preactivation.contiguous(), routes.contiguous(),
                         offsets, wanted);
@@ -124,38 +128,50 @@ MoeGradients MoeBackward::differentiate(Input gradient, Input x, Input up, Input
                                         Input weights, OptionalInput up_bias,
                                         OptionalInput down_bias, Input preactivation, Input routes,
                                         Input offsets, bool transposed, Text activation,
-                                        int64_t wanted) {
-  return differentiate_decomposed<MoeBackward>(gradient, x, up, down, weights, up_bias, down_bias,
-                                               preactivation, routes, offsets, transposed,
-                                               activation, wanted);
+                                        int64_t wanted, std::optional<double> limit,
+                                        OptionalInput up_scales, OptionalInput down_scales,
+                                        Text format) {
+  return differentiate_decomposed<MoeBackward>(
+      gradient, x, up, down, weights, up_bias, down_bias, preactivation, routes, offsets,
+      transposed, activation, wanted, limit, up_scales, down_scales, format);
 }
 
 at::Tensor Moe::differentiate(Input x, Input up, Input down, Input ids, Input weights,
                               OptionalInput up_bias, OptionalInput down_bias, bool transposed,
-                              Text activation) {
+                              Text activation, std::optional<double> limit, OptionalInput up_scales,
+                              OptionalInput down_scales, Text format) {
+  check_frozen(kNameOf<Moe>, up, up_scales), check_frozen(kNameOf<Moe>, down, down_scales);
   if (wants_derivative(x, up, down, weights, up_bias, down_bias)) {
     return std::get<0>(dispatch<MoeForward>(x, up, down, ids, weights, up_bias, down_bias,
-                                            transposed, activation));
+                                            transposed, activation, limit, up_scales, down_scales,
+                                            format));
   }
   return below_autograd(dispatch<Moe>, x, up, down, ids, weights, up_bias, down_bias, transposed,
-                        activation);
+                        activation, limit, up_scales, down_scales, format);
 }
 
 MoeSaved MoeForward::differentiate(Input x, Input up, Input down, Input ids, Input weights,
                                    OptionalInput up_bias, OptionalInput down_bias, bool transposed,
-                                   Text activation) {
+                                   Text activation, std::optional<double> limit,
+                                   OptionalInput up_scales, OptionalInput down_scales,
+                                   Text format) {
+  check_frozen(kNameOf<Moe>, up, up_scales), check_frozen(kNameOf<Moe>, down, down_scales);
   if (any_tensor(has_tangent, x, up, down, weights, up_bias, down_bias))
     return decomposed<MoeForward>(x, up, down, ids, weights, up_bias, down_bias, transposed,
-                                  activation);
-  MoeSaved saved = below_autograd(dispatch<MoeForward>, x, up, down, ids, weights, up_bias,
-                                  down_bias, transposed, activation);
+                                  activation, limit, up_scales, down_scales, format);
+  MoeSaved saved =
+      below_autograd(dispatch<MoeForward>, x, up, down, ids, weights, up_bias, down_bias,
+                     transposed, activation, limit, up_scales, down_scales, format);
   Gradients inputs{x, up, down, weights, or_absent(up_bias), or_absent(down_bias)};
   record<MoeRule>(inputs, std::get<0>(saved), [&](Context& context) {
     Gradients kept = inputs;
-    kept.insert(kept.end(), {std::get<1>(saved), std::get<2>(saved), std::get<3>(saved)});
+    kept.insert(kept.end(), {std::get<1>(saved), std::get<2>(saved), std::get<3>(saved),
+                             or_absent(up_scales), or_absent(down_scales)});
     context.save_for_backward(std::move(kept));
     context.saved_data["transposed"] = transposed;
     context.saved_data["activation"] = std::string(activation);
+    context.saved_data["limit"] = limit;
+    context.saved_data["format"] = std::string(format);
   });
   return saved;
 }

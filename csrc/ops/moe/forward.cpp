@@ -44,7 +44,7 @@ class Forward {
   }
 
   Indices ids() const {
-    return Indexing{ids_, IndexMode::kPad, 0, 0}.indices(call_, layer_.up.size(0));
+    return Indexing{ids_, IndexMode::kPad, 0, 0}.indices(call_, layer_.up.matrices.size(0));
   }
 
   void sort() {
@@ -83,20 +83,22 @@ class Forward {
   // kept, and so no bit of the result.
   bool decode(Input result) {
     const at::Tensor& x = layer_.x;
-    const int64_t count = ids_.numel(), experts = layer_.up.size(0),
+    const int64_t count = ids_.numel(), experts = layer_.up.matrices.size(0),
                   inner = layer_.inner_width().expect_int();
     if (!x.is_cuda() || x.element_size() != 2 || multiplier_ == Multiplier::kTorch || count == 0 ||
-        experts == 0 || !is_decoding(count, ids_.size(1), experts)) {
+        experts == 0 || layer_.up.is_packed() || !layer_.activation.is_fusable() ||
+        !is_decoding(count, ids_.size(1), experts)) {
       return false;
     }
     const at::Tensor hidden = make({count, inner}), outputs = make({count, x.size(1)});
     const at::Tensor inverse_order = make({count}, at::kInt);
-    DecodeJob job{*dtype_of(x.scalar_type()),
-                  ids(),
-                  count,
-                  describe({readable(x), x.stride(0), x.stride(1)}, layer_.up, layer_.up_bias),
-                  describe({writable(hidden), inner, 1}, layer_.down, layer_.down_bias),
-                  reinterpret_cast<int32_t*>(writable(inverse_order))};
+    DecodeJob job{
+        *dtype_of(x.scalar_type()),
+        ids(),
+        count,
+        describe({readable(x), x.stride(0), x.stride(1)}, layer_.up.matrices, layer_.up_bias),
+        describe({writable(hidden), inner, 1}, layer_.down.matrices, layer_.down_bias),
+        reinterpret_cast<int32_t*>(writable(inverse_order))};
     job.is_invariant = multiplier_ == Multiplier::kInvariant;
     job.up.assignments_per_row = ids_.size(1);
     job.up.activation = layer_.activation;
@@ -122,17 +124,19 @@ class Forward {
 
 at::Tensor Moe::run(const Call& call, Input x, Input up, Input down, Input ids, Input weights,
                     OptionalInput up_bias, OptionalInput down_bias, bool transposed,
-                    Text activation) {
-  const ExpertLayer layer(call.backend, x, up, down, weights, up_bias, down_bias, transposed,
-                          activation);
+                    Text activation, std::optional<double> limit, OptionalInput up_scales,
+                    OptionalInput down_scales, Text format) {
+  const ExpertLayer layer(call.backend, x, up, down, weights, up_bias, down_bias,
+                          {transposed, activation, limit, up_scales, down_scales, format});
   return std::get<0>(Forward(layer, ids, false).run());
 }
 
 MoeSaved MoeForward::run(const Call& call, Input x, Input up, Input down, Input ids, Input weights,
                          OptionalInput up_bias, OptionalInput down_bias, bool transposed,
-                         Text activation) {
-  const ExpertLayer layer(call.backend, x, up, down, weights, up_bias, down_bias, transposed,
-                          activation);
+                         Text activation, std::optional<double> limit, OptionalInput up_scales,
+                         OptionalInput down_scales, Text format) {
+  const ExpertLayer layer(call.backend, x, up, down, weights, up_bias, down_bias,
+                          {transposed, activation, limit, up_scales, down_scales, format});
   return Forward(layer, ids, true).run();
 }
 

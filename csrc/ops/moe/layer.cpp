@@ -2,18 +2,19 @@
 
 namespace gpuops {
 
-ExpertLayer::ExpertLayer(const Backend& backend, Input x, Input up, Input down,
+ExpertLayer::ExpertLayer(const Backend& backend, Input x, Input given_up, Input given_down,
                          Input expert_weights, OptionalInput up_bias, OptionalInput down_bias,
-                         bool transposed, Text activation)
+                         const ExpertOptions& options)
     : call{kNameOf<Moe>, backend},
       x(x),
-      up(up),
-      down(down),
       expert_weights(expert_weights),
+      up(call, "up", given_up, options.up_scales, options.format, x),
+      down(call, "down", given_down, options.down_scales, options.format, x),
       up_bias(or_absent(up_bias)),
       down_bias(or_absent(down_bias)),
-      transposed(transposed),
-      activation(parse_activation(call, activation)) {
+      transposed(options.transposed),
+      activation(parse_gate(call, options.activation, options.limit)) {
+  const at::Tensor &up = this->up.matrices, &down = this->down.matrices;
   check_factor(call, "x", x, x);
   check_factor(call, "up", up, x);
   check_factor(call, "down", down, x);

@@ -7,19 +7,29 @@
 
 namespace gpuops {
 
+// The arguments that say what an expert computes from its weights.
+struct ExpertOptions {
+  bool transposed;
+  Text activation;
+  std::optional<double> limit;
+  OptionalInput up_scales, down_scales;
+  Text format;
+};
+
 // The floating-point inputs of an expert layer, checked.
 struct ExpertLayer {
   const Call call;
-  const at::Tensor &x, &up, &down, &expert_weights;
+  const at::Tensor &x, &expert_weights;
+  const Weight up, down;
   const at::Tensor up_bias, down_bias;
   const bool transposed;
   const Activation activation;
 
   ExpertLayer(const Backend& backend, Input x, Input up, Input down, Input expert_weights,
-              OptionalInput up_bias, OptionalInput down_bias, bool transposed, Text activation);
+              OptionalInput up_bias, OptionalInput down_bias, const ExpertOptions& options);
 
-  c10::SymInt experts() const { return up.sym_size(0); }
-  c10::SymInt inner_width() const { return down.sym_size(transposed ? 2 : 1); }
+  c10::SymInt experts() const { return up.matrices.sym_size(0); }
+  c10::SymInt inner_width() const { return down.matrices.sym_size(transposed ? 2 : 1); }
   c10::SymInt preactivation_width() const { return inner_width() * activation.halves(); }
 
   // Fills `result` with the sum of each token's rows, weighted or not.

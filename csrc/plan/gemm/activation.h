@@ -5,14 +5,31 @@
 
 namespace gpuops {
 
-enum class ActivationFunction : uint8_t { kNone, kRelu, kGelu, kGeluTanh, kSilu };
+// kSwishOai is gpt-oss's gate, x sigmoid(1.702 x). Its gates and values alternate, and each value
+// gains 1.
+enum class ActivationFunction : uint8_t {
+  kNone,
+  kRelu,
+  kGelu,
+  kGeluTanh,
+  kSilu,
+  kRelu2,
+  kSwishOai
+};
 
 struct Activation {
   ActivationFunction function = ActivationFunction::kNone;
   // The result is function(first half of a row) * second half.
   bool is_gated = false;
+  // Unless 0, it first caps the gate, and the value on both sides.
+  double limit = 0;
 
   GPUOPS_HOST_DEVICE bool is_none() const { return function == ActivationFunction::kNone; }
+  // Whether a product's own epilogue can have it.
+  GPUOPS_HOST_DEVICE bool is_fusable() const {
+    return function <= ActivationFunction::kSilu && limit == 0;
+  }
+  GPUOPS_HOST_DEVICE bool alternates() const { return function == ActivationFunction::kSwishOai; }
   // Columns of the pre-activation for each one of the result.
   GPUOPS_HOST_DEVICE int halves() const { return is_gated ? 2 : 1; }
 };

@@ -46,6 +46,8 @@ GPUOPS_MATH Gate<V> gate_of(V x) {
     return {V{} + Scalar(1), V{}};
   } else if constexpr (F == ActivationFunction::kSilu) {
     return logistic<Math>(x * Scalar(-kLog2E), V{} + Scalar(1));
+  } else if constexpr (F == ActivationFunction::kSwishOai) {
+    return logistic<Math>(x * Scalar(-1.702 * kLog2E), V{} + Scalar(1.702));
   } else if constexpr (F == ActivationFunction::kGeluTanh) {
     // (1 + tanh(u / 2)) / 2 is the logistic function of u = a x + b x^3.
     constexpr double kA = 1.5957691216057308, kB = 0.044715 * kA;
@@ -60,6 +62,8 @@ template <ActivationFunction F, class Math, class V>
 GPUOPS_MATH V activated(V x) {
   if constexpr (F == ActivationFunction::kRelu) {
     return x < V{} ? V{} : x;  // which keeps NaN
+  } else if constexpr (F == ActivationFunction::kRelu2) {
+    return x < V{} ? V{} : x * x;
   } else {
     return x * gate_of<F, Math>(x).value;
   }
@@ -76,6 +80,8 @@ GPUOPS_MATH Derivatives<V> derivatives(V gradient, V x, V value) {
   const V y = activated<F, Math>(x), grad_y = gradient * value;
   if constexpr (F == ActivationFunction::kRelu) {
     return {y * value, x <= V{} ? V{} : grad_y, gradient * y};
+  } else if constexpr (F == ActivationFunction::kRelu2) {
+    return {y * value, x <= V{} ? V{} : grad_y * (x + x), gradient * y};
   } else {
     const Gate<V> gate = gate_of<F, Math>(x);
     return {y * value, grad_y * (gate.value + x * gate.slope), gradient * y};
@@ -87,7 +93,7 @@ struct FunctionTag {
   static constexpr ActivationFunction kFunction = F;
 };
 
-// Calls visit(FunctionTag<function>{}).
+// Calls visit(FunctionTag<function>{}), for one that is fusable.
 template <class Visit>
 GPUOPS_MATH void with_function(ActivationFunction function, Visit&& visit) {
   switch (function) {
@@ -99,9 +105,32 @@ GPUOPS_MATH void with_function(ActivationFunction function, Visit&& visit) {
       return visit(FunctionTag<ActivationFunction::kGeluTanh>{});
     case ActivationFunction::kSilu:
       return visit(FunctionTag<ActivationFunction::kSilu>{});
-    case ActivationFunction::kNone:
+    default:
       return visit(FunctionTag<ActivationFunction::kNone>{});
   }
+}
+
+// For any activation, as a pass of its own. The gradients are torch.clamp's at a limit.
+template <class Math, class V>
+GPUOPS_MATH Derivatives<V> any_derivatives(const Activation& activation, V gradient, V x, V value) {
+  using Scalar = typename Math::Scalar;
+  const V limit = V{} + Scalar(activation.limit);
+  V gate = x, factor = value;
+  if (activation.limit != 0)
+    gate = x > limit ? limit : x, factor = value > limit ? limit : value < -limit ? -limit : value;
+  Derivatives<V> found{};
+  if (activation.function == ActivationFunction::kRelu2) {
+    found = derivatives<ActivationFunction::kRelu2, Math>(gradient, gate, factor);
+  } else if (activation.function == ActivationFunction::kSwishOai) {
+    found = derivatives<ActivationFunction::kSwishOai, Math>(gradient, gate, factor + Scalar(1));
+  } else {
+    with_function(activation.function, [&](auto tag) __attribute__((always_inline)) {
+      found = derivatives<decltype(tag)::kFunction, Math>(gradient, gate, factor);
+    });
+  }
+  if (activation.limit == 0) return found;
+  return {found.result, x <= limit ? found.grad_gate : V{},
+          Math::abs(value) <= limit ? found.grad_value : V{}};
 }
 
 }  // namespace

@@ -52,6 +52,10 @@ class EveryOperatorAndTwin(torch.nn.Module):
             ops._cross_entropy_backward(x[0, 0], logits, index, "sum", 0),
         ]
 
+    def quantized(self, x):
+        weight = gpuops.Quantized((x.repeat(1, 4) + 90).byte(), x[:, :1], "int4")
+        return [weight.dequantize(torch.float32), gpuops.matmul(x.T, weight)]
+
     def layers(self, x, weight, index, offsets):
         """With the private operators that training and Graph put into a program."""
         ops, graph = torch.ops.gpuops, gpuops.Graph(index, index.flip(0), 6)
@@ -69,6 +73,7 @@ class EveryOperatorAndTwin(torch.nn.Module):
             gpuops.gather_reduce(x, *bags, padded=True),
             *self.tables(x, index),
             *self.losses(x, index),
+            *self.quantized(x),
             *ops._gather_reduce_backward(x[:2], x, *bags, None, None, None, None, 6, 3),
             shares,
             ops._segment_softmax_backward(x, shares, offsets, None),

@@ -1,0 +1,1 @@
+"""load_quantized: the layouts of published checkpoints, and our quantiser for transformers."""
