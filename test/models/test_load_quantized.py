@@ -88,7 +88,7 @@ def test_a_plain_checkpoint_is_quantised_as_it_loads(kind, format, device, tmp_p
 def test_what_we_save_opens_here_and_in_its_own_library(kind, format, tmp_path):
     ours = load_quantized(saved_plain(kind, tmp_path)[1], format)
     if kind == "gpt_oss" and format != "mxfp4":
-        with pytest.raises(ValueError, match="not serializable"):
+        with pytest.raises(ValueError, match="cannot be saved"):
             ours.save_pretrained(tmp_path / "first")
         return
     ours.save_pretrained(tmp_path / "first")
@@ -172,6 +172,11 @@ def weights_of(config):
             lambda t, _: t.update({Q + "_scale_inv": torch.ones(128, 1)}),
             f"wrong shape for {Q}",
         ),
+        (
+            "fp8",
+            lambda t, _: t.update({EXPERT + "_zero_point": torch.ones(1)}),
+            "unknown tensor: .*zero_point",
+        ),
         ("fp8", lambda _, c: c.update(weight_block_size=[64, 64]), "weight_block_size"),
         ("fp8", lambda _, c: c.update(activation_scheme="static"), "activation_scheme"),
         ("fp8", lambda _, c: c.update(quant_method="awq"), "quant_method .* but is 'awq'"),
@@ -191,6 +196,52 @@ def test_a_checkpoint_that_we_could_misread_is_refused(format, edit, message, tm
     edited(tmp_path / "ours", edit)
     with pytest.raises((ValueError, RuntimeError), match=f"{message}|conversion"):
         load_quantized(tmp_path / "ours")
+
+
+def test_one_layers_experts_may_be_plain(tmp_path):
+    _, folder = saved_plain("mixtral", tmp_path)
+    load_quantized(folder, "fp8").save_pretrained(tmp_path / "ours")
+
+    def edit(tensors, _):
+        for key in [key for key in tensors if ".1.block_sparse_moe.experts" in key]:
+            del tensors[key]
+        plain = load_file(folder / "model.safetensors")
+        tensors |= {
+            key: each for key, each in plain.items() if ".1.block_sparse_moe.experts" in key
+        }
+
+    edited(tmp_path / "ours", edit)
+    layers = load_quantized(tmp_path / "ours").model.layers
+    assert [type(each.mlp.experts).__name__ for each in layers] == [
+        "QuantizedMixtralExperts",
+        "MixtralExperts",
+    ]
+
+
+@pytest.mark.parametrize("format", ["fp8", "int4"])
+def test_a_model_that_reads_its_layers_weights(format, tmp_path):
+    config = transformers.MambaConfig(
+        vocab_size=50, hidden_size=32, num_hidden_layers=1, time_step_rank=32
+    )
+    plain = Auto.from_config(config).eval()
+    plain.save_pretrained(tmp_path)
+    ours = load_quantized(tmp_path, format)
+    assert len(expand_into(plain, ours)) == 4
+    assert_same_logits(ours, plain)
+
+
+def test_experts_without_a_published_layout_are_not_saved(tmp_path):
+    config = transformers.AutoConfig.for_model("granitemoe", **SMALL, num_local_experts=3)
+    Auto.from_config(config).save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match="cannot be saved"):
+        load_quantized(tmp_path, "int4").save_pretrained(tmp_path / "ours")
+
+
+def test_a_router_that_is_a_linear_layer_is_saved_as_plain(tmp_path):
+    config = transformers.AutoConfig.for_model("phimoe", **SMALL, num_local_experts=3)
+    Auto.from_config(config).save_pretrained(tmp_path)
+    ignored = load_quantized(tmp_path, "int4").config.quantization_config["ignore"]
+    assert [path.rpartition(".")[2] for path in ignored] == ["lm_head", "router", "router"]
 
 
 def test_options_and_layers_that_do_not_fit(tmp_path):

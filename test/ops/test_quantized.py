@@ -125,6 +125,13 @@ def test_quantize_rounds_to_the_nearest_value(format, dtype):
 
 
 @each_format
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+def test_the_largest_weights_stay_finite(format, dtype):
+    weight = (torch.finfo(dtype).max * torch.linspace(-1, 1, 32)[None]).to(dtype)
+    assert gpuops.quantize(weight, format).dequantize(dtype).isfinite().all()
+
+
+@each_format
 def test_quantize_in_parts_gives_the_same_bits(format, monkeypatch):
     weight = torch.randn(300, 64)
     whole = gpuops.quantize(weight, format)

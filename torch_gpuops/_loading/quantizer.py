@@ -8,7 +8,13 @@ from typing import Any
 import torch
 from safetensors import safe_open
 from transformers import AutoConfig, AutoModelForCausalLM
-from transformers.core_model_loading import ConversionOps, WeightConverter
+from transformers.conversion_mapping import get_model_conversion_mapping
+from transformers.core_model_loading import (
+    ConversionOps,
+    WeightConverter,
+    rename_source_key,
+    revert_weight_conversion,
+)
 from transformers.quantizers import HfQuantizer, register_quantization_config, register_quantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
@@ -53,6 +59,18 @@ def _dtypes_in(files: list[str]) -> dict[str, str]:
     return found
 
 
+def _names_in(model: Any, keys: list[str]) -> set[str]:
+    """The model's names for a checkpoint's plain weights, which loading may rename or join."""
+    conversions, own = get_model_conversion_mapping(model), model.state_dict()
+    converters = [each for each in conversions if isinstance(each, WeightConverter)]
+    renamings = [each for each in conversions if not isinstance(each, WeightConverter)]
+    renamed = (
+        rename_source_key(key, renamings, converters, model.base_model_prefix, own)[0]
+        for key in keys
+    )
+    return {new if new in own else key for new, key in zip(renamed, keys, strict=True)}
+
+
 def _by_module(slots: list[Slot]) -> list[list[Slot]]:
     return [list(own) for _, own in itertools.groupby(slots, lambda slot: slot.path)]
 
@@ -82,35 +100,28 @@ class Quantizer(HfQuantizer):
         slots, request = slots_of(model), self.quantization_config
         if self.pre_quantized:
             self.scheme, self._published = read_scheme(request.published), request.published
-            self._expect(slots, _dtypes_in(options["checkpoint_files"] or []))
+            self._expect(slots, model, _dtypes_in(options["checkpoint_files"] or []))
         else:
             self._choose(slots, model, request.format, request.group_size)
         if not self.slots:
             refuse(f"{type(model).__name__} has no linear layer or expert that it can quantise")
-        # Experts that a model stores transposed have a published layout only in gpt-oss's.
-        self._can_save = self.scheme.layout == GPT_OSS or not any(
-            slot.is_transposed for slot in self.slots.values()
-        )
 
-    def _expect(self, slots: list[Slot], dtypes: dict[str, str]) -> None:
+    def _expect(self, slots: list[Slot], model: Any, dtypes: dict[str, str]) -> None:
         """The stored dtypes say which weights are quantised, since configs often leave that out."""
         layout = self.scheme.layout
-        packed = [key for key, dtype in dtypes.items() if dtype in _VALUE_DTYPES]
+        stored = [
+            key
+            for key, dtype in dtypes.items()
+            if dtype in _VALUE_DTYPES and key.endswith(layout.values)
+        ]
+        packed = _names_in(model, [key.removesuffix(layout.values) for key in stored])
         scale_dtypes = {dtype for key, dtype in dtypes.items() if key.endswith(layout.scales)}
         if len(scale_dtypes) != 1 or not scale_dtypes <= set(_SCALE_DTYPES):
             refuse(
                 f"all *{layout.scales} must have one dtype, but they have {sorted(scale_dtypes)}"
             )
         scale_dtype, self.slots = _SCALE_DTYPES[scale_dtypes.pop()], {}
-        for slot in slots:
-            known = dtypes.get(slot.key + layout.values) or dtypes.get(slot.key)
-            if known is not None:
-                is_packed = known in _VALUE_DTYPES
-            else:  # loading will rename or join its tensors
-                leaf = f".{slot.path.rpartition('.')[2]}."
-                is_packed = any(leaf in key for key in packed)
-            if not is_packed:
-                continue
+        for slot in (slot for slot in slots if slot.key in packed):
             if not slot.fits(self.scheme):
                 refuse(f"{slot.key}, of shape {list(slot.shape)}, is not made of whole blocks")
             self.slots[slot.key] = slot
@@ -131,8 +142,12 @@ class Quantizer(HfQuantizer):
             has_layout = self.scheme.layout != GPT_OSS or own[0].name != "weight"
             if has_layout and all(slot.fits(self.scheme) for slot in own):
                 self.slots |= {slot.key: slot for slot in own}
-        plain = dict.fromkeys(slot.path for slot in slots if slot.key not in self.slots)
-        self._published = write_scheme(self.scheme, list(plain))
+        # Other libraries would take a subclass of Linear for quantised too.
+        linear = {path for path, each in model.named_modules() if isinstance(each, torch.nn.Linear)}
+        plain = (linear | {slot.path for slot in slots}) - {
+            slot.path for slot in self.slots.values()
+        }
+        self._published = write_scheme(self.scheme, sorted(plain))
 
     def _with_suffixes(self, conversions: list[Any]) -> list[Any]:
         """What joins the experts' weights must join each of their stored tensors alike."""
@@ -165,7 +180,12 @@ class Quantizer(HfQuantizer):
     def complete(self, model: Any, report: dict[str, Any]) -> None:
         """transformers would fill a missing tensor at random, and drop an unknown one."""
         paths = {path for path, _ in model.named_modules()}
-        extra = [key for key in report["unexpected_keys"] if key.rpartition(".")[0] in paths]
+        holders = tuple({f"{slot.path}." for slot in self.slots.values()})
+        extra = [
+            key
+            for key in report["unexpected_keys"]
+            if key.rpartition(".")[0] in paths or key.startswith(holders)
+        ]
         wrong = [key for key, *_ in report["mismatched_keys"]]
         for keys, fault in (
             (report["missing_keys"], "lacks"),
@@ -185,7 +205,36 @@ class Quantizer(HfQuantizer):
         model.is_quantized = False  # or transformers refuses casts, which our modules survive
 
     def is_serializable(self, *_: Any, **_options: Any) -> bool:
-        return self._can_save
+        return True
+
+    def get_state_dict_and_metadata(
+        self, model: Any, *_: Any, **_options: Any
+    ) -> tuple[None, dict[str, str]]:
+        """Published layouts have a matrix and its scales for each linear layer and each expert.
+        Other libraries would misread anything else."""
+        layout = self.scheme.layout
+        if (
+            self.pre_quantized
+            or layout == GPT_OSS
+            or getattr(model, "_hf_peft_config_loaded", False)
+        ):
+            return None, {}
+        state = revert_weight_conversion(
+            model, {key: each.to("meta") for key, each in model.state_dict().items()}
+        )
+        for key in (key for key in state if key.endswith(layout.scales) and state[key].dim() > 1):
+            weight = key.removesuffix(layout.scales)
+            if not (
+                weight.endswith(".weight")
+                and weight + layout.values in state
+                and state[key].dim() == 2
+            ):
+                raise ValueError(
+                    f"gpuops::load_quantized: this model cannot be saved, since no "
+                    f"{self.scheme.format} layout of {weight} is published. "
+                    "gpt-oss has one for mxfp4."
+                )
+        return None, {}
 
     @property
     def is_trainable(self) -> bool:

@@ -50,7 +50,10 @@ class Slot(NamedTuple):
             *stack, n, k = self.shape
             stated = torch.tensor([n // self.parts, k] * self.parts, device=weight.device)
             module.register_buffer(self.name + layout.shape, stated.repeat(*stack, 1))
-        module._is_hf_initialized = True
+        # A parent's initialiser may reach for the weight. transformers' skip one with this flag.
+        if self.name not in module._buffers:
+            vars(module)[self.name] = torch.empty(self.shape, dtype=self.dtype, device="meta")
+        module._is_hf_initialized = getattr(module, self.name)._is_hf_initialized = True
 
 
 def slots_of(model: Any) -> list[Slot]:
@@ -92,6 +95,7 @@ def finish(slots: list[Slot], scheme: Scheme) -> None:
     module, layout, weights = slots[0].module, scheme.layout, {}
     for slot in slots:
         values, scales = (module._buffers.pop(slot.name + each) for each in layout[:2])
+        vars(module).pop(slot.name, None)
         weights[slot.name] = Quantized(layout.read(values), scales, scheme.format)
     kind: Any = type(module)
     change_class(

@@ -81,7 +81,7 @@ def parts_of(weight: "Tensor | Quantized") -> tuple[Tensor, Tensor | None, str]:
     return weight, None, "none"
 
 
-def _from_e2m1(codes: Tensor) -> Tensor:
+def from_e2m1(codes: Tensor) -> Tensor:
     steps = codes % 8
     sizes = torch.where(steps < 4, steps / 2, torch.where(steps < 6, steps - 2, 2 * steps - 8))
     return torch.where(codes < 8, sizes, -sizes)
@@ -99,7 +99,7 @@ def decompose_dequantize(values: Tensor, scales: Tensor, format: str, dtype: tor
     else:
         stored = values.int()
         codes = torch.stack([stored % 16, stored // 16], -1).flatten(-2).float()
-        unscaled = codes - 8 if format == "int4" else _from_e2m1(codes)
+        unscaled = codes - 8 if format == "int4" else from_e2m1(codes)
         block = codes.shape[-1] // max(scales.shape[-1], 1)
     for dim, repeats in ((-2, FP8_BLOCK), (-1, block)):
         if factors.shape[dim] not in (1, unscaled.shape[dim]):

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from .._core.arguments import FLOATS, not_a_tensor
-from .quantized import FP8_BLOCK, SCALE_UNIT, Format, Quantized
+from .quantized import FP8_BLOCK, SCALE_UNIT, Format, Quantized, from_e2m1
 
 _NAME = "gpuops::quantize"
 _LARGEST_FP8, _LARGEST_E2M1 = 448.0, 6.0
@@ -36,18 +36,25 @@ def _int4(rows: Tensor, group: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]
     groups = rows.unflatten(1, (rows.shape[1] // group, group))
     least = torch.finfo(dtype).tiny * (torch.finfo(dtype).eps if dtype == torch.float16 else 1)
     scales = (groups.abs().amax(2, True) / 7.5).clamp(min=least).to(dtype)
-    return _packed((groups / scales).round().clamp(-8, 7) + 8), scales[..., 0]
+    steps = (groups / scales).round().clamp(-8, 7)
+    # No value may round to one that is infinite in the weight's dtype.
+    steps += steps * scales < -torch.finfo(dtype).max
+    return _packed(steps + 8), scales[..., 0]
 
 
-def _mxfp4(rows: Tensor, group: int, _dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+def _mxfp4(rows: Tensor, group: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """The scale is rounded up to a power of two, as gpt-oss's is, so that nothing is clipped."""
     groups = rows.unflatten(1, (rows.shape[1] // group, group))
     needed = (groups.abs().amax(2, True) / _LARGEST_E2M1).view(torch.int32)
     exponents = ((needed + 0x7FFFFF) >> 23).clamp(min=1)
-    sizes = groups.abs() / (exponents << 23).view(torch.float32)
+    scales = (exponents << 23).view(torch.float32)
+    sizes = groups.abs() / scales
     # Steps are 1/2 up to 2, 1 up to 4, and then 2. Ties go to the even code.
-    codes = torch.where(sizes < 2, sizes * 2, torch.where(sizes < 4, sizes + 2, sizes / 2 + 4))
-    return _packed(codes.round() + 8 * groups.signbit()), exponents[..., 0].to(torch.uint8)
+    codes = torch.where(
+        sizes < 2, sizes * 2, torch.where(sizes < 4, sizes + 2, sizes / 2 + 4)
+    ).round()
+    codes -= (from_e2m1(codes) * scales > torch.finfo(dtype).max).float()
+    return _packed(codes + 8 * groups.signbit()), exponents[..., 0].to(torch.uint8)
 
 
 _ROUNDINGS = {"fp8": _fp8, "int4": _int4, "mxfp4": _mxfp4}

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from .._core.torch_compat import tree_map_only
 from .._ops.quantized import SCALE_UNIT, Format, Quantized
 
 
@@ -33,9 +34,30 @@ class Layout(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class HeldWeight(Quantized):
-    """Other libraries ask a layer's weight for the dtype that the layer computes in."""
+    """Other libraries ask a layer's weight for the dtype that the layer computes in. A few models
+    multiply by it themselves, and then get it expanded."""
 
     dtype: torch.dtype
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, _: Any, arguments: Any = (), options: Any = None
+    ) -> Any:
+        if function not in (torch.nn.functional.linear, torch.matmul):
+            return NotImplemented
+        arguments, options = tree_map_only(
+            cls, lambda each: each.dequantize(each.dtype), (arguments, options or {})
+        )
+        return function(*arguments, **options)
+
+    def __matmul__(self, other: Tensor) -> Tensor:
+        return self.dequantize(self.dtype) @ other
+
+    @property
+    def data(self) -> Tensor:
+        raise TypeError(
+            "gpuops::QuantizedLinear: its weight is quantised, so nothing can be merged into it"
+        )
 
 
 class PackedWeights(torch.nn.Module):
