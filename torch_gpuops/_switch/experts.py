@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from transformers import activations
 from transformers.integrations import moe as integration
 
-from .._core.torch_compat import hinted
+from .._core.torch_compat import constant_when_compiled, hinted
 from .._ops.activation import OAI_ALPHA, Activation, Gate
 from .._ops.grouped import grouped_matmul
 from .._ops.index import gather
@@ -69,6 +69,12 @@ def _function_of(act_fn: Any) -> Activation | None:
     return function if is_torchs else None
 
 
+@constant_when_compiled
+def _owner_of(gate: Any) -> str:
+    """The class of transformers that it was written in, or nothing."""
+    return gate.__qualname__.removesuffix("._apply_gate") if is_own(gate, "transformers.") else ""
+
+
 def _fused_gate(experts: Any) -> tuple[Gate | None, float | None]:
     """With its limit. None if moe cannot do exactly what the model does between and after the
     products."""
@@ -81,11 +87,11 @@ def _fused_gate(experts: Any) -> tuple[Gate | None, float | None]:
     if gate is integration._default_apply_gate:
         return gated if getattr(experts, "is_concatenated", True) else None, None
     limit = getattr(experts, "limit", None)
-    if not (is_own(gate, "transformers.") and isinstance(limit, (int, float)) and limit > 0):
+    if not (isinstance(limit, (int, float)) and limit > 0):
         return None, None
-    if gate.__qualname__ == "GptOssExperts._apply_gate":
+    if _owner_of(gate) == "GptOssExperts":
         return "swiglu_oai" if experts.alpha == OAI_ALPHA else None, float(limit)
-    return gated if gate.__qualname__ == "DeepseekV4Experts._apply_gate" else None, float(limit)
+    return gated if _owner_of(gate) == "DeepseekV4Experts" else None, float(limit)
 
 
 def dtype_of_products(experts: Any, up: Tensor, ids: Tensor) -> torch.dtype:
