@@ -15,6 +15,7 @@ import torch_gpuops as gpuops
 geometric = pytest.importorskip("torch_geometric")
 pyg = geometric.nn
 
+IS_PYG_2_5 = geometric.__version__.startswith("2.5.")
 pytestmark = pytest.mark.usefixtures("small_calls_too")
 ATTENTION = ["GATConv", "GATv2Conv", "TransformerConv"]
 AGGREGATIONS = ["sum", "mean", "max", "min", ["mean", "max", "min"]]
@@ -103,6 +104,7 @@ def test_attention_under_autocast(name, device):
     torch.testing.assert_close(*results, rtol=0.05, atol=0.1)
 
 
+@pytest.mark.skipif(IS_PYG_2_5, reason="its own to_hetero fails on this torch")
 @pytest.mark.parametrize("name", ["SAGEConv", *ATTENTION])
 @pytest.mark.parametrize("is_switched_first", [False, True])
 def test_to_hetero(name, is_switched_first):
@@ -152,7 +154,7 @@ def test_other_forms_of_edges(name, form, device):
     x, edge_index = inputs(device=device)
     layers, edges = twins(LAYERS[name](), device), edges_as(form, edge_index)
     assert share_of_ours(*layers, x, edges) == "fused"
-    if form in ("col", "csr"):
+    if form == "csr" or (form == "col" and not IS_PYG_2_5):  # which keeps that order to itself
         assert not any("sort" in kernel for kernel in traced(layers[0], x.detach(), edges)[1])
 
 

@@ -324,7 +324,7 @@ def test_lora(is_switched_first):
 def test_the_other_gates_run_on_moe(kind, name, options):
     module = pytest.importorskip(f"transformers.models.{kind}.modeling_{kind}")
     sizes = {"hidden_size": 8, "intermediate_size": 6, "moe_intermediate_size": 6}
-    config = transformers.AutoConfig.for_model(kind)
+    config = transformers.AutoConfig.for_model(kind, experts_implementation="eager")
     for key, value in (sizes | options | {"num_local_experts": 4, "n_routed_experts": 4}).items():
         setattr(config, key, value)
     if not hasattr(module, name):

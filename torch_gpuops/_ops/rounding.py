@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from .._core.arguments import FLOATS, not_a_tensor
 from .quantized import FP8_BLOCK, SCALE_UNIT, Format, Quantized, from_e2m1
@@ -15,10 +14,9 @@ _VALUES_AT_ONCE = 2**22
 
 def _fp8(rows: Tensor, _group: int, _dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     n, k = rows.shape
-    padded = functional.pad(rows, (0, -k % FP8_BLOCK, 0, -n % FP8_BLOCK))
-    blocks = padded.unflatten(1, (-(-k // FP8_BLOCK), FP8_BLOCK)).unflatten(
-        0, (-(-n // FP8_BLOCK), FP8_BLOCK)
-    )
+    blocks = rows.new_zeros(-(-n // FP8_BLOCK), FP8_BLOCK, -(-k // FP8_BLOCK), FP8_BLOCK)
+    padded = blocks.flatten(2).flatten(0, 1)
+    padded[:n, :k] = rows
     scales = (blocks.abs().amax((1, 3), True) / _LARGEST_FP8).clamp(
         min=torch.finfo(torch.float32).tiny
     )

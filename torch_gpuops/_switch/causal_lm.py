@@ -159,7 +159,7 @@ def _class_without_logits(original: Any) -> type:
 
     @functools.wraps(original.forward)
     def forward(self: Any, *arguments: Any, **options: Any) -> Any:
-        given = dict(zip(names, arguments, strict=False)) | options
+        given = dict(zip(names[: len(arguments)], arguments, strict=False)) | options
         if given.get("labels") is None or not hasattr(self, "_gpuops_original"):
             return original.forward(self, *arguments, **options)
         wants_dict = given.get("return_dict")

@@ -6,6 +6,7 @@ kept between calls: edges are sorted by target in each, and by source only in ba
 
 import dis
 import functools
+from collections.abc import Callable
 from itertools import pairwise
 from types import FunctionType
 from typing import Any
@@ -61,7 +62,7 @@ def _width_of(values: Any, node_dim: int) -> int:
 class _Switched(pyg.MessagePassing):
     # These would hide a layer's submodules of the same names.
     _gpuops_original: Any
-    _gpuops_traits: Traits
+    _gpuops_traits: Callable[[], Traits]
 
     def propagate(self, edge_index: Any, *arguments: Any, **named: Any) -> Any:
         if type(edge_index) is NormalisedEdges:
@@ -82,7 +83,7 @@ class _Switched(pyg.MessagePassing):
             edges = count_stored(edge_index) // (2 if type(edge_index) is EdgeIndex else 1)
         size = edge_index.device, hinted(edges)
         is_win = wins_messages(*size, width) or (
-            self._gpuops_traits.has_softmax[method]
+            self._gpuops_traits().has_softmax[method]
             and wins_softmax(*size, width if method == "propagate" else None)
         )
         if not is_win:
@@ -102,7 +103,7 @@ class _Switched(pyg.MessagePassing):
     def _reasons_at_best(self) -> list[str | None]:
         like = next(self.parameters(), torch.empty(0))
         edges = like.new_empty(1, dtype=torch.int64).expand(2, 2**24)
-        return [self._why_not("propagate", edges, self._gpuops_traits.known_width(self) or 64)]
+        return [self._why_not("propagate", edges, self._gpuops_traits().known_width(self) or 64)]
 
     def _set_jittable_templates(self, *arguments: Any, **named: Any) -> None:
         """When it is copied or unpickled, PyG would write a new propagate into our class."""
@@ -165,9 +166,10 @@ def _normalising_forward(original: Any) -> Any:
 
 @functools.cache
 def _layer_class(original: Any) -> type:
+    traits = Traits(original)
     members = {
         "_gpuops_original": original,
-        "_gpuops_traits": Traits(original),
+        "_gpuops_traits": lambda _: traits,  # torch 2.9 exports no other object of a class
         "__module__": __name__,
     }
     if original is pyg.RGCNConv:

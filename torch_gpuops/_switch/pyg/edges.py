@@ -73,7 +73,7 @@ class Edges:
     spmm = staticmethod(spmm)
 
     def __init__(self, layer: Any) -> None:
-        self._select, self._traits = layer._index_select, layer._gpuops_traits
+        self._select, self._traits = layer._index_select, layer._gpuops_traits()
         self._offsets: Any = None
         self._order: Tensor | None = None  # none beside offsets, if the edges are in that order
         self._targets: Any = None

@@ -87,7 +87,7 @@ class Normaliser:
         layer, x, settings = self._layer, self._x, self._layer.__dict__
         if not (is_plain(x, FLOATS) and x.dim() == 2 and is_plain(edges, IDS, x)):
             return False
-        width = layer._gpuops_traits.known_width(layer) or hinted(x.shape[1])
+        width = layer._gpuops_traits().known_width(layer) or hinted(x.shape[1])
         return (
             (not layer._why_not("propagate", edges, width) and "propagate" not in settings)
             and (edges.dim() == 2 and edges.shape[0] == 2 and layer.node_dim in (0, -2))

@@ -59,7 +59,7 @@ class StandIn:
         for key, value in named.items():
             if type(value) is Rows:
                 value.are_at_targets = key.endswith("_i")
-        step, (function, rewritten) = getattr(layer, name), layer._gpuops_traits.steps[name]
+        step, (function, rewritten) = getattr(layer, name), layer._gpuops_traits().steps[name]
         if (
             rewritten is None
             or name in layer.__dict__
