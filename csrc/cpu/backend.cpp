@@ -55,9 +55,14 @@ class CpuKernels final : public Kernels {
     return {false, true};
   }
 
-  bool reads_packed() const override { return true; }
-  void run_packed(const Gemm& gemm, const PackedFactor& b) const override { cpu::run(gemm, b); }
-  void run_packed(const GroupedGemm& job, const PackedFactor& b) const override {
+  bool reads_packed(const Gemm&, const PackedFactor&, at::Device) const override { return true; }
+  bool reads_packed(const GroupedGemm&, const PackedFactor&, at::Device) const override {
+    return true;
+  }
+  void run_packed(const Gemm& gemm, const PackedFactor& b, at::Device) const override {
+    cpu::run(gemm, b);
+  }
+  void run_packed(const GroupedGemm& job, const PackedFactor& b, at::Device) const override {
     cpu::run(job, b);
   }
 };

@@ -1,5 +1,6 @@
 // Joins the GPU's jobs to the operators.
 #include "gpu/gemm/families.h"
+#include "gpu/quantized.h"
 #include "ops/diagnostics.h"
 #include "plan/gemm/tensor_cores.h"
 
@@ -30,6 +31,23 @@ class GpuKernels final : public Kernels {
 
   bool run_fused(const DecodeJob& job, at::Device device) const override {
     return gpu::run_fused(job, Queue(device));
+  }
+
+  bool reads_packed(const Gemm& gemm, const PackedFactor& b, at::Device device) const override {
+    return gpu::reads_packed(gemm, b, chip_within_cap(device));
+  }
+
+  bool reads_packed(const GroupedGemm& job, const PackedFactor& b,
+                    at::Device device) const override {
+    return gpu::reads_packed(job, b, chip_within_cap(device));
+  }
+
+  void run_packed(const Gemm& gemm, const PackedFactor& b, at::Device device) const override {
+    gpu::run_packed(gemm, b, Queue(device));
+  }
+
+  void run_packed(const GroupedGemm& job, const PackedFactor& b, at::Device device) const override {
+    gpu::run_packed(job, b, Queue(device));
   }
 
   bool has_grouped_mm(const GroupedGemm& job, at::Device device) const override {

@@ -91,7 +91,12 @@ void activate(const ActivationJob& job, Stream stream);
 void differentiate_activation(const ActivationGradientJob& job, Stream stream);
 
 void combine(const CombineJob& job, Stream stream);
-// Only where kHasCudaTwins.
+
+// The rest is only where kHasCudaTwins.
+
+// A dense product has no table.
+void multiply_packed(const GroupedGemm& job, const GroupTable& table, const PackedMatrices& weights,
+                     int row_tiles, Stream stream);
 // `leading_step` is how much of the end of K an invariant job sums first.
 void decode_experts(const DecodeJob& job, int leading_step, Stream stream);
 

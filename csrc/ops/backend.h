@@ -33,10 +33,11 @@ class Kernels {
   // Does nothing, and returns false, where the device has no kernel that takes the work.
   virtual bool run_fused(const DecodeJob&, at::Device) const { return false; }
 
-  // Whether products read quantised weights as they are stored. Otherwise those are expanded first.
-  virtual bool reads_packed() const { return false; }
-  virtual void run_packed(const Gemm&, const PackedFactor&) const {}
-  virtual void run_packed(const GroupedGemm&, const PackedFactor&) const {}
+  // Whether a product reads its quantised weight as it is stored. Otherwise that is expanded first.
+  virtual bool reads_packed(const Gemm&, const PackedFactor&, at::Device) const = 0;
+  virtual bool reads_packed(const GroupedGemm&, const PackedFactor&, at::Device) const = 0;
+  virtual void run_packed(const Gemm&, const PackedFactor&, at::Device) const = 0;
+  virtual void run_packed(const GroupedGemm&, const PackedFactor&, at::Device) const = 0;
 
   // Whether ATen has one kernel for all the groups.
   virtual bool has_grouped_mm(const GroupedGemm&, at::Device) const { return false; }

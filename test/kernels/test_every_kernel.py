@@ -187,6 +187,34 @@ def quantized():
         yield "activation_gradient", "_moe_backward", *backward_of(call[0], *call)
 
 
+def skinny_products():
+    def aligned(*shape):
+        values, scales = packed(random.Random(0), format, *shape)
+        return values.clone(memory_format=torch.contiguous_format), scales
+
+    x = torch.eye(40, 1120, dtype=HALF)
+    for format in FORMATS:
+        for rows in (3, 11, 40):
+            values, scales = aligned(77, 1120)
+            yield (
+                "sm80_packed",
+                "matmul",
+                x[:rows],
+                values,
+                None,
+                False,
+                True,
+                "none",
+                scales,
+                format,
+            )
+        (up, scales), (down, down_scales) = aligned(3, 192, 1120), aligned(3, 1120, 96)
+        rows = torch.tensor([0, 30, 37]), index(39, 40), t((3, 192), HALF)
+        yield "sm80_packed", "grouped_matmul", x, up, *rows, True, "pad", "none", scales, format
+        call = x[:7], up, down, index(14, 3).view(7, 2), t((7, 2), HALF), None, None, True
+        yield "sm80_decode", "moe", *call, "swiglu_oai", 1.3, scales, down_scales, format
+
+
 def sm80_kernels():
     for flag in (False, True):
         yield "sm80_decode", "moe", *layer(7, 136, 200, HALF, flag)
@@ -295,7 +323,9 @@ def test_the_optimizers(rule, gpu):
 
 
 @pytest.mark.parametrize(
-    "calls", [sm80_kernels, sm80_padded, decoding_in_order], ids=lambda calls: calls.__name__
+    "calls",
+    [sm80_kernels, sm80_padded, skinny_products, decoding_in_order],
+    ids=lambda calls: calls.__name__,
 )
 def test_the_kernels_that_ampere_adds(calls, sm80):
     check(calls, sm80)
@@ -314,7 +344,7 @@ def names_in(*folders):
 
 
 def test_no_gpu_kernel_is_left_out():
-    lists = *PORTABLE, sm80_kernels, sm90_kernels, sm90_layers
+    lists = *PORTABLE, sm80_kernels, skinny_products, sm90_kernels, sm90_layers
     listed = {call[0] for calls in lists for call in calls()}
     assert listed == names_in("gpu", "plan")
 

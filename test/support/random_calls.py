@@ -49,6 +49,7 @@ SM80_KINDS = {
     ("grouped", "large"): "sm80_grouped_rows sm80_grouped_outer",
     ("activated", "large"): "sm80_activation",
     ("moe", "large"): "sm80_activation sm80_activation_gradient",
+    ("quantized", "any"): "sm80_packed",
 }
 SM90_KINDS = {
     ("gather", "long_lines"): "gather_pipelined",

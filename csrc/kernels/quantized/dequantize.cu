@@ -1,6 +1,7 @@
-// A thread expands eight values of a row, or one where rows are ragged or misaligned.
-#include "base/word.h"
+// A sub-warp expands a segment of one row. A thread takes eight values at a time, or one
+// where rows are ragged or misaligned.
 #include "kernels/common/pdl.h"
+#include "kernels/gemm/epilogue.cuh"
 #include "kernels/launch.h"
 #include "kernels/quantized/formats.cuh"
 
@@ -8,35 +9,44 @@ namespace gpuops::kernels {
 namespace {
 
 constexpr int kExpandThreads = 256, kExpandedValues = 8;
+// So many turns hide the divisions that find a segment.
+constexpr int kSegmentThreads = 32, kSegmentTurns = 8;
 
 template <class T, Format F, int Count>
 __global__ void __launch_bounds__(kExpandThreads)
-    dequantize_kernel(const __grid_constant__ DequantizeJob job) {
+    dequantize_kernel(const __grid_constant__ DequantizeJob job, int64_t segments,
+                      const FastDivider units_per_scale) {
+  constexpr int kTurn = kSegmentThreads * Count;
   const PackedMatrices& packed = job.packed;
-  const int64_t thread = int64_t{blockIdx.x} * kExpandThreads + threadIdx.x;
-  const auto [line, vector] = divide(thread, job.window.columns / Count);
-  const auto [own_matrix, own_row] = divide(line, job.window.rows);
-  const int64_t matrix = job.window.first_matrix + own_matrix, row = job.window.row + own_row;
-  const int64_t column = job.window.column + vector * Count;
+  const PackedWindow& window = job.window;
+  const auto [line, segment] =
+      divide((int64_t{blockIdx.x} * kExpandThreads + threadIdx.x) / kSegmentThreads, segments);
+  const auto [matrix, row] = divide(line, window.rows);
+  const char* const values = packed.values_of(window.first_matrix + matrix, window.row + row);
+  const char* const scales = packed.scales_of(window.first_matrix + matrix, window.row + row);
+  T* const result = reinterpret_cast<T*>(job.result) + line * window.columns;
+  const int64_t start = segment * kSegmentTurns * kTurn;
+  const int64_t end = smaller(start + kSegmentTurns * kTurn, window.columns);
   pdl_wait();
-  if (own_matrix >= job.window.matrices) return;
-  using Codes = std::conditional_t<Count == 1, uint8_t,
-                                   std::conditional_t<kBitsOf<F> == 8, uint64_t, uint32_t>>;
-  const uint64_t codes =
-      *reinterpret_cast<const Codes*>(packed.values_of(matrix, row) + column * kBitsOf<F> / 8) >>
-      column * kBitsOf<F> % 8;
-  const int64_t block = divide(column, packed.block_columns).quotient;
-  const float scale = widen_scale(packed.scale_type,
-                                  packed.scales_of(matrix, row) + block * packed.scale_strides[2]);
-  constexpr int kPerWord = Count == 1 ? 1 : kWidestWord / sizeof(T);
+  if (matrix >= window.matrices) return;
+  for (int64_t at = start + threadIdx.x % kSegmentThreads * Count; at < end; at += kTurn) {
+    using Codes = std::conditional_t<Count == 1, uint8_t,
+                                     std::conditional_t<kBitsOf<F> == 8, uint64_t, uint32_t>>;
+    const uint64_t column = window.column + at;
+    const Codes codes = *reinterpret_cast<const Codes*>(values + column * kBitsOf<F> / 8) >>
+                        (Count == 1 ? column * kBitsOf<F> % 8 : 0);
+    const char* const own_scale =
+        scales + units_per_scale.divide(column / kScaleUnit) * packed.scale_strides[2];
+    const float scale = widen_scale(packed.scale_type, load_scale(packed.scale_type, own_scale));
+    AccOf<T> products[Count];
 #pragma unroll
-  for (int first = 0; first < Count; first += kPerWord) {
-    Pack<T, kPerWord> values;
+    for (int i = 0; i < Count; ++i) products[i] = widen_code<F>(codes >> i * kBitsOf<F>) * scale;
+    constexpr int kPerWord = smaller(Count, kWidestWord / sizeof(T));
 #pragma unroll
-    for (int i = 0; i < kPerWord; ++i)
-      values.at[i] = narrow<T>(AccOf<T>(widen_code<F>(codes >> (first + i) * kBitsOf<F>) * scale));
-    *reinterpret_cast<Pack<T, kPerWord>*>(job.result + (thread * Count + first) * sizeof(T)) =
-        values;
+    for (int i = 0; i < Count; i += kPerWord) {
+      *reinterpret_cast<Pack<T, kPerWord>*>(result + at + i) =
+          Results<AccOf<T>>(products + i).template pack<T, kPerWord>();
+    }
   }
 }
 
@@ -46,10 +56,12 @@ void launch_dequantize(const DequantizeJob& job, Stream stream) {
   const uint64_t places =
       address_of(packed.values) | packed.value_strides[0] | packed.value_strides[1];
   const bool is_aligned = job.window.columns % kExpandedValues == 0 && places % kBitsOf<F> == 0;
-  const int64_t values = job.window.matrices * job.window.rows * job.window.columns;
+  const int64_t segments = ceil_div(
+      job.window.columns, kSegmentTurns * kSegmentThreads * (is_aligned ? kExpandedValues : 1));
+  const int64_t threads = job.window.matrices * job.window.rows * segments * kSegmentThreads;
   launch_pdl(is_aligned ? dequantize_kernel<T, F, kExpandedValues> : dequantize_kernel<T, F, 1>,
-             ceil_div(values / (is_aligned ? kExpandedValues : 1), kExpandThreads), kExpandThreads,
-             stream, job);
+             ceil_div(threads, kExpandThreads), kExpandThreads, stream, job, segments,
+             FastDivider::of(packed.block_columns / kScaleUnit));
 }
 
 }  // namespace

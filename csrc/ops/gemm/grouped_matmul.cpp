@@ -149,12 +149,15 @@ TensorPair multiply_groups(const Call& call, const GroupedProduct& product, Acti
     check_shape(call, "bias", bias, {weight.sym_size(0), shape[1]}, "[G, N]");
   }
   const Multiplier multiplier = chosen_multiplier(call);
-  if (factor.is_packed() && call.has_data() && !reads_packed(call, multiplier))
+  const at::Device device = rows.x.device();
+  if (factor.is_packed() && call.has_data() &&
+      !reads_packed(call, multiplier, describe(call, product, multiplier),
+                    {factor.packed(), transposed}, device)) {
     return multiply_expanded_groups(call, product, activation, keeps_preactivation);
+  }
   Activated activated(call, activation, shape, rows.x, keeps_preactivation);
   if (!call.has_data()) return activated.finish();
 
-  const at::Device device = rows.x.device();
   const GroupedGemm job = describe(call, product, multiplier, activated.target());
   const bool is_plain =
       (activation.is_none() && !keeps_preactivation) || activated.target().numel() == 0;
@@ -163,7 +166,7 @@ TensorPair multiply_groups(const Call& call, const GroupedProduct& product, Acti
                           : route_of_groups(call, multiplier, job, activated.fusion(), device);
   const auto run = [&](const GroupedGemm& each) {
     product.weight.is_packed()
-        ? call.kernels().run_packed(each, {product.weight.packed(), product.transposed})
+        ? call.kernels().run_packed(each, {product.weight.packed(), product.transposed}, device)
         : call.kernels().run(each, device);
   };
   if (route == Route::kAten) {

@@ -129,7 +129,8 @@ void hand_to_aten(const Factor& a, const Factor& b, at::Tensor bias, at::Tensor 
 TensorPair multiply(const Call& call, Input a, const Weight& weight, OptionalInput maybe_bias,
                     bool transpose_a, bool transpose_b, Text activation_name,
                     bool keeps_preactivation) {
-  const at::Tensor &b = weight.matrices, bias = or_absent(maybe_bias);
+  const at::Tensor bias = or_absent(maybe_bias);
+  at::Tensor b = weight.matrices;
   check_factor(call, "a", a, a);
   check_factor(call, "b", b, a);
   if (bias.defined()) check_factor(call, "bias", bias, a);
@@ -143,23 +144,29 @@ TensorPair multiply(const Call& call, Input a, const Weight& weight, OptionalInp
   if (bias.defined()) check_bias(call, bias, shape);
   const Activation activation = parse_activation(call, activation_name);
 
-  if (weight.is_packed() && call.has_data() && !(reads_packed(call, multiplier) && b.dim() == 2)) {
-    return multiply(call, a, weight.expanded(call), maybe_bias, transpose_a, transpose_b,
-                    activation_name, keeps_preactivation);
-  }
+  bool is_packed = weight.is_packed();
+  // Expands a quantised weight, unless the kernels read it as it is.
+  const auto prepare = [&](Input result) {
+    Gemm gemm = describe(left, right, bias, result, multiplier);
+    if (is_packed && !(b.dim() == 2 && reads_packed(call, multiplier, gemm,
+                                                    {weight.packed(), transpose_b}, a.device()))) {
+      b = weight.expanded(call), is_packed = false;
+      gemm = describe(left, right, bias, result, multiplier);
+    }
+    return gemm;
+  };
   const auto route_for = [&](const Gemm& gemm, const Fusion& fusion) {
-    return weight.is_packed() ? Route::kUnfused
-                              : route_of(call, multiplier, gemm, fusion, a.device());
+    return is_packed ? Route::kUnfused : route_of(call, multiplier, gemm, fusion, a.device());
   };
   const auto run = [&](const Gemm& gemm) {
-    weight.is_packed() ? call.kernels().run_packed(gemm, {weight.packed(), transpose_b})
-                       : call.kernels().run(gemm, a.device());
+    is_packed ? call.kernels().run_packed(gemm, {weight.packed(), transpose_b}, a.device())
+              : call.kernels().run(gemm, a.device());
   };
 
   if (activation.is_none() && !keeps_preactivation) {
     at::Tensor result = call.result(shape, a.scalar_type(), a.device());
     if (call.has_data() && result.numel() > 0) {
-      const Gemm gemm = describe(left, right, bias, result, multiplier);
+      const Gemm gemm = prepare(result);
       route_for(gemm, {}) == Route::kAten ? hand_to_aten(left, right, bias, result) : run(gemm);
     }
     return {std::move(result), at::Tensor()};
@@ -169,7 +176,7 @@ TensorPair multiply(const Call& call, Input a, const Weight& weight, OptionalInp
               "a gated activation needs a b with columns, but b has shape ", b.sym_sizes());
   Activated activated(call, activation, shape, a, keeps_preactivation);
   if (!call.has_data() || activated.target().numel() == 0) return activated.finish();
-  const Gemm gemm = describe(left, right, bias, activated.target(), multiplier);
+  const Gemm gemm = prepare(activated.target());
   const Route route = route_for(gemm, activated.fusion());
   if (route == Route::kFused) {
     call.kernels().run_fused(gemm, activated.fusion(), a.device());

@@ -18,8 +18,10 @@ Route route_of(const Call& call, Multiplier multiplier, const Job& job, const Fu
   return choose_route(multiplier, {offer.fuses && is_fusable, offer.beats_library});
 }
 
-inline bool reads_packed(const Call& call, Multiplier multiplier) {
-  return multiplier != Multiplier::kTorch && call.kernels().reads_packed();
+template <class Job>
+bool reads_packed(const Call& call, Multiplier multiplier, const Job& job, const PackedFactor& b,
+                  at::Device device) {
+  return multiplier != Multiplier::kTorch && call.kernels().reads_packed(job, b, device);
 }
 
 // Checks that `operand` is a floating-point tensor with the dtype and device of `first`.

@@ -67,7 +67,8 @@ class Forward {
         call_, {{hidden, offsets_, {}, "pad"}, layer_.down, layer_.down_bias, layer_.transposed}));
   }
 
-  DecodeProduct describe(const Matrix& rows, Input weight, Input bias) const {
+  DecodeProduct describe(const Matrix& rows, const Weight& factor, Input bias) const {
+    const at::Tensor& weight = factor.matrices;
     const Matrix stored{readable(weight), weight.stride(1), weight.stride(2)};
     return {weight.size(layer_.transposed ? 1 : 2),
             weight.size(layer_.transposed ? 2 : 1),
@@ -76,7 +77,10 @@ class Forward {
             bias.defined() ? Matrix{readable(bias), 0, bias.stride(1)} : Matrix{},
             weight.stride(0),
             bias.defined() ? bias.stride(0) : 0,
-            1};
+            1,
+            {},
+            nullptr,
+            factor.is_packed() ? PackedFactor{factor.packed(), layer_.transposed} : PackedFactor{}};
   }
 
   // Returns false if the layer is not for the decoding kernels. A gradient changes only what is
@@ -85,20 +89,21 @@ class Forward {
     const at::Tensor& x = layer_.x;
     const int64_t count = ids_.numel(), experts = layer_.up.matrices.size(0),
                   inner = layer_.inner_width().expect_int();
+    // Only these get the same bits there as from the grouped kernels.
+    const bool can_be_invariant = !layer_.up.is_packed() && layer_.activation.is_fusable();
     if (!x.is_cuda() || x.element_size() != 2 || multiplier_ == Multiplier::kTorch || count == 0 ||
-        experts == 0 || layer_.up.is_packed() || !layer_.activation.is_fusable() ||
+        experts == 0 || (multiplier_ == Multiplier::kInvariant && !can_be_invariant) ||
         !is_decoding(count, ids_.size(1), experts)) {
       return false;
     }
     const at::Tensor hidden = make({count, inner}), outputs = make({count, x.size(1)});
     const at::Tensor inverse_order = make({count}, at::kInt);
-    DecodeJob job{
-        *dtype_of(x.scalar_type()),
-        ids(),
-        count,
-        describe({readable(x), x.stride(0), x.stride(1)}, layer_.up.matrices, layer_.up_bias),
-        describe({writable(hidden), inner, 1}, layer_.down.matrices, layer_.down_bias),
-        reinterpret_cast<int32_t*>(writable(inverse_order))};
+    DecodeJob job{*dtype_of(x.scalar_type()),
+                  ids(),
+                  count,
+                  describe({readable(x), x.stride(0), x.stride(1)}, layer_.up, layer_.up_bias),
+                  describe({writable(hidden), inner, 1}, layer_.down, layer_.down_bias),
+                  reinterpret_cast<int32_t*>(writable(inverse_order))};
     job.is_invariant = multiplier_ == Multiplier::kInvariant;
     job.up.assignments_per_row = ids_.size(1);
     job.up.activation = layer_.activation;

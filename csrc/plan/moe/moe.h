@@ -3,7 +3,7 @@
 // An assignment is one token's choice of one expert. There are `per_token` for each token.
 #pragma once
 
-#include "plan/gemm/gemm.h"
+#include "plan/gemm/skinny.h"
 #include "plan/index/indices.h"
 
 namespace gpuops {
@@ -28,7 +28,10 @@ struct DecodeProduct {
   int64_t weight_stride, bias_stride;
   int64_t assignments_per_row;
   Activation activation;
-  char* result;  // contiguous
+  char* result;         // contiguous
+  PackedFactor packed;  // stands in for the weight, if it has a format
+
+  bool is_packed() const { return packed.packed.format != Format::kNone; }
 };
 
 struct DecodeJob {
@@ -44,26 +47,26 @@ struct DecodeJob {
   bool is_invariant;  // sums must have the bits that the grouped kernels give them
 };
 
-// Every block reads all the ids, and takes an expert's assignments this many at a time.
-constexpr int kMaxDecodedAssignments = 512, kDecodedAtOnce = 8;
+// Every block reads all the ids.
+constexpr int kMaxDecodedAssignments = 512;
 
 // Whether few experts would need a second pass over their matrices.
 inline bool is_decoding(int64_t assignments, int64_t per_token, int64_t experts) {
-  return assignments <= kMaxDecodedAssignments &&
-         (assignments <= kDecodedAtOnce * per_token || assignments <= kDecodedAtOnce / 2 * experts);
+  return assignments <= kMaxDecodedAssignments && (assignments <= kSkinnyTileRows * per_token ||
+                                                   assignments <= kSkinnyTileRows / 2 * experts);
 }
 
 // Whether the decoding kernel can load the product's operands as aligned vectors.
 inline bool suits_decoding(const DecodeProduct& product) {
+  if (product.is_packed()) return suits_skinny(product.rows, product.packed);
   const Matrix& weight = product.weight;
   const bool is_k_major = weight.row_stride == 1;
   const int64_t width = product.n / product.activation.halves();
-  const uint64_t lengths = product.k | product.rows.row_stride | product.weight_stride |
-                           (is_k_major ? weight.column_stride : weight.row_stride | width);
-  return product.k > 0 && width > 0 && (product.k | product.n) < kInt32Bound / 2 &&
-         (is_k_major || weight.column_stride == 1) && product.rows.column_stride == 1 &&
-         widest_word(2 * lengths | address_of(weight.data) | address_of(product.rows.data)) ==
-             kWidestWord;
+  const uint64_t lengths =
+      product.weight_stride | (is_k_major ? weight.column_stride : weight.row_stride | width);
+  return suits_skinny(product.rows, product.n, product.k) &&
+         (is_k_major || weight.column_stride == 1) &&
+         widest_word(2 * lengths | address_of(weight.data)) == kWidestWord;
 }
 
 }  // namespace gpuops

@@ -4,6 +4,7 @@
 // there.
 #pragma once
 
+#include "base/word.h"
 #include "kernels/common/pdl.h"
 
 namespace gpuops::kernels::sm80 {
@@ -18,6 +19,18 @@ GPUOPS_DEVICE int lane() { return threadIdx.x % kWarp; }
 
 // The shuffle shows the compiler that the value is the same in every lane.
 GPUOPS_DEVICE int warp_number() { return __shfl_sync(~0u, threadIdx.x / kWarp, 0); }
+
+// For what is read once, and so passes L1 by. The load is coherent: the kernel ahead may have
+// written the data after this one was launched.
+GPUOPS_DEVICE Word16 load_streaming(const void* from, bool exists) {
+  Word16 word = {};
+  if (exists) {
+    asm volatile("ld.global.L1::no_allocate.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(word.at[0]), "=r"(word.at[1]), "=r"(word.at[2]), "=r"(word.at[3])
+                 : "l"(from));
+  }
+  return word;
+}
 
 // Starts copying 16 bytes, of which the first `bytes` are read and the rest are zeros.
 GPUOPS_DEVICE void cp_async(uint32_t to, const void* from, uint32_t bytes) {
@@ -90,6 +103,31 @@ GPUOPS_DEVICE void mma(float* acc, const uint32_t (&a)[4], uint32_t b0, uint32_t
 }
 
 #undef GPUOPS_MMA
+
+// (bits & mask) | set. With two constants, the compiler would take two instructions.
+GPUOPS_DEVICE uint32_t and_or(uint32_t bits, uint32_t mask, uint32_t set) {
+  asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(bits) : "r"(mask), "r"(set));
+  return bits;
+}
+
+// a * b + c in each half of a word, rounded once.
+template <class T>
+GPUOPS_DEVICE uint32_t fma_pairs(uint32_t a, uint32_t b, uint32_t c) {
+  uint32_t pair;
+  if constexpr (std::is_same_v<T, Float16>) {
+    asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(a), "r"(b), "r"(c));
+  } else {
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(a), "r"(b), "r"(c));
+  }
+  return pair;
+}
+
+// Two fp8 codes as float16, from 8.9 on.
+GPUOPS_DEVICE uint32_t cvt_e4m3x2(uint16_t codes) {
+  uint32_t pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(codes));
+  return pair;
+}
 
 // Named barriers. Number 0 is __syncthreads().
 

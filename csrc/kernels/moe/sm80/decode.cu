@@ -1,10 +1,8 @@
-// An expert layer's products when each expert has a few tokens. The work is reading the weights, so
-// they go from memory straight into the registers of mma.sync, as its 16-row side, and the tokens
-// are its 8-column side. A block takes a strip of one expert's columns, and its warps share out K.
-// To be invariant they sum it in order, which gives the bits that the grouped kernels give.
-#include "kernels/gemm/epilogue.cuh"
-#include "kernels/gemm/sm80/ptx.cuh"
+// An expert layer's products when each expert has a few tokens. They are skinny products whose
+// blocks find their own tokens, so nothing is sorted.
+#include "kernels/gemm/sm80/skinny.cuh"
 #include "kernels/launch.h"
+#include "kernels/quantized/sm80/step.cuh"
 
 // Before 8.0 the kernel is empty, which leaves its parts unused.
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
@@ -14,128 +12,7 @@
 namespace gpuops::kernels {
 namespace {
 
-using sm80::kWarp, sm80::lane, sm80::mma;
-
-// Each weight is read once, so it passes L1 by. The load must be coherent: the kernel ahead may
-// have written the weights after this one was launched.
-GPUOPS_DEVICE Word16 load_streaming(const void* from, bool exists) {
-  Word16 word = {};
-  if (exists) {
-    asm volatile("ld.global.L1::no_allocate.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(word.at[0]), "=r"(word.at[1]), "=r"(word.at[2]), "=r"(word.at[3])
-                 : "l"(from));
-  }
-  return word;
-}
-
-// A strip is two sides of kSide columns: gates and their values, or else neighbours.
-struct Strip {
-  int32_t first[2], end[2];
-};
-
-// Among four neighbouring lanes, word j of lane i changes places with word i of lane j.
-GPUOPS_DEVICE void transpose_in_quad(Word16& words) {
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const int bit = 1 + i / 2, low = i % 2 * (3 - bit);
-    const bool is_high = lane() & bit;
-    const uint32_t taken = __shfl_xor_sync(~0u, is_high ? words.at[low] : words.at[low + bit], bit);
-    if (is_high) words.at[low] = taken;
-    if (!is_high) words.at[low + bit] = taken;
-  }
-}
-
-// One warp's step, for each way that weights lie. Either is eight loads a lane, in whole cache
-// lines. Which k a lane holds changes only the rounding, as long as weights and tokens agree.
-
-template <class T, bool InOrder>
-struct KMajorStep {
-  static constexpr int kSide = 16, kStepK = 64, kWarps = 4, kTiles = 2;
-  Word16 held[2][2][2];  // [side][upper 8 columns][second 32 of K]
-  Word16 x[2];
-
-  GPUOPS_DEVICE void load(const Matrix& weight, const Strip& strip, int k, int end_k) {
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const int column = strip.first[i / 4] + i / 2 % 2 * 8 + lane() / 4;
-      const int own_k = k + i % 2 * 32 + lane() % 4 * 8;
-      held[i / 4][i / 2 % 2][i % 2] = load_streaming(weight.at<T>(0, column) + own_k,
-                                                     column < strip.end[i / 4] && own_k < end_k);
-    }
-  }
-
-  GPUOPS_DEVICE void load_token(const T* row, int k, int end_k) {
-#pragma unroll
-    for (int second = 0; second < 2; ++second) {
-      const int own_k = k + second * 32 + lane() % 4 * 8;
-      x[second] = row && own_k < end_k ? *reinterpret_cast<const Word16*>(row + own_k) : Word16{};
-    }
-    if constexpr (InOrder) {
-#pragma unroll
-      for (int i = 0; i < 8; ++i) transpose_in_quad(held[i / 4][i / 2 % 2][i % 2]);
-      transpose_in_quad(x[0]), transpose_in_quad(x[1]);
-    }
-  }
-
-  GPUOPS_DEVICE void multiply(float (&acc)[kTiles][4]) const {
-#pragma unroll
-    for (int second = 0; second < 2; ++second) {
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const uint32_t* lower = held[i % 2][0][second].at + i / 2 * 2;
-        const uint32_t* upper = held[i % 2][1][second].at + i / 2 * 2;
-        mma<T>(acc[i % 2], {lower[0], upper[0], lower[1], upper[1]}, x[second].at[i / 2 * 2],
-               x[second].at[i / 2 * 2 + 1]);
-      }
-    }
-  }
-
-  // In the strip, of acc[tile][i].
-  static GPUOPS_DEVICE int column_of(int tile, int i) { return 16 * tile + i / 2 * 8 + lane() / 4; }
-};
-
-template <class T>
-struct NMajorStep {
-  static constexpr int kSide = 64, kStepK = 16, kWarps = 8, kTiles = 8;
-  Word16 held[2][4];  // [side][k]
-  uint32_t x[2];
-
-  GPUOPS_DEVICE void load(const Matrix& weight, const Strip& strip, int k, int end_k) {
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const int column = strip.first[i / 4] + lane() / 4 * 8,
-                own_k = k + i % 4 / 2 * 8 + lane() % 4 * 2 + i % 2;
-      held[i / 4][i % 4] = load_streaming(weight.at<T>(own_k, 0) + column,
-                                          column < strip.end[i / 4] && own_k < end_k);
-    }
-  }
-
-  GPUOPS_DEVICE void load_token(const T* row, int k, int end_k) {
-#pragma unroll
-    for (int second = 0; second < 2; ++second) {
-      const int own_k = k + second * 8 + lane() % 4 * 2;
-      x[second] = row && own_k < end_k ? *reinterpret_cast<const uint32_t*>(row + own_k) : 0;
-    }
-  }
-
-  GPUOPS_DEVICE void multiply(float (&acc)[kTiles][4]) const {
-    constexpr uint32_t kLowHalves = 0x5410, kHighHalves = 0x7632;
-#pragma unroll
-    for (int tile = 0; tile < kTiles; ++tile) {
-      const auto pair = [&](int first_k, uint32_t halves) {
-        const Word16* side = held[tile / 4];
-        return __byte_perm(side[first_k].at[tile % 4], side[first_k + 1].at[tile % 4], halves);
-      };
-      mma<T>(acc[tile],
-             {pair(0, kLowHalves), pair(0, kHighHalves), pair(2, kLowHalves), pair(2, kHighHalves)},
-             x[0], x[1]);
-    }
-  }
-
-  static GPUOPS_DEVICE int column_of(int tile, int i) {
-    return tile / 4 * kSide + lane() / 4 * 8 + tile % 4 * 2 + i / 2;
-  }
-};
+using sm80::Strip;
 
 // Blocks are numbered as [tasks, strips]. A task is an expert, or if there are fewer assignments
 // than experts, an assignment, which serves its expert if it is the first to name it.
@@ -175,137 +52,107 @@ GPUOPS_DEVICE uint32_t list_assignments(uint16_t* list, int64_t& expert, const D
   return __syncthreads_or(is_served) ? 0 : count;
 }
 
+// Two sums of one assignment: a gate and its value, or else any two. A column past the edge is -1.
 template <class T>
-GPUOPS_DEVICE void store_column(const Decoding& job, float (&sums)[2], const Strip& strip,
-                                int offset, int64_t expert, uint32_t assignment) {
+GPUOPS_DEVICE void store_pair(const Decoding& job, float (&sums)[2], const int (&columns)[2],
+                              int64_t expert, uint32_t assignment) {
   const DecodeProduct& product = job.product;
-  const Activation activation = product.activation;
-  const int64_t width = product.n / activation.halves();
-  const auto exists = [&](int side) { return strip.first[side] + offset < strip.end[side]; };
-  const T* const bias = product.bias.at<T>(0, offset) + expert * product.bias_stride;
-  const Results<float> results = apply_epilogue(sums, product.bias.data, [&](int side) {
-    return exists(side) ? bias[strip.first[side] * product.bias.column_stride] : T{};
+  const Activation& activation = product.activation;
+  const T* const bias = product.bias.at<T>(0, 0) + expert * product.bias_stride;
+  const Results<float> results = apply_epilogue(sums, product.bias.data, [&](int i) {
+    return columns[i] < 0 ? T{} : bias[columns[i] * product.bias.column_stride];
   });
-  const auto store = [&](char* tensor, int64_t row_start, int sides) {
+  const auto store = [&](char* tensor, int64_t row_start, int count, bool is_halved) {
 #pragma unroll
-    for (int side = 0; side < 2; ++side) {
-      if (side < sides && exists(side))
-        reinterpret_cast<T*>(tensor)[row_start + strip.first[side] + offset] = results.at<T>(side);
+    for (int i = 0; i < 2; ++i) {
+      if (i < count && columns[i] >= 0)
+        reinterpret_cast<T*>(tensor)[row_start + (columns[i] >> is_halved)] = results.at<T>(i);
     }
   };
   if (job.preactivation)
-    store(job.preactivation, job.kept_inverse_order[assignment] * product.n, 2);
-  if (activation.is_gated) {
-    results.activate<1>(activation, Results<float>(sums + 1));
-  } else {
-    results.activate<2>(activation, results);
-  }
-  store(product.result, assignment * width, 3 - activation.halves());
-}
-
-// The warps load side by side, and multiply in turn: each hands its sums to the next. The warp with
-// the last step keeps them, and the others keep zeros.
-template <class Step>
-GPUOPS_DEVICE void multiply_in_turn(const Step& step, float (&acc)[Step::kTiles][4], bool is_first,
-                                    bool is_last) {
-  __shared__ float4 handed[Step::kTiles][kWarp];
-  const int warp = threadIdx.x / kWarp;
-  if (!is_first) {
-    sm80::bar_sync(1 + warp, 2 * kWarp);
+    store(job.preactivation, job.kept_inverse_order[assignment] * product.n, 2, false);
+  const int count = activation.is_gated ? 1 : 2;
 #pragma unroll
-    for (int tile = 0; tile < Step::kTiles; ++tile) {
-      const float4 sums = handed[tile][lane()];
-      memcpy(acc[tile], &sums, sizeof(sums));
-    }
+  for (int i = 0; i < 2; ++i) {
+    if (i == count) break;
+    const float value = activation.is_gated ? sums[1] : 1;
+    sums[i] = any_derivatives<DeviceMath<float>>(activation, 0.0f, sums[i], value).result;
   }
-  step.multiply(acc);
-  if (is_last) return;
-#pragma unroll
-  for (int tile = 0; tile < Step::kTiles; ++tile) {
-    handed[tile][lane()] = {acc[tile][0], acc[tile][1], acc[tile][2], acc[tile][3]};
-    acc[tile][0] = acc[tile][1] = acc[tile][2] = acc[tile][3] = 0;
-  }
-  sm80::bar_arrive(1 + (warp + 1) % Step::kWarps, 2 * kWarp);
+  store(product.result, assignment * (product.n >> activation.is_gated), count,
+        activation.alternates());
 }
 
 template <class T, class Step, bool InOrder>
-__global__ void __launch_bounds__(Step::kWarps* kWarp)
-    decode_kernel(const __grid_constant__ Decoding job) {
+__global__ void __launch_bounds__(Step::kWarps* sm80::kWarp, Step::kBlocksAtOnce)
+    decode_kernel(const __grid_constant__ Decoding job,
+                  const __grid_constant__ typename Step::Weights weights) {
 #if __CUDA_ARCH__ >= 800
+  using Product = sm80::StripProduct<T, Step, InOrder>;
   constexpr int kSide = Step::kSide;
   __shared__ uint16_t list[kMaxDecodedAssignments];
-  __shared__ float partial[Step::kWarps][kDecodedAtOnce][2 * kSide + 4];
   const DecodeProduct& product = job.product;
   const uint32_t task = job.strips.divide(blockIdx.x);
-  const int number = blockIdx.x - task * job.strips.divisor, n = product.n, end_k = product.k;
-  const Strip strip = product.activation.is_gated
-                          ? Strip{{number * kSide, n / 2 + number * kSide}, {n / 2, n}}
-                          : Strip{{2 * number * kSide, (2 * number + 1) * kSide}, {n, n}};
-  const int warp = threadIdx.x / kWarp, first_k = warp * Step::kStepK;
-  // If the grouped kernel sums the last step of K first, that takes up the first `lead` of k.
-  const int lead = InOrder ? round_up(job.leading_step, Step::kStepK) : 0;
-  const int last_k = lead ? (end_k - 1) / job.leading_step * job.leading_step : end_k;
-  const auto start_of = [&](int k) { return InOrder && k < lead ? last_k + k : k - lead; };
-  const auto end_of = [&](int k) { return InOrder && k < lead ? end_k : last_k; };
+  const int number = blockIdx.x - task * job.strips.divisor;
+  const bool alternates = product.activation.alternates();
+  const Strip strip = product.activation.is_gated && !alternates
+                          ? Strip::of_halves(number, kSide, product.n)
+                          : Strip::of_neighbours(number, kSide, product.n);
 
   // The second product starts only once the first has waited, so the ids and the weights are
   // complete by then. It loads its first step while the first product still runs.
   if (!job.follows_own_kernel) pdl_wait();
   int64_t expert;
   const uint32_t count = list_assignments(list, expert, job, task);
-  Matrix weight = product.weight;
-  weight.data += expert * product.weight_stride * sizeof(T);
-  Step step;
-  step.load(weight, strip, start_of(first_k), count > 0 ? end_of(first_k) : 0);
+  Product sums(weights, expert, strip, product.k, job.leading_step);
+  if (count > 0) sums.start();
   if (job.follows_own_kernel) pdl_wait();
 
-  for (uint32_t first = 0; first < count; first += kDecodedAtOnce) {
-    const T* const row =
-        first + lane() / 4 < count
-            ? product.rows.at<T>(job.assignments_per_row.divide(list[first + lane() / 4]), 0)
-            : nullptr;
-    float acc[Step::kTiles][4] = {};
-    for (int k = first_k; k < lead + last_k; k += Step::kWarps * Step::kStepK) {
-      if (first > 0 || k > first_k) step.load(weight, strip, start_of(k), end_of(k));
-      step.load_token(row, start_of(k), end_of(k));
-      if constexpr (InOrder) {
-        multiply_in_turn(step, acc, k == 0, k + Step::kStepK >= lead + last_k);
-      } else {
-        step.multiply(acc);
+  for (uint32_t first = 0; first < count; first += Product::kRows) {
+    if (first > 0) sums.start(), __syncthreads();
+    sums.multiply([&](int i) -> const T* {
+      return first + i < count
+                 ? product.rows.at<T>(job.assignments_per_row.divide(list[first + i]), 0)
+                 : nullptr;
+    });
+    for (int i = threadIdx.x; i < smaller(count - first, Product::kRows) * kSide; i += blockDim.x) {
+      float pair[2];
+      int columns[2];
+#pragma unroll
+      for (int j = 0; j < 2; ++j) {
+        const int place = alternates ? i % kSide * 2 + j : j * kSide + i % kSide;
+        const int column = alternates ? strip.first[0] + place : strip.first[j] + i % kSide;
+        pair[j] = Product::sum(i / kSide, place), columns[j] = column < strip.end[j] ? column : -1;
       }
-    }
-
-    if (first > 0) __syncthreads();
-#pragma unroll
-    for (int i = 0; i < Step::kTiles * 4; ++i)
-      partial[warp][lane() % 4 * 2 + i % 2][Step::column_of(i / 4, i % 4)] = acc[i / 4][i % 4];
-    __syncthreads();
-    for (int i = threadIdx.x; i < smaller(count - first, kDecodedAtOnce) * kSide; i += blockDim.x) {
-      float sums[2] = {};
-#pragma unroll
-      for (int w = 0; w < 2 * Step::kWarps; ++w)
-        sums[w % 2] += partial[w / 2][i / kSide][w % 2 * kSide + i % kSide];
-      store_column<T>(job, sums, strip, i % kSide, expert, list[first + i / kSide]);
+      store_pair<T>(job, pair, columns, expert, list[first + i / kSide]);
     }
   }
 #endif
 }
 
-template <class T, class Step, bool InOrder>
-void launch_decoding(Decoding job, Stream stream) {
+template <class T, class Step, bool InOrder = false>
+void launch_decoding(Decoding job, const typename Step::Weights& weights, Stream stream) {
   const DecodeProduct& product = job.product;
   job.strips = FastDivider::of(ceil_div(product.n, 2 * Step::kSide));
   job.assignments_per_row = FastDivider::of(product.assignments_per_row);
   launch_pdl(decode_kernel<T, Step, InOrder>,
-             smaller(job.assignments, job.ids.bound) * job.strips.divisor, Step::kWarps * kWarp,
-             stream, job);
+             smaller(job.assignments, job.ids.bound) * job.strips.divisor,
+             Step::kWarps * sm80::kWarp, stream, job, weights);
 }
 
 template <class T, bool InOrder>
-void launch_layout(const Decoding& job, Stream stream) {
-  job.product.weight.row_stride == 1
-      ? launch_decoding<T, KMajorStep<T, InOrder>, InOrder>(job, stream)
-      : launch_decoding<T, NMajorStep<T>, InOrder>(job, stream);
+void launch_plain(const Decoding& job, Stream stream) {
+  const sm80::PlainWeights weights{job.product.weight, job.product.weight_stride};
+  weights.first.row_stride == 1
+      ? launch_decoding<T, sm80::KMajorStep<T>, InOrder>(job, weights, stream)
+      : launch_decoding<T, sm80::NMajorStep<T>, InOrder>(job, weights, stream);
+}
+
+template <class T>
+void launch_packed(const Decoding& job, Stream stream) {
+  const PackedMatrices& packed = job.product.packed.packed;
+  sm80::with_packed_step<T, 1>(packed, [&](auto step) {
+    launch_decoding<T, decltype(step)>(job, sm80::PackedWeights::of(packed), stream);
+  });
 }
 
 }  // namespace
@@ -326,7 +173,9 @@ void decode_experts(const DecodeJob& job, int leading_step, Stream stream) {
     using T = decltype(value);
     for (Decoding each : both) {
       each.leading_step = leading_step;
-      (job.is_invariant ? launch_layout<T, true> : launch_layout<T, false>)(each, stream);
+      (each.product.is_packed() ? launch_packed<T>
+       : job.is_invariant       ? launch_plain<T, true>
+                                : launch_plain<T, false>)(each, stream);
     }
   });
 }
