@@ -47,7 +47,7 @@ def test_few_rows(rows, dtype, device):
     for _, layout in itertools.product(instruction_sets(device), LAYOUTS):
         for n, k in ((4200, 5), (37, 70), (27, 4203)):
             kernels = check_exact(device, *operands(rows, n, k, dtype, layout, bias=(rows, 1)))
-        if rows < 8 or (layout[1] and dtype != torch.bfloat16):
+        if rows < 8 or (layout[1] and dtype.itemsize > 2):
             assert_ran(kernels, device, cpu="matmul_skinny")
 
 

@@ -31,13 +31,17 @@ bool is_skinny(const Product& gemm) {
   if (gemm.is_invariant || gemm.b_picks.any() || !has_contiguous_side(gemm.b, {})) return false;
   // Packed pairs multiply twice as fast.
   constexpr int64_t kMaxRowsBesidePairs = 8, kMaxScaledRows = 12, kMaxDottedRows = 24;
+  // Narrower vectors have registers for three rows at a time, and each three widen b again.
+  constexpr int64_t kMaxWideningRows = 9;
+  const bool widens_often = is_half(gemm.dtypes[kA]) && simd().vector_bytes < 64;
   const bool takes_dots = gemm.b.row_stride == 1;
   // A dot product ends by adding up its lanes, which a short K does not repay.
   const int64_t repaid =
       takes_dots ? std::max<int64_t>(gemm.k * bytes_of(gemm.dtypes[kA]) / kCacheLine, 1) : gemm.m;
   return gemm.m <= std::min(repaid, multiplies_pairs(gemm) ? kMaxRowsBesidePairs
-                                    : takes_dots           ? kMaxDottedRows
-                                                           : kMaxScaledRows);
+                                    : !takes_dots          ? kMaxScaledRows
+                                    : widens_often         ? kMaxWideningRows
+                                                           : kMaxDottedRows);
 }
 
 Multiply choose_routine(const Product& gemm) {
@@ -108,7 +112,8 @@ void multiply(const Product& gemm) {
 void run(const Gemm& gemm) { multiply(Product{gemm}); }
 
 bool prefers_aten(const Gemm& gemm) {
-  if (!is_half(gemm.dtypes[kA])) return !simd().is_tuned;
+  if (!is_half(gemm.dtypes[kA]))
+    return simd().vector_bytes == kWidestWord;  // which nobody has tuned
   // So few rows are bound by reading b, whatever multiplies them.
   constexpr int64_t kMaxMemoryBoundRows = 4;
   return gemm.dtypes[kA] == DType::kBFloat16 && has_tile_units() &&

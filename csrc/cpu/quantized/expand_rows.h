@@ -17,6 +17,14 @@ void expand_rows_as(const DequantizeJob job, int64_t begin, int64_t end) {
                   row = window.row + line % window.rows;
     const char* const values = job.packed.values_of(matrix, row);
     T* to = reinterpret_cast<T*>(job.result) + line * window.columns;
+    // The hardware's prefetcher does not follow short pieces of long rows.
+    if (window.columns < job.packed.columns) {
+      constexpr int kRowsAhead = 4;
+      prefetch(values + kRowsAhead * job.packed.value_strides[1] + window.column * F::kBits / 8,
+               window.columns * F::kBits / 8 + kCacheLine - 1);
+      __builtin_prefetch(job.packed.scales_of(matrix, row + kRowsAhead) +
+                         first_scale * job.packed.scale_strides[2]);
+    }
     widen_scales(scales, job.packed, matrix, row, first_scale, count);
     const auto write = [&](Floats products, int64_t lanes) __attribute__((always_inline)) {
       if constexpr (sizeof(T) == 8) {

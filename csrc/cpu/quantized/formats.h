@@ -9,8 +9,7 @@ namespace {
 using Floats = Vector<float>;
 using Words = Vector<uint32_t>;
 constexpr int kFloatLanes = kLanes<float>;
-// A stretch of a row is kSteps vectors of values.
-constexpr int kSteps = 8, kStretchValues = kSteps * kFloatLanes;
+constexpr float kE2m1[] = {0, .5f, 1, 1.5f, 2, 3, 4, 6, -0.f, -.5f, -1, -1.5f, -2, -3, -4, -6};
 
 GPUOPS_INLINE Words lane_numbers() {
   Words numbers;
@@ -37,8 +36,6 @@ struct FourBits {
 
   // Of each word's lowest nibble.
   static GPUOPS_INLINE Floats widen_lowest(Words words) {
-    static constexpr float kE2m1[] = {0,    .5f,  1,  1.5f,  2,  3,  4,  6,
-                                      -0.f, -.5f, -1, -1.5f, -2, -3, -4, -6};
     if constexpr (F == Format::kInt4) {
       const auto centred = [](Words nibbles) __attribute__((always_inline)) {
         return __builtin_convertvector((Vector<int32_t>)(nibbles & 15) - 8, Floats);
@@ -61,19 +58,6 @@ struct FourBits {
     const Words lanes = lane_numbers();
     return widen_lowest((lanes < 8 ? Words{} + stored[0] : Words{} + stored[1]) >> lanes % 8 * 4);
   }
-
-  // Within a stretch, each lane keeps its own word. A dot product does not mind the order.
-  static constexpr int place_of(int step, int lane) { return lane * kSteps + step; }
-  static GPUOPS_INLINE Words open(const char* stretch) {
-    Words words = load_bits<Words>(stretch);
-#ifdef GPUOPS_TARGET
-    asm("" : "+v"(words));  // or GCC loads them again for each step
-#endif
-    return words;
-  }
-  static GPUOPS_INLINE Floats widen(Words stretch, int step) {
-    return widen_lowest(stretch >> 4 * step);
-  }
 };
 
 struct Fp8 {
@@ -95,12 +79,6 @@ struct Fp8 {
     store_bits(halves, bits | ((bits + 0x80) & 0x4000));
     return load(halves) * 256;
   }
-
-  static constexpr int place_of(int step, int lane) { return step * kFloatLanes + lane; }
-  static GPUOPS_INLINE const char* open(const char* stretch) { return stretch; }
-  static GPUOPS_INLINE Floats widen(const char* stretch, int step) {
-    return widen(stretch + step * kFloatLanes);
-  }
 };
 
 template <class Visit>
@@ -108,6 +86,16 @@ GPUOPS_INLINE void with_format(Format format, Visit visit) {
   format == Format::kFp8    ? visit(Fp8{})
   : format == Format::kInt4 ? visit(FourBits<Format::kInt4>{})
                             : visit(FourBits<Format::kMxfp4>{});
+}
+
+// A vector of bytes. 0 and 255 are the two that need the top bit of the mantissa.
+GPUOPS_INLINE Floats widen_e8m0(const char* from) {
+#if GPUOPS_VECTOR_BYTES == 32
+  const auto bytes = (Words)_mm256_cvtepu8_epi32(__m128i{load_bits<int64_t>(from)});
+#else
+  const auto bytes = __builtin_convertvector(load_bits<Vector<uint8_t, kFloatLanes> >(from), Words);
+#endif
+  return (Floats)(bytes << 23 | ((Words)(((bytes + 1) & 0xfe) == 0) & 1 << 22));
 }
 
 // Scales [first, first + count) of one row.
@@ -129,11 +117,10 @@ GPUOPS_INLINE void widen_scales(float* to, const PackedMatrices& packed, int64_t
     case ScaleType::kFloat32:
       return widen_as(float{});
     case ScaleType::kE8m0:
-      if (stride == 1) {  // the same loop, which the compiler can then vectorise
-        for (int64_t i = 0; i < count; ++i) to[i] = e8m0_to_float(from[i]);
-      } else {
-        for (int64_t i = 0; i < count; ++i) to[i] = e8m0_to_float(from[i * stride]);
-      }
+      int64_t i = 0;
+      for (; stride == 1 && i + kFloatLanes <= count; i += kFloatLanes)
+        store(to + i, widen_e8m0(from + i));
+      for (; i < count; ++i) to[i] = e8m0_to_float(from[i * stride]);
   }
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/gemm/epilogue.h"
-#include "cpu/quantized/formats.h"
+#include "cpu/quantized/stretches.h"
 
 namespace gpuops::cpu {
 namespace {
@@ -34,19 +34,19 @@ class PackedDots {
     for (int64_t s = 0; s < stretches_; ++s) {
       for (int lane = 0; lane < kFloatLanes; ++lane)
         scale_places_[s * kFloatLanes + lane] =
-            (s * kStretchValues + F::place_of(0, lane)) / packed.block_columns;
+            (s * kStretchValues + Stretch<F>::place_of(0, lane)) / packed.block_columns;
     }
   }
 
   template <class T>
   void pack_rows(const Product& gemm) {
     pack<T>(a_, pitch_, {gemm.a, gemm.a_picks}, {0, 0, gemm.m, gemm.k});
-    for (int64_t r = 0; r < gemm.m && F::kBits == 4; ++r) {
+    for (int64_t r = 0; r < gemm.m; ++r) {
       for (float* to = a_ + r * pitch_; to < a_ + r * pitch_ + gemm.k; to += kStretchValues) {
         float in_order[kStretchValues];
         __builtin_memcpy(in_order, to, sizeof(in_order));
         for (int i = 0; i < kStretchValues; ++i)
-          to[i] = in_order[F::place_of(i / kFloatLanes, i % kFloatLanes)];
+          to[i] = in_order[Stretch<F>::place_of(i / kFloatLanes, i % kFloatLanes)];
       }
     }
   }
@@ -82,20 +82,19 @@ class PackedDots {
       // One row scales its sums, which are fewer. More have no registers for that.
       constexpr bool kScalesSums = Rows == 1;
       const uint32_t* const places = scale_places_ + stretch * kFloatLanes;
-      decltype(F::open(nullptr)) stored[kStreams];
+      Stretch<F> stored[kStreams];
       Floats scales[kStreams], unscaled[kStreams] = {};
 #pragma GCC unroll 4
       for (int s = 0; s < kStreams; ++s) {
-        stored[s] = F::open(bytes_of_stream(s));
-        scales[s] = permute(load(scales_ + s * scale_pitch_ + places[0]),
-                            load_bits<Words>(places) - places[0]);
+        stored[s].open(bytes_of_stream(s));
+        scales[s] = stored[s].scales(scales_ + s * scale_pitch_, places);
       }
 #pragma GCC unroll 8
       for (int step = 0; step < kSteps; ++step) {
 #pragma GCC unroll 4
         for (int s = 0; s < kStreams; ++s) {
           const Floats from_b =
-              kScalesSums ? F::widen(stored[s], step) : F::widen(stored[s], step) * scales[s];
+              kScalesSums ? stored[s].widen(step) : stored[s].widen(step) * scales[s];
 #pragma GCC unroll 8
           for (int r = 0; r < Rows; ++r) {
             (kScalesSums ? unscaled[s] : dots[r][s]) +=
@@ -126,7 +125,8 @@ class PackedDots {
     for (int r = 0; r < Rows; ++r) {
 #pragma GCC unroll 4
       for (int s = 0; s < kStreams; ++s) {
-        if (s < columns_left) to[r * pitch + s] += sum_of_lanes<float, kVectorBytes>(dots[r][s]);
+        if (s < columns_left)
+          to[r * pitch + s] += Stretch<F>::kUnit * sum_of_lanes<float, kVectorBytes>(dots[r][s]);
       }
     }
   }

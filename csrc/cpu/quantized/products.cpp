@@ -9,8 +9,8 @@
 namespace gpuops::cpu {
 namespace {
 
-// From here on, packed panels repay their making.
-constexpr int64_t kMaxPackedRows = 16;
+// Beyond these, a slab repays its making. It does so sooner where bfloat16 is multiplied in pairs.
+constexpr int64_t kMaxPackedRows = 24, kMaxPackedRowsBesidePairs = 16;
 constexpr int64_t kSlabBytes = 2 << 20, kMinSlabColumns = 128, kMaxSlabColumns = 1024;
 
 Product columns_of(const Product& gemm, int64_t first, int64_t end) {
@@ -47,8 +47,10 @@ void run(const DequantizeJob& job) {
 }
 
 void multiply(const Product& gemm, const PackedFactor& b, int64_t matrix) {
-  const bool reads_in_place = b.is_transposed && gemm.m <= kMaxPackedRows && gemm.k > 0 &&
-                              !gemm.is_invariant && gemm.dtypes[kA] != DType::kFloat64;
+  const bool has_pairs = gemm.dtypes[kA] == DType::kBFloat16 && bfloat16_routine();
+  const bool reads_in_place =
+      b.is_transposed && gemm.m <= (has_pairs ? kMaxPackedRowsBesidePairs : kMaxPackedRows) &&
+      gemm.k > 0 && !gemm.is_invariant && gemm.dtypes[kA] != DType::kFloat64;
   note_kernel(reads_in_place ? "packed_dots" : "packed_slabs");
   // Threads share out whole units of columns, so that a window starts where a scale does.
   constexpr int64_t kUnit = 2 * kScaleUnit;

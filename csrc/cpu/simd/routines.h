@@ -22,7 +22,7 @@ namespace gpuops::cpu {
 namespace {
 
 constexpr SimdTable make_table(const char* matmul_name) {
-  return {matmul_name,     kVectorBytes > 16, copy_vectors,  transpose_tile,
+  return {matmul_name,     kVectorBytes,      copy_vectors,  transpose_tile,
           copy_stepped,    copy_planes,       add_to_block,  sum_rows,
           multiply_packed, multiply_skinny,   activate_rows, differentiate_rows,
           combine_rows,    reduce_pieces,     join_pieces,   compute_entries,

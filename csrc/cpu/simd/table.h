@@ -65,7 +65,7 @@ using Multiply = void (*)(const Product&);
 
 struct SimdTable {
   const char* matmul_name;
-  bool is_tuned;
+  int vector_bytes;
   void (*copy_vectors)(char* to, const char* from, int64_t bytes);
   void (*transpose)(const TransposeTile&);
   void (*copy_stepped)(const SteppedLine&);

@@ -98,9 +98,14 @@ GPUOPS_INLINE void store(BFloat16* to, Vector<float> values) {
   store_bits(to, _mm512_cvtneps_pbh(values));
 #else
   const auto bits = (Vector<uint32_t>)values;
-  const auto is_nan = (Vector<uint32_t>)(values != values);
   const auto nearest_even = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
-  store_bits(to, __builtin_convertvector((nearest_even & ~is_nan) | (is_nan & 0x7fc0), HalfBits));
+  const auto rounded = values != values ? 0x7fc0 : nearest_even;
+#if GPUOPS_VECTOR_BYTES == 32
+  store_bits(to, _mm_packus_epi32(_mm256_castsi256_si128((__m256i)rounded),
+                                  _mm256_extracti128_si256((__m256i)rounded, 1)));
+#else
+  store_bits(to, __builtin_convertvector(rounded, HalfBits));
+#endif
 #endif
 }
 
