@@ -92,6 +92,16 @@ def test_extreme_scales(format, scales, dtype, device):
         )
 
 
+@each_format
+@pytest.mark.parametrize("rows", [1, 2, 17])
+def test_huge_inputs_against_tiny_weights(rows, format, device):
+    weight, x = gpuops.quantize(torch.full((3, 64), 1e-6), format), torch.full((rows, 64), 3e38)
+    for _ in instruction_sets(device):
+        assert_near(
+            linear(x.to(device), on(device, weight)).cpu(), x.double() @ exact(weight).double().T
+        )
+
+
 @only("cpu", "cuda")
 @pytest.mark.parametrize("rows", [1, 7, 50])
 @pytest.mark.parametrize(

@@ -45,6 +45,9 @@ class PackedDots {
       for (float* to = a_ + r * pitch_; to < a_ + r * pitch_ + gemm.k; to += kStretchValues) {
         float in_order[kStretchValues];
         __builtin_memcpy(in_order, to, sizeof(in_order));
+        int huge = 0;
+        for (const float value : in_order) huge |= __builtin_fabsf(value) > 0x1p100f;
+        has_huge_values_ |= huge;
         for (int i = 0; i < kStretchValues; ++i)
           to[i] = in_order[Stretch<F>::place_of(i / kFloatLanes, i % kFloatLanes)];
       }
@@ -70,17 +73,20 @@ class PackedDots {
   float* sums;
 
  private:
-  template <int Rows>
+  // One row scales its sums, which are fewer, unless they could overflow. More have no registers
+  // for that.
+  template <int Rows, bool ScalesSums = false>
   void add(int64_t rows, const float* a, const char* const (&values)[kStreams], float* to,
            int64_t pitch, int64_t columns_left) const {
     if constexpr (Rows > 1) {
       if (rows < Rows) return add<Rows - 1>(rows, a, values, to, pitch, columns_left);
     }
+    if constexpr (Rows == 1 && !ScalesSums) {
+      if (!has_huge_values_) return add<1, true>(rows, a, values, to, pitch, columns_left);
+    }
     Floats dots[Rows][kStreams] = {};
     const auto add_stretch = [&](int64_t stretch,
                                  auto bytes_of_stream) __attribute__((always_inline)) {
-      // One row scales its sums, which are fewer. More have no registers for that.
-      constexpr bool kScalesSums = Rows == 1;
       const uint32_t* const places = scale_places_ + stretch * kFloatLanes;
       Stretch<F> stored[kStreams];
       Floats scales[kStreams], unscaled[kStreams] = {};
@@ -94,16 +100,16 @@ class PackedDots {
 #pragma GCC unroll 4
         for (int s = 0; s < kStreams; ++s) {
           const Floats from_b =
-              kScalesSums ? stored[s].widen(step) : stored[s].widen(step) * scales[s];
+              ScalesSums ? stored[s].widen(step) : stored[s].widen(step) * scales[s];
 #pragma GCC unroll 8
           for (int r = 0; r < Rows; ++r) {
-            (kScalesSums ? unscaled[s] : dots[r][s]) +=
+            (ScalesSums ? unscaled[s] : dots[r][s]) +=
                 from_b * load(a + r * pitch_ + stretch * kStretchValues + step * kFloatLanes);
           }
         }
       }
 #pragma GCC unroll 4
-      for (int s = 0; s < kStreams * kScalesSums; ++s) dots[0][s] += unscaled[s] * scales[s];
+      for (int s = 0; s < kStreams * ScalesSums; ++s) dots[0][s] += unscaled[s] * scales[s];
     };
     const int64_t row_bytes = packed_.columns * F::kBits / 8, whole = row_bytes / kStretchBytes;
     // Rows are too short for the hardware's prefetcher, so the next ones are asked for.
@@ -133,6 +139,7 @@ class PackedDots {
 
   const PackedMatrices packed_;
   const int64_t matrix_, stretches_, pitch_, scale_count_, scale_pitch_;
+  bool has_huge_values_ = false;
   float *a_, *scales_;
   uint32_t* scale_places_;  // for each lane of each stretch
 };
