@@ -275,6 +275,28 @@ def test_a_later_loss_type_wins(keep_logits):
     assert assert_alike(ours, plain, batch()) == (None, keep_logits)
 
 
+@pytest.mark.parametrize("is_seen", [True, False])
+def test_the_caller_may_write_to_the_logits_before_backward(is_seen):
+    inputs, found = batch(), []
+    for model in twins(keep_logits=True):
+        output = model(**inputs)
+        (output.logits if is_seen else output.logits.data).div_(0.5)
+        found.append(gradients(model, output.loss))
+    torch.testing.assert_close(*found)
+
+
+@torch.no_grad()
+def test_logits_that_are_made_late_come_from_an_offloaded_head():
+    accelerate = pytest.importorskip("accelerate")
+    (ours, plain), inputs = twins("cohere"), batch()
+    ours.logit_scale = plain.logit_scale = -1.0  # which the loss cannot follow
+    accelerate.cpu_offload(ours, "cpu")
+    loss, route = route_of(lambda: ours(**inputs).loss)
+    torch.testing.assert_close(loss, plain(**inputs).loss)
+    assert route == STORED
+    assert "since more than our loss reads them" in str(gpuops.explain(ours, **inputs))
+
+
 def test_a_deleted_model_is_freed_at_once():
     ours, _ = twins()
     weight = weakref.ref(ours.lm_head.weight)
@@ -296,5 +318,6 @@ def test_explain_names_the_route():
     assert "LlamaForCausalLM: 1 call\n  1 on linear_cross_entropy" in str(
         gpuops.explain(ours, **batch())
     )
+    assert "1 left its product to the loss" in str(gpuops.explain(ours, **batch()))
     hooked(ours)
     assert "its logits are made, since its head has a hook" in str(gpuops.explain(ours, **batch()))

@@ -57,6 +57,12 @@ def test_it_names_the_operator_that_ran(name, small_calls_too):
     assert (kind.operator or "not ours, because its gradient is sparse") in outcome
 
 
+def test_hooks_on_a_compiled_model_run():
+    compiled = torch.compile(gpuops.accelerate(torch.nn.Linear(2, 2)))
+    compiled.register_forward_pre_hook(lambda _, inputs: inputs[0].float())
+    assert "This call was eager" in str(gpuops.explain(compiled, torch.ones(2).double()))
+
+
 def test_it_says_when_aten_multiplied(small_calls_too, monkeypatch):
     monkeypatch.setenv("GPUOPS_MATMUL", "torch")
     model = make_experts("mixtral", "MixtralExperts", "gpuops")

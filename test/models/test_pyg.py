@@ -207,6 +207,18 @@ def test_a_replaced_step_runs(name, step, place, monkeypatch):
     assert_alike(*layers, *arguments)
 
 
+@pytest.mark.parametrize(
+    ("layer", "step", "stand_in"),
+    [
+        ("GCNConv", "nn.conv.gcn_conv.add_remaining_self_loops", lambda *given: given[:2]),
+        ("GATConv", "utils._softmax.scatter", lambda src, *_, dim_size, **__: src[:dim_size]),
+    ],
+)
+def test_a_patched_step_of_a_function_that_we_replace_runs(layer, step, stand_in, monkeypatch):
+    monkeypatch.setattr(f"torch_geometric.{step}", stand_in)
+    assert_alike(*twins(getattr(pyg, layer)(WIDTH, 4)), *inputs())
+
+
 def test_a_step_of_another_of_pygs_classes_runs(monkeypatch):
     layers = twins(pyg.SAGEConv(WIDTH, 4))
     monkeypatch.setattr(pyg.MeanAggregation, "forward", pyg.MaxAggregation.forward)

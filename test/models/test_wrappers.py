@@ -265,3 +265,25 @@ def test_the_same_as_the_plain_module(wrapping, name, device):
     _assert_close(found, expected, tolerance)
     if leaves is not None and kind.operator:
         assert ran(kind.operator, kernels) == (leaves != "all" and name not in leaves), kernels
+
+
+@pytest.mark.parametrize("is_frozen", [False, True])
+@pytest.mark.parametrize("name", KINDS)
+def test_an_input_or_the_result_may_be_overwritten_wherever_it_could_be(name, is_frozen):
+    ours, plain = (each.layer.requires_grad_(not is_frozen) for each in KINDS[name].twins())
+    inputs = KINDS[name].inputs()
+
+    def gradients(layer, place):
+        copies = [each.clone() for each in inputs]
+        copies.append(result := layer(*copies))
+        loss = (result + 1).sin().sum()
+        copies[place].detach().zero_()
+        leaves = [each for each in (*layer.parameters(), *inputs) if each.requires_grad]
+        return torch.autograd.grad(loss, leaves)
+
+    for place in range(len(inputs) + 1):
+        try:
+            expected = gradients(plain, place)
+        except (RuntimeError, ValueError):
+            continue
+        torch.testing.assert_close(gradients(ours, place), expected, rtol=2e-4, atol=2e-4)

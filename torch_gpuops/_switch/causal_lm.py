@@ -17,11 +17,13 @@ from .._core.arguments import FLOATS
 from .._core.torch_compat import tree_map_only
 from .._ops.loss import CROSS_ENTROPY, LINEAR_CROSS_ENTROPY
 from .choice import dtype_in_product, is_plain
-from .linear import NOT_PLAIN, PATCHED
+from .linear import NOT_PLAIN, PATCHED, product
 from .logits import DeferredLogits, Recipe, defer, is_deferred, real
 from .steps import (
+    LEFT_TO_LOSS,
     attempt,
     is_own,
+    own_copy,
     report,
     why_intercepted,
     why_not_skipped,
@@ -66,7 +68,8 @@ def _loss(logits: Any, labels: Tensor, are_shifted: bool, count: Any, ignore_ind
         x, weight, bias, *steps = logits.recipe
         loss = LINEAR_CROSS_ENTROPY(x, weight, target, bias, *options, 0.0, *steps)
     else:
-        loss = CROSS_ENTROPY(real(logits), target, *options)
+        # The caller gets the logits too, and may write to them before backward.
+        loss = CROSS_ENTROPY(own_copy(real(logits)), target, *options)
     if count is None:
         return loss
     return loss / (count.to(loss.device) if isinstance(count, Tensor) else count)
@@ -137,7 +140,14 @@ class Linear(nn.Linear, torch.nn.Linear):
         ):
             report(NOT_PLAIN)
             return nn.Linear.forward(self, input)
-        return defer(Recipe(input, weight, bias), dtype, lambda: nn.Linear.forward(self, input))
+
+        # By then, offloading may have taken the weights off this module.
+        def make_logits() -> Tensor:
+            report("its logits are made, since more than our loss reads them")
+            return product(input, weight, bias)
+
+        report(LEFT_TO_LOSS)
+        return defer(Recipe(input, weight, bias), dtype, make_logits)
 
 
 def _why_logits_are_made(model: Any, head: Any) -> str | None:

@@ -15,7 +15,7 @@ from .._ops.index import gather
 from .._ops.moe import moe
 from .._ops.sort import sort_index
 from .choice import dtype_in_product, is_invariant
-from .steps import is_own, is_unpatched, why_not_skipped
+from .steps import is_own, is_unpatched, own_copy, why_not_skipped
 
 # Exact types, since a subclass may compute something else.
 _ACTIVATIONS: dict[type, Activation] = {
@@ -129,6 +129,7 @@ def run_weights(
         up_bias = experts.gate_up_proj_bias if _has_gate(experts) else experts.up_proj_bias
         down_bias = experts.down_proj_bias
     weights = weights if weights.dtype == up.dtype == x.dtype else weights.float()
+    x, weights = (own_copy(each, x, weights, up, down, up_bias, down_bias) for each in (x, weights))
     activation, limit = _fused_gate(experts)
     if activation:
         return moe(x, up, down, ids, weights, up_bias, down_bias, transposed, activation, limit)

@@ -1,6 +1,7 @@
 """explain: watches one call of a model, and reports what ran."""
 
 import threading
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -12,7 +13,7 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 
 from .._core.operator import observed
 from .modules import check_model, is_of_interest, is_switched, why_left
-from .steps import listeners
+from .steps import LEFT_TO_LOSS, listeners
 
 # The private operators that modules call, under the names that the manual has for their work.
 _PUBLIC_NAMES = {
@@ -29,8 +30,8 @@ _PUBLIC_NAMES = {
 class Explanation:
     """For each kind of module, how many calls ran on which operators, and why the rest did not."""
 
-    def __init__(self, outcomes: dict[str, Counter[str]]) -> None:
-        self._outcomes = outcomes
+    def __init__(self, outcomes: dict[str, Counter[str]], is_compiled: bool) -> None:
+        self._outcomes, self._is_compiled = outcomes, is_compiled
 
     def __repr__(self) -> str:
         lines = []
@@ -38,6 +39,8 @@ class Explanation:
             total = outcomes.total()
             lines.append(f"{kind}: {total} call{'s' * (total != 1)}")
             lines += [f"  {count} {outcome}" for outcome, count in outcomes.most_common()]
+        if lines and self._is_compiled:
+            lines.append("This call was eager. A compiled one may leave more to the compiler.")
         return "\n".join(lines) or "No module ran that we have anything for."
 
 
@@ -48,6 +51,8 @@ class _Call(NamedTuple):
 
     def outcome(self) -> str | None:
         reasons = "; and ".join(self.reasons)
+        if reasons == LEFT_TO_LOSS:
+            return reasons
         if self.operators:
             rest = f" (not all of it, because {reasons})" if reasons else ""
             return f"on {', '.join(self.operators)}{rest}"
@@ -114,5 +119,9 @@ def explain(model: Module, /, *args: Any, **kwargs: Any) -> Explanation:
         listeners.append(watcher.hear)
         stack.callback(listeners.remove, watcher.hear)
         # The wrapper that torch.compile returns would warn of those hooks.
-        getattr(model, "_orig_mod", model)(*args, **kwargs)
-    return Explanation(watcher.outcomes)
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", r"Using `torch.compile\(module\)` when there are global")
+        model(*args, **kwargs)
+    return Explanation(
+        watcher.outcomes, any(hasattr(each, "_orig_mod") for each in model.modules())
+    )

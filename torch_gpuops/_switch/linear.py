@@ -72,6 +72,10 @@ def linear(module: Any, x: Tensor, original: Any, library: str) -> Tensor:
         weight, bias = parameters["weight"], parameters["bias"]
     else:
         weight, bias = module.weight, module.bias
+    return product(x, weight, bias)
+
+
+def product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     reason = why_not_product(x, weight, bias, True)
     if reason is None or listeners:
         result = attempt(reason, MATMUL, x, weight, bias, False, True, "none", None, "none")

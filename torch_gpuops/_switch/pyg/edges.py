@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch_geometric import utils
+from torch_geometric.utils import _softmax as softmax_module
 from torch_geometric.utils.num_nodes import maybe_num_nodes
 
 from ..._core.arguments import FLOATS, HALVES, IDS
@@ -24,7 +25,7 @@ from ..choice import (
     wins_stored_messages,
 )
 from ..linear import NO_GAIN, NOT_PLAIN
-from ..steps import attempt, is_own
+from ..steps import attempt, is_own, why_patched
 from .adjacency import spmm
 from .common import OTHER_ARGUMENTS, PYG, trains
 from .rows import Rows, add_rows, dot_with_row, is_ungathered, real, times, view
@@ -194,6 +195,7 @@ class Edges:
             reason = "its softmax is not over each target's edges"
         elif src.dim() == 0 or dim not in (0, -src.dim()):
             reason = OTHER_ARGUMENTS
+        reason = reason or why_patched(softmax_module, ("scatter", "segment"), PYG)
         count = num_nodes if ptr is None or reason else ptr.shape[0] - 1
         return attempt(reason, self._normalise, src, targets, count)
 

@@ -18,7 +18,7 @@ from ..._ops.index import GATHER
 from ..._ops.segments import GATHER_REDUCE, GRAPH_REDUCE
 from ..._ops.sort import SORT_INDEX
 from ..choice import is_plain
-from ..steps import attempt, is_own, why_replaced
+from ..steps import attempt, is_own, why_patched, why_replaced
 from .aggregation import why_other_aggregation
 from .common import PYG, trains
 
@@ -28,6 +28,7 @@ NORMALISING_LAYERS = (
     *(pyg.MixHopConv, pyg.SGConv, pyg.SSGConv, pyg.TAGConv),
 )
 _gcn_norm = gcn_conv.gcn_norm
+_STEPS = "add_remaining_self_loops", "scatter"
 
 
 class NormalisedEdges:
@@ -103,7 +104,11 @@ class Normaliser:
             return function(*arguments, **options)
 
         edges = None
-        if function is _gcn_norm and is_own(function, PYG):
+        if (
+            function is _gcn_norm
+            and is_own(function, PYG)
+            and not why_patched(gcn_conv, _STEPS, PYG)
+        ):
             edges = self._pygs_norm(redo, *arguments, **options)
         return redo() if edges is None else (edges, None)
 
