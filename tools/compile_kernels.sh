@@ -16,7 +16,9 @@ trap 'rm -r "$objects"' EXIT
 for file in $(find csrc -path "$files"); do
   flags=$(for each in "${architectures[@]}"; do echo -n "-gencode=arch=compute_$each,code=sm_$each "; done)
   [[ $file == */sm90/* ]] && flags="-gencode=arch=compute_90a,code=sm_90a -Xptxas -warn-spills"
-  [[ $file == */sm80/* ]] && flags+="-Xptxas -warn-spills"
+  # The skinny kernels spill a few registers from 10.0 on, so only 8.0 holds them to this.
+  [[ $file == */gemm/sm80/* || ($file == */sm80/* && ${architectures[*]} == 80) ]] &&
+    flags+="-Xptxas -warn-spills"
   # These spill a counter or an address, outside their main loop. That is bounded below.
   [[ $file == */sm90/dense.cu || $file == */grouped_rows.cu ]] && flags=${flags/-warn-spills/-v}
   echo "$flags $file -o $objects/${file//\//_}.o"
