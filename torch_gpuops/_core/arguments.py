@@ -110,3 +110,11 @@ def checked_count(op: str, name: str, count: Any) -> Any:
     if not 0 <= hinted(count) < 2**31:
         raise RuntimeError(f"gpuops::{op}: {name} must be 0 or more and under 2^31, not {count}")
     return count
+
+
+def trains(*operands: object) -> bool:
+    """Whether a call on them needs a gradient. What is no tensor, such as torch.fx's stand-in for a
+    weight, has none."""
+    return torch.is_grad_enabled() and any(
+        isinstance(each, Tensor) and each.requires_grad for each in operands
+    )

@@ -13,7 +13,7 @@ from torch.nn import functional
 from transformers.loss import loss_utils
 
 from .. import nn
-from .._core.arguments import FLOATS
+from .._core.arguments import FLOATS, trains
 from .._core.torch_compat import tree_map_only
 from .._ops.loss import CROSS_ENTROPY, LINEAR_CROSS_ENTROPY
 from .choice import dtype_in_product, is_plain
@@ -23,7 +23,6 @@ from .steps import (
     LEFT_TO_LOSS,
     attempt,
     is_own,
-    own_copy,
     report,
     why_intercepted,
     why_not_skipped,
@@ -69,7 +68,8 @@ def _loss(logits: Any, labels: Tensor, are_shifted: bool, count: Any, ignore_ind
         loss = LINEAR_CROSS_ENTROPY(x, weight, target, bias, *options, 0.0, *steps)
     else:
         # The caller gets the logits too, and may write to them before backward.
-        loss = CROSS_ENTROPY(own_copy(real(logits)), target, *options)
+        made = real(logits)
+        loss = CROSS_ENTROPY(made.clone() if trains(made) else made, target, *options)
     if count is None:
         return loss
     return loss / (count.to(loss.device) if isinstance(count, Tensor) else count)

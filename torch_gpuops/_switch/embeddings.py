@@ -8,7 +8,7 @@ from torch.autograd.forward_ad import unpack_dual
 from torch.compiler import is_compiling
 from torch.nn import functional
 
-from .._core.arguments import FLOATS, IDS
+from .._core.arguments import FLOATS, IDS, trains
 from .._core.torch_compat import assert_without_waiting, hinted
 from .._ops.index import GATHER, PADDED_GATHER
 from .._ops.segments import GATHER_REDUCE
@@ -32,11 +32,6 @@ def why_unmatched(module: Any) -> str | None:
     return why_parametrised(module)
 
 
-def _trains(weight: Tensor) -> bool:
-    """torch.fx's stand-in for a weight has no answer."""
-    return isinstance(weight, Tensor) and weight.requires_grad and torch.is_grad_enabled()
-
-
 def _why_not_table(weight: Tensor, ids: Tensor, forward: object, function: object) -> str | None:
     if not (is_plain(weight, FLOATS) and is_plain(ids, IDS, weight) and weight.dim() == 2):
         return NOT_PLAIN
@@ -53,7 +48,7 @@ def why_not_lookup(module: Any, ids: Tensor) -> str | None:
     if reason := why_unmatched(module):
         return reason
     weight = module.weight
-    if not _trains(weight):
+    if not trains(weight):
         return "only its backward would be faster"
     return _why_not_table(weight, ids, torch.nn.Embedding.forward, functional.embedding)
 
@@ -79,7 +74,7 @@ def why_not_bags(
     entries, rows, width = map(hinted, (ids.numel(), *weight.shape))
     if not (
         repays_groups(entries, rows, width)
-        if _trains(weight)
+        if trains(weight)
         else wins_bags_forward(weight.device, module.mode, entries * width)
     ):
         return NO_GAIN

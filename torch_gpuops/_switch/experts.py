@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from transformers import activations
 from transformers.integrations import moe as integration
 
+from .._core.arguments import trains
 from .._core.torch_compat import constant_when_compiled, hinted
 from .._ops.activation import OAI_ALPHA, Activation, Gate
 from .._ops.grouped import grouped_matmul
@@ -15,7 +16,7 @@ from .._ops.index import gather
 from .._ops.moe import moe
 from .._ops.sort import sort_index
 from .choice import dtype_in_product, is_invariant
-from .steps import is_own, is_unpatched, own_copy, why_not_skipped
+from .steps import is_own, is_unpatched, why_not_skipped
 
 # Exact types, since a subclass may compute something else.
 _ACTIVATIONS: dict[type, Activation] = {
@@ -129,7 +130,9 @@ def run_weights(
         up_bias = experts.gate_up_proj_bias if _has_gate(experts) else experts.up_proj_bias
         down_bias = experts.down_proj_bias
     weights = weights if weights.dtype == up.dtype == x.dtype else weights.float()
-    x, weights = (own_copy(each, x, weights, up, down, up_bias, down_bias) for each in (x, weights))
+    # The original's backward reads gathered copies, so the caller may write to these before it.
+    if trains(x, weights, up, down, up_bias, down_bias):
+        x, weights = x.clone(), weights.clone()
     activation, limit = _fused_gate(experts)
     if activation:
         return moe(x, up, down, ids, weights, up_bias, down_bias, transposed, activation, limit)

@@ -10,7 +10,6 @@ from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor
 from torch.nn import Module
 
 from .._core import torch_compat
@@ -94,12 +93,6 @@ def why_intercepted() -> str | None:
 def why_parametrised(module: Module) -> str | None:
     """We read a weight to decide, and the original would then compute it a second time."""
     return "its weight is parametrised" if "parametrizations" in module._modules else None
-
-
-def own_copy(tensor: Tensor, *factors: Any) -> Tensor:
-    """For an input that our backward would read, where the original's reads a copy of its own."""
-    trains = any(getattr(each, "requires_grad", False) for each in (tensor, *factors))
-    return tensor.clone() if trains and torch.is_grad_enabled() else tensor
 
 
 def report(reason: str) -> None:

@@ -6,13 +6,14 @@ import torch
 from torch import Tensor
 from torch_geometric import utils
 
+from ..._core.arguments import trains
 from ..._core.torch_compat import is_any_autocast_enabled
 from ..._ops.edges import EDGE_REDUCE
 from ..._ops.segments import GATHER_REDUCE
 from ..choice import is_plain, wins_sparse_product
 from ..linear import NO_GAIN
 from ..steps import attempt, is_own
-from .common import OTHER_ARGUMENTS, PYG, trains
+from .common import OTHER_ARGUMENTS, PYG
 
 _spmm = utils.spmm
 

@@ -11,7 +11,7 @@ from torch_geometric import utils
 from torch_geometric.utils import _softmax as softmax_module
 from torch_geometric.utils.num_nodes import maybe_num_nodes
 
-from ..._core.arguments import FLOATS, HALVES, IDS
+from ..._core.arguments import FLOATS, HALVES, IDS, trains
 from ..._core.torch_compat import hinted, is_any_autocast_enabled
 from ..._ops.edges import EDGE_DOT, EDGE_REDUCE
 from ..._ops.index import GATHER
@@ -27,7 +27,7 @@ from ..choice import (
 from ..linear import NO_GAIN, NOT_PLAIN
 from ..steps import attempt, is_own, why_patched
 from .adjacency import spmm
-from .common import OTHER_ARGUMENTS, PYG, trains
+from .common import OTHER_ARGUMENTS, PYG
 from .rows import Rows, add_rows, dot_with_row, is_ungathered, real, times, view
 
 _EXTREMES = "amax", "amin"

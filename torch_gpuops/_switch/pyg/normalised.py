@@ -12,7 +12,7 @@ from torch import Tensor
 from torch_geometric import nn as pyg
 from torch_geometric.nn.conv import gcn_conv
 
-from ..._core.arguments import FLOATS, IDS
+from ..._core.arguments import FLOATS, IDS, trains
 from ..._core.torch_compat import hinted
 from ..._ops.index import GATHER
 from ..._ops.segments import GATHER_REDUCE, GRAPH_REDUCE
@@ -20,7 +20,7 @@ from ..._ops.sort import SORT_INDEX
 from ..choice import is_plain
 from ..steps import attempt, is_own, why_patched, why_replaced
 from .aggregation import why_other_aggregation
-from .common import PYG, trains
+from .common import PYG
 
 # Their forward gives what gcn_norm returns to nothing but propagate, which weighs and sums rows.
 NORMALISING_LAYERS = (
