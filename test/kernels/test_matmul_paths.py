@@ -44,11 +44,15 @@ def test_ragged_edges_in_every_layout(sizes, dtype, device):
 @each_float
 @pytest.mark.parametrize("rows", [1, 2, 3, 4, 5, 6, 7, 13, 24])
 def test_few_rows(rows, dtype, device):
-    for _, layout in itertools.product(instruction_sets(device), LAYOUTS):
+    has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    for name, layout in itertools.product(instruction_sets(device), LAYOUTS):
         for n, k in ((4200, 5), (37, 70), (27, 4203)):
             kernels = check_exact(device, *operands(rows, n, k, dtype, layout, bias=(rows, 1)))
         if rows < 8 or (layout[1] and dtype.itemsize > 2):
             assert_ran(kernels, device, cpu="matmul_skinny")
+        elif layout[1] and dtype == torch.float16 and device == "cpu":
+            # Only AVX-512 has the registers to widen b for so many rows.
+            assert ("matmul_skinny" in kernels) == (name == "best" and has_avx512), kernels
 
 
 @each_float

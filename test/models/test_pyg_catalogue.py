@@ -134,4 +134,5 @@ def test_it_matches_and_runs_as_the_manual_says(name, device):
     layers = twins(kind(*(arguments() if callable(arguments) else arguments)), device, dtype)
     given = tree_map_only(torch.Tensor, moved, [*map(make_input, names.split())])
     # On torch 2.9, the angle of a self-loop has NaN for a gradient.
-    assert share_of_ours(*layers, *given, equal_nan=name == "PPFConv") == promised_shares()[name]
+    has_nan = name == "PPFConv" and torch.__version__ < "2.10"
+    assert share_of_ours(*layers, *given, equal_nan=has_nan) == promised_shares()[name]
