@@ -22,7 +22,8 @@ from support.kernels import (
     traced,
 )
 from support.products import LAYOUTS, operands
-from support.random_calls import KINDS, SM80_KINDS, SM90_KINDS, backward_of, reduce_backward_of
+from support.random_calls import backward_of, reduce_backward_of
+from support.random_kinds import KINDS, SM80_KINDS, SM90_KINDS
 from support.random_quantized import FORMATS, packed
 from support.random_tables import RULES, check_update
 from support.tensors import FLOATS, WORDS, as_list, dense_on_cpu, moved, offset, small_integers

@@ -4,7 +4,7 @@ import random
 
 import pytest
 import torch
-from support import random_calls, reference
+from support import random_kinds, reference
 from support.devices import only
 from support.kernels import SIMT_TILES, forced_plan, instruction_sets, traced
 from support.switched import KINDS
@@ -54,7 +54,7 @@ class Draw(random.Random):
             *(round(self.rows ** self.random()) for _ in range(3)),
         ):
             picks = torch.randint(self.rows, (count,), device=self.device)
-            plan = random_calls.plan(self, "matmul") if self.random() < 0.4 else [None]
+            plan = random_kinds.plan(self, "matmul") if self.random() < 0.4 else [None]
             # A card with tensor cores never picks the SIMT kernel by length.
             with forced_plan(
                 *([None] if plan[0] in SIMT_TILES and self.device == "cuda" else plan)

@@ -6,7 +6,7 @@ import torch
 from hypothesis import HealthCheck, given, settings, strategies
 from support import random_calls, random_losses, random_quantized, random_tables, reference
 from support.kernels import cap_features, forced_plan, traced
-from support.random_calls import KINDS, SM80_KINDS, SM90_KINDS
+from support.random_kinds import KINDS, SM80_KINDS, SM90_KINDS, plan
 from support.samples import COPYING_OPS, for_python
 from support.tensors import as_list, assert_same_bits, bytes_of, moved
 from torch.utils._pytree import tree_leaves
@@ -80,7 +80,7 @@ def search(maker, kind, device, count):
             cap_features(random.choice(["best", "avx2", "portable"]))
         op, *arguments = MAKERS[maker](random, kind)
         before, there = buffers_of(arguments), moved(arguments, device)
-        with forced_plan(*random_calls.plan(random, maker)):
+        with forced_plan(*plan(random, maker)):
             results, kernels = traced(getattr(torch.ops.gpuops, op), *there)
         seen.update(kernels)
         check_values(op, arguments, as_list(results), device)
