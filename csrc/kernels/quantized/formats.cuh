@@ -28,6 +28,7 @@ GPUOPS_DEVICE float widen_scale(ScaleType type, uint32_t bits) {
 template <Format F>
 GPUOPS_DEVICE float widen_code(uint32_t code) {
   if constexpr (F == Format::kInt4) {
+    // As the low bits of 2^23, a code counts in ones, which spares a conversion.
     return bit_cast<float>((code & 15) | 0x4b000000) - (0x1p23f + 8);
   } else if constexpr (F == Format::kMxfp4) {
     return widen(Float16{static_cast<uint16_t>((code & 8) << 12 | (code & 7) << 9)}) * 0x1p14f;
