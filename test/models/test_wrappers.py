@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import traceback
 from functools import partial
 
 import pytest
@@ -257,6 +258,8 @@ def test_the_same_as_the_plain_module(wrapping, name, device):
     try:
         expected = wrap(plain, inputs, kind)
     except Exception as error:
+        # On torch 2.9, a checkpoint that failed keeps its hooks on for as long as its frame lives.
+        traceback.clear_frames(error.__traceback__)
         if not (as_eager and kind.operator):
             pytest.skip(f"the plain module fails under this wrapper, with {type(error).__name__}")
         expected = trained(plain, inputs)
