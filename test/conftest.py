@@ -1,4 +1,5 @@
 import gc
+import os
 from collections import Counter
 
 import pytest
@@ -11,6 +12,9 @@ from support.kernels import cap_features
 from support.tensors import manual_seed
 
 import torch_gpuops  # noqa: F401
+
+# On a GPU, transformers would download kernels for its norms.
+os.environ["USE_HUB_KERNELS"] = "NO"
 
 
 def pytest_addoption(parser):

@@ -55,14 +55,18 @@ class CpuKernels final : public Kernels {
     return {false, true};
   }
 
-  bool reads_packed(const Gemm&, const PackedFactor&, at::Device) const override { return true; }
-  bool reads_packed(const GroupedGemm&, const PackedFactor&, at::Device) const override {
-    return true;
+  PackedOffer offer(const Gemm&, const PackedFactor&, at::Device) const override {
+    return PackedOffer::kUnfused;
   }
-  void run_packed(const Gemm& gemm, const PackedFactor& b, at::Device) const override {
+  PackedOffer offer(const GroupedGemm&, const PackedFactor&, at::Device) const override {
+    return PackedOffer::kUnfused;
+  }
+  void run_packed(const Gemm& gemm, const PackedFactor& b, const Fusion&,
+                  at::Device) const override {
     cpu::run(gemm, b);
   }
-  void run_packed(const GroupedGemm& job, const PackedFactor& b, at::Device) const override {
+  void run_packed(const GroupedGemm& job, const PackedFactor& b, const Fusion&,
+                  at::Device) const override {
     cpu::run(job, b);
   }
 };

@@ -1,5 +1,6 @@
 // Joins the GPU's jobs to the operators.
 #include "gpu/gemm/families.h"
+#include "gpu/gemm/sm90/head.h"
 #include "gpu/quantized.h"
 #include "ops/diagnostics.h"
 #include "plan/gemm/tensor_cores.h"
@@ -33,21 +34,31 @@ class GpuKernels final : public Kernels {
     return gpu::run_fused(job, Queue(device));
   }
 
-  bool reads_packed(const Gemm& gemm, const PackedFactor& b, at::Device device) const override {
-    return gpu::reads_packed(gemm, b, chip_within_cap(device));
+  PackedOffer offer(const Gemm& gemm, const PackedFactor& b, at::Device device) const override {
+    return gpu::offer(gemm, b, chip_within_cap(device));
   }
 
-  bool reads_packed(const GroupedGemm& job, const PackedFactor& b,
+  PackedOffer offer(const GroupedGemm& job, const PackedFactor& b,
                     at::Device device) const override {
-    return gpu::reads_packed(job, b, chip_within_cap(device));
+    return gpu::offer(job, b, chip_within_cap(device));
   }
 
-  void run_packed(const Gemm& gemm, const PackedFactor& b, at::Device device) const override {
-    gpu::run_packed(gemm, b, Queue(device));
+  void run_packed(const Gemm& gemm, const PackedFactor& b, const Fusion& fusion,
+                  at::Device device) const override {
+    gpu::run_packed(gemm, b, fusion, Queue(device));
   }
 
-  void run_packed(const GroupedGemm& job, const PackedFactor& b, at::Device device) const override {
-    gpu::run_packed(job, b, Queue(device));
+  void run_packed(const GroupedGemm& job, const PackedFactor& b, const Fusion& fusion,
+                  at::Device device) const override {
+    gpu::run_packed(job, b, fusion, Queue(device));
+  }
+
+  bool takes_head(const Gemm& logits, Multiplier multiplier, at::Device device) const override {
+    return suits_head_products(launch_of(logits), multiplier, chip_within_cap(device));
+  }
+
+  void run_fused(const HeadProduct& product, at::Device device) const override {
+    if constexpr (kernels::kHasSm90) sm90::multiply_head(product, Queue(device));
   }
 
   bool has_grouped_mm(const GroupedGemm& job, at::Device device) const override {

@@ -15,7 +15,7 @@ bool run_fused(const DecodeJob& job, const Queue& queue) {
         suits_decoding(job.down)) {
       note_kernel("sm80_decode");
       const int leading_step = queue.chip.family == GemmFamily::kSm80 ? kSm80StepK : 0;
-      return kernels::decode_experts(job, leading_step, queue.stream), true;
+      return kernels::decode_experts(job, leading_step, queue.chip, queue.stream), true;
     }
   }
   return false;

@@ -6,45 +6,45 @@
 namespace gpuops::gpu {
 namespace {
 
-// The skinny kernel shares out K, so an invariant product goes the way that many rows go.
-bool takes_skinny(DType dtype, bool is_invariant, const Matrix& rows, const PackedFactor& b,
-                  const Chip& chip) {
-  return chip.family != GemmFamily::kSimt && is_half(dtype) && !is_invariant &&
-         suits_skinny(rows, b);
+PackedOffer offer_of(const PackedPlan& plan) {
+  const bool fuses = plan.kernel == PackedKernel::kTiles && plan.tiling.splits == 1;
+  return fuses                                ? PackedOffer::kFused
+         : plan.kernel == PackedKernel::kNone ? PackedOffer::kNone
+                                              : PackedOffer::kUnfused;
 }
 
-void multiply_skinny(const GroupedGemm& job, const GroupTable& table, const PackedFactor& b,
-                     int row_tiles, const Queue& queue) {
+void multiply_packed(const GroupedGemm& job, const PackedFactor& b, const Fusion& fusion,
+                     const PackedPlan& plan, const Queue& queue) {
+  if constexpr (kernels::kHasSm90) {
+    if (plan.kernel == PackedKernel::kTiles)
+      return sm90::multiply_packed(job, b.packed, fusion, plan.tiling, queue);
+  }
   if constexpr (kernels::kHasCudaTwins) {
     note_kernel("sm80_packed");
-    kernels::multiply_packed(job, table, b.packed, row_tiles, queue.stream);
+    const int row_tiles = skinny_row_tiles(job.gemm.m, larger(job.groups.count, 1));
+    const GroupSchedule schedule(job, {row_tiles * kSkinnyTileRows}, queue);
+    kernels::multiply_packed(job, schedule.table(), b.packed, row_tiles, queue.chip, queue.stream);
   }
 }
 
 }  // namespace
 
-bool reads_packed(const Gemm& gemm, const PackedFactor& b, const Chip& chip) {
-  return gemm.batch.empty() && gemm.m <= kMaxSkinnyRows &&
-         takes_skinny(gemm.dtypes[kA], gemm.is_invariant, gemm.a, b, chip);
+PackedOffer offer(const Gemm& gemm, const PackedFactor& b, const Chip& chip) {
+  return gemm.batch.empty() ? offer_of(plan_packed(launch_of(gemm), b, chip)) : PackedOffer::kNone;
 }
 
-bool reads_packed(const GroupedGemm& job, const PackedFactor& b, const Chip& chip) {
-  const GemmLaunch& gemm = job.gemm;
-  return job.has_products() && gemm.m <= kMaxSkinnyRows * job.groups.count &&
-         gemm.m + job.groups.count < kMaxGroupedRows &&
-         takes_skinny(gemm.dtypes[kA], gemm.is_invariant, gemm.matrix[kA], b, chip);
+PackedOffer offer(const GroupedGemm& job, const PackedFactor& b, const Chip& chip) {
+  return offer_of(plan_packed(job, b, chip));
 }
 
-void run_packed(const Gemm& gemm, const PackedFactor& b, const Queue& queue) {
-  for_each_gemm_launch(gemm, [&](const GemmLaunch& launch) {
-    multiply_skinny({launch}, {}, b, skinny_row_tiles(gemm.m, 1), queue);
-  });
+void run_packed(const Gemm& gemm, const PackedFactor& b, const Fusion& fusion, const Queue& queue) {
+  const GemmLaunch launch = launch_of(gemm);
+  multiply_packed({launch}, b, fusion, plan_packed(launch, b, queue.chip), queue);
 }
 
-void run_packed(const GroupedGemm& job, const PackedFactor& b, const Queue& queue) {
-  const int row_tiles = skinny_row_tiles(job.gemm.m, job.groups.count);
-  const GroupSchedule schedule(job, {row_tiles * kSkinnyTileRows}, queue);
-  multiply_skinny(job, schedule.table(), b, row_tiles, queue);
+void run_packed(const GroupedGemm& job, const PackedFactor& b, const Fusion& fusion,
+                const Queue& queue) {
+  multiply_packed(job, b, fusion, plan_packed(job, b, queue.chip), queue);
 }
 
 void run(const DequantizeJob& job, const Queue& queue) {

@@ -2,13 +2,22 @@
 #pragma once
 
 #include "gpu/queue.h"
+#include "plan/quantized/product.h"
 
 namespace gpuops::gpu {
 
-bool reads_packed(const Gemm& gemm, const PackedFactor& b, const Chip& chip);
-bool reads_packed(const GroupedGemm& job, const PackedFactor& b, const Chip& chip);
+PackedOffer offer(const Gemm& gemm, const PackedFactor& b, const Chip& chip);
+PackedOffer offer(const GroupedGemm& job, const PackedFactor& b, const Chip& chip);
 
-void run_packed(const Gemm& gemm, const PackedFactor& b, const Queue& queue);
-void run_packed(const GroupedGemm& job, const PackedFactor& b, const Queue& queue);
+void run_packed(const Gemm& gemm, const PackedFactor& b, const Fusion& fusion, const Queue& queue);
+void run_packed(const GroupedGemm& job, const PackedFactor& b, const Fusion& fusion,
+                const Queue& queue);
 
+namespace sm90 {
+
+// A dense product has no groups.
+void multiply_packed(const GroupedGemm& job, const PackedMatrices& weights, const Fusion& fusion,
+                     const PackedTiling& tiling, const Queue& queue);
+
+}  // namespace sm90
 }  // namespace gpuops::gpu

@@ -96,8 +96,8 @@ void combine(const CombineJob& job, Stream stream);
 
 // A dense product has no table.
 void multiply_packed(const GroupedGemm& job, const GroupTable& table, const PackedMatrices& weights,
-                     int row_tiles, Stream stream);
+                     int row_tiles, const Chip& chip, Stream stream);
 // `leading_step` is how much of the end of K an invariant job sums first.
-void decode_experts(const DecodeJob& job, int leading_step, Stream stream);
+void decode_experts(const DecodeJob& job, int leading_step, const Chip& chip, Stream stream);
 
 }  // namespace gpuops::kernels

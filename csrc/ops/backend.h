@@ -15,6 +15,7 @@ namespace gpuops {
 
 struct DecodeJob;
 struct Fusion;
+struct HeadProduct;
 struct PackedFactor;
 
 class Kernels {
@@ -33,11 +34,15 @@ class Kernels {
   // Does nothing, and returns false, where the device has no kernel that takes the work.
   virtual bool run_fused(const DecodeJob&, at::Device) const { return false; }
 
-  // Whether a product reads its quantised weight as it is stored. Otherwise that is expanded first.
-  virtual bool reads_packed(const Gemm&, const PackedFactor&, at::Device) const = 0;
-  virtual bool reads_packed(const GroupedGemm&, const PackedFactor&, at::Device) const = 0;
-  virtual void run_packed(const Gemm&, const PackedFactor&, at::Device) const = 0;
-  virtual void run_packed(const GroupedGemm&, const PackedFactor&, at::Device) const = 0;
+  virtual PackedOffer offer(const Gemm&, const PackedFactor&, at::Device) const = 0;
+  virtual PackedOffer offer(const GroupedGemm&, const PackedFactor&, at::Device) const = 0;
+  virtual void run_packed(const Gemm&, const PackedFactor&, const Fusion&, at::Device) const = 0;
+  virtual void run_packed(const GroupedGemm&, const PackedFactor&, const Fusion&,
+                          at::Device) const = 0;
+
+  // Whether a loss whose logits are this product has kernels of its own for all three.
+  virtual bool takes_head(const Gemm&, Multiplier, at::Device) const { return false; }
+  virtual void run_fused(const HeadProduct&, at::Device) const {}
 
   // Whether ATen has one kernel for all the groups.
   virtual bool has_grouped_mm(const GroupedGemm&, at::Device) const { return false; }

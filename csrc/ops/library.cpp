@@ -66,6 +66,7 @@ void register_operators(torch::Library& library, const Backend& backend) {
       [&](auto op) { bind(library, {kNameOf<decltype(op)>, backend}, decltype(op)::run); });
   register_out_twins(library, backend);
   bind(library, {kNameOf<UpdateRows>, backend}, UpdateRows::run);
+  bind(library, {kNameOf<LinearCrossEntropyKeeping>, backend}, LinearCrossEntropyKeeping::run);
 }
 
 TORCH_LIBRARY(gpuops, library) {
@@ -76,6 +77,7 @@ TORCH_LIBRARY(gpuops, library) {
     library.def(out_twin_schema(schema, op.kOutPosition).c_str(), {at::Tag::pt2_compliant_tag});
   });
   library.def(std::string(UpdateRows::kSchema).c_str());
+  library.def(std::string(LinearCrossEntropyKeeping::kSchema).c_str());
   library.def("_take_kernel_names() -> str[]", take_noted_kernels);
   library.def("_cap_features(str name) -> ()", cap_features);
   library.def("_force_gemm_plan(int[] plan) -> ()", force_gemm_plan);

@@ -84,10 +84,12 @@ void record(at::TensorList inputs, at::TensorList results, Save&& save) {
   node->save_variables_to_ctx();
 }
 
-// In a backward: whether it is the last to read its saved tensors, and nothing traces or maps it.
+// Whether nothing traces or maps these tensors, or watches their operators.
+inline bool are_plain(at::TensorList tensors) { return !at::areAnyTensorSubclassLike(tensors); }
+
+// In a backward: whether it is the last to read its saved tensors, and they are plain.
 inline bool may_overwrite_saved(at::TensorList operands) {
-  return !torch::autograd::get_current_graph_task_keep_graph() &&
-         !at::areAnyTensorSubclassLike(operands);
+  return !torch::autograd::get_current_graph_task_keep_graph() && are_plain(operands);
 }
 
 // Compiled autograd lets a saved number vary, but compiles again for each new saved list. So sizes

@@ -165,6 +165,15 @@ def test_the_workspace_of_matmul(sizes, dtype, cuda):
     assert workspace_bytes("matmul", a, b) <= 2 * (a.nbytes + b.nbytes) + 64e6
 
 
+@pytest.mark.parametrize("is_tall", [True, False])
+def test_a_large_float32_operand_is_split_a_slab_at_a_time(is_tall, sm90):
+    large, small = (torch.randint(-3, 4, (n, 20_000), device=sm90).float() for n in (9001, 700))
+    a, b = (large, small.T) if is_tall else (small, large.T)
+    bias = torch.randint(-3, 4, (len(a), b.shape[1]), device=sm90).float()
+    assert torch.equal(torch.ops.gpuops.matmul(a, b, bias).double(), a.double() @ b.double() + bias)
+    assert workspace_bytes("matmul", a, b) < 0.6 * large.nbytes
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
 def test_the_workspace_for_narrow_rows(dtype, cuda):
     x, offsets = torch.ones(2**24, 1, dtype=dtype, device=cuda), torch.tensor([2**24], device=cuda)

@@ -11,6 +11,7 @@ import pytest
 import torch
 from support import reference
 from support.kernels import (
+    PACKED_TILES,
     PING_PONG_TILES,
     SIMT_TILES,
     SM80_TILES,
@@ -133,7 +134,13 @@ def layers():
 def segments():
     # The hub spans enough tiles for a whole block to join it.
     ends = torch.tensor([0, 1, 70, 70, 2900, 2990])
-    for dtype, row in ((HALF, (2, 24)), (HALF, (5,)), (FLOAT, (132,)), (DOUBLE, ())):
+    for dtype, row in (
+        (HALF, (2, 24)),
+        (HALF, (5,)),
+        (FLOAT, (132,)),
+        (FLOAT, (1, 47)),
+        (DOUBLE, ()),
+    ):
         x, weights, gradient = t((50, *row), dtype), t((3000, *row[:1]), FLOAT), t((6, *row), dtype)
         for reduce in ("sum", "max"):
             call = x, ends, index(3000, 50), weights, reduce, "pad"
@@ -188,32 +195,36 @@ def quantized():
         yield "activation_gradient", "_moe_backward", *backward_of(call[0], *call)
 
 
-def skinny_products():
+def packed_products(format, n, lengths, tokens):
+    """Dense products, a grouped one, and an expert layer."""
+
     def aligned(*shape):
         values, scales = packed(random.Random(0), format, *shape)
         return values.clone(memory_format=torch.contiguous_format), scales
 
-    x = torch.eye(40, 1120, dtype=HALF)
+    x, flags = torch.eye(lengths[-1], 1120, dtype=HALF), (False, True, "none")
+    for rows in lengths:
+        values, scales = aligned(n, 1120)
+        yield "matmul", x[:rows], values, None, *flags, scales, format
+    (up, scales), (down, down_scales) = aligned(3, 192, 1120), aligned(3, 1120, 96)
+    rows = torch.tensor([0, 30, 37]), index(39, 40), t((3, 192), HALF)
+    yield "grouped_matmul", x, up, *rows, True, "pad", "none", scales, format
+    routing = index(2 * tokens, 3).view(-1, 2), t((tokens, 2), HALF)
+    call = x[:tokens], up, down, *routing, None, None, True
+    yield "moe", *call, "swiglu_oai", 1.3, scales, down_scales, format
+
+
+def skinny_products():
     for format in FORMATS:
-        for rows in (3, 11, 40):
-            values, scales = aligned(77, 1120)
-            yield (
-                "sm80_packed",
-                "matmul",
-                x[:rows],
-                values,
-                None,
-                False,
-                True,
-                "none",
-                scales,
-                format,
-            )
-        (up, scales), (down, down_scales) = aligned(3, 192, 1120), aligned(3, 1120, 96)
-        rows = torch.tensor([0, 30, 37]), index(39, 40), t((3, 192), HALF)
-        yield "sm80_packed", "grouped_matmul", x, up, *rows, True, "pad", "none", scales, format
-        call = x[:7], up, down, index(14, 3).view(7, 2), t((7, 2), HALF), None, None, True
-        yield "sm80_decode", "moe", *call, "swiglu_oai", 1.3, scales, down_scales, format
+        for call in packed_products(format, 77, (3, 11, 40), 7):
+            yield "sm80_decode" if call[0] == "moe" else "sm80_packed", *call
+
+
+def sm90_packed():
+    for format, tile in itertools.product(FORMATS, PACKED_TILES):
+        with forced_plan(tile, splits=1 + (format == "int4")):
+            for call in packed_products(format, 142, (3, 300), 70):
+                yield tile if call[0] == "matmul" else "sm90_packed", *call
 
 
 def sm80_kernels():
@@ -264,6 +275,12 @@ def sm90_layers():
     ):
         with forced_plan(tile, splits, 72, True):
             yield kernel, "matmul", *operands(93, 400, 264, HALF, LAYOUTS[1], bias=(400,)), "swiglu"
+    # The longer one takes two chunks.
+    for tokens, softcap in ((300, 3.0), (8300, None)):
+        target = torch.randint(301, (tokens,)).masked_fill(torch.rand(tokens) < 0.3, -100)
+        call = t((tokens, 8), HALF, 2) / 2, t((301, 8), HALF, 2) / 2, target, None, "sum", -100
+        yield "sm90_head", "linear_cross_entropy", *call, 0.1, 0.5, softcap
+        yield "sm90_head", "_linear_cross_entropy_gradients", *call, 0.1, 0.5, softcap, None, 0b11
 
 
 def sm90_kernels():
@@ -332,7 +349,9 @@ def test_the_kernels_that_ampere_adds(calls, sm80):
     check(calls, sm80)
 
 
-@pytest.mark.parametrize("calls", [sm90_kernels, sm90_layers], ids=lambda calls: calls.__name__)
+@pytest.mark.parametrize(
+    "calls", [sm90_kernels, sm90_layers, sm90_packed], ids=lambda calls: calls.__name__
+)
 def test_the_kernels_that_an_h100_adds(calls, sm90):
     check(calls, sm90)
 
@@ -345,7 +364,7 @@ def names_in(*folders):
 
 
 def test_no_gpu_kernel_is_left_out():
-    lists = *PORTABLE, sm80_kernels, skinny_products, sm90_kernels, sm90_layers
+    lists = *PORTABLE, sm80_kernels, skinny_products, sm90_kernels, sm90_layers, sm90_packed
     listed = {call[0] for calls in lists for call in calls()}
     assert listed == names_in("gpu", "plan")
 

@@ -1,9 +1,9 @@
-"""The skinny kernels, which read quantised weights in place on cards from 8.0 on."""
+"""The kernels that read quantised weights in place: skinny ones from 8.0 on, and Hopper's tiles."""
 
 import pytest
 import torch
 from support import reference
-from support.kernels import traced
+from support.kernels import PACKED_TILES, forced_plan, traced
 from support.random_quantized import FORMATS
 from support.tensors import FLOATS, assert_equal, assert_near, moved, name_of, offset
 
@@ -13,12 +13,21 @@ each_format = pytest.mark.parametrize("format", FORMATS)
 each_half = pytest.mark.parametrize("dtype", FLOATS[:2], ids=name_of)
 
 
+@pytest.fixture(params=["skinny", *PACKED_TILES])
+def reader(request):
+    """The name of the kernel that a dense or grouped product then runs."""
+    is_skinny = request.param == "skinny"
+    request.getfixturevalue("sm80" if is_skinny else "sm90")
+    with forced_plan(None if is_skinny else request.param):
+        yield "sm80_packed" if is_skinny else "sm90_packed"
+
+
 def parts(weight):
     return weight.values, weight.scales
 
 
-def linear(device, x, values, scales, format, **options):
-    x, values, scales = moved((x, values, scales), device)
+def linear(x, values, scales, format, **options):
+    x, values, scales = moved((x, values, scales), "cuda")
     weight = gpuops.Quantized(values, scales, format)
     result, kernels = traced(gpuops.matmul, x, weight, transpose_b=True, **options)
     return result.cpu(), kernels
@@ -34,7 +43,7 @@ def linear(device, x, values, scales, format, **options):
     ],
     ids=name_of,
 )
-def test_each_weight_has_the_bits_that_dequantize_gives(format, scale_type, dtype, sm80):
+def test_each_weight_has_the_bits_that_dequantize_gives(format, scale_type, dtype, reader):
     """A row of the identity picks a column of the weight, which has every code and small scales."""
     values = torch.randint(256, (512, 64 if format == "fp8" else 32), dtype=torch.uint8)
     shape = 512, 1 if format == "fp8" else 2
@@ -44,31 +53,31 @@ def test_each_weight_has_the_bits_that_dequantize_gives(format, scale_type, dtyp
         scales = torch.randint(100, 134, shape, dtype=torch.uint8).view(scale_type)
     else:
         scales = (torch.randn(shape) * torch.logspace(-8, 1, 512)[:, None]).to(scale_type)
-    found, kernels = linear(sm80, torch.eye(64, dtype=dtype), values, scales, format)
-    assert kernels == {"sm80_packed"}
+    found, kernels = linear(torch.eye(64, dtype=dtype), values, scales, format)
+    assert reader in kernels
     assert_equal(found.T, reference.dequantize(values, scales, format, dtype))
 
 
 @each_half
 @pytest.mark.parametrize("format", ["fp8", "mxfp4"])
-def test_a_nan_reaches_only_its_own_column(format, dtype, sm80):
+def test_a_nan_reaches_only_its_own_column(format, dtype, reader):
     values, scales = parts(gpuops.quantize(torch.randn(40, 160), format))
     if format == "fp8":
         values.view(torch.uint8)[[3, 39], [158, 1]] = torch.tensor([127, 255], dtype=torch.uint8)
     else:
         scales[[3, 39], [4, 0]] = 255
-    found, _ = linear(sm80, torch.randn(2, 160).to(dtype), values, scales, format)
+    found, _ = linear(torch.randn(2, 160).to(dtype), values, scales, format)
     assert found.isnan().nonzero()[:, 1].tolist() == [3, 39] * 2
 
 
 @each_format
 @pytest.mark.parametrize("rows", [1, 8, 9, 17, 33, 64])
-@pytest.mark.parametrize(("n", "k"), [(1, 32), (47, 2880), (130, 4224)])
-def test_any_number_of_rows_and_a_ragged_weight(n, k, rows, format, sm80):
+@pytest.mark.parametrize(("n", "k"), [(1, 32), (2, 96), (47, 2880), (130, 4224)])
+def test_any_number_of_rows_and_a_ragged_weight(n, k, rows, format, reader):
     x, bias = torch.randn(rows, k).bfloat16(), torch.randn(n).bfloat16()
     stored = parts(gpuops.quantize((torch.randn(n, k) * torch.rand(n, 1)).bfloat16(), format))
-    found, kernels = linear(sm80, x, *stored, format, bias=bias.to(sm80))
-    assert kernels == {"sm80_packed"}
+    found, kernels = linear(x, *stored, format, bias=bias.cuda())
+    assert reader in kernels or (n % 2 and "sm80_packed" in kernels)
     assert_near(found, reference.matmul(x, stored[0], bias, False, True, "none", stored[1], format))
 
 
@@ -77,7 +86,7 @@ def test_what_the_kernel_cannot_load_is_expanded(sm80, monkeypatch):
     x, matrix = torch.randn(65, 64).half(), reference.dequantize(values, scales, "int4", torch.half)
 
     def check(rows, stored=values):
-        found, kernels = linear(sm80, rows, stored, scales, "int4")
+        found, kernels = linear(rows, stored, scales, "int4")
         assert "dequantize" in kernels and "sm80_packed" not in kernels
         assert_near(found, rows.double() @ matrix.double().T)
 
@@ -93,13 +102,13 @@ def test_what_the_kernel_cannot_load_is_expanded(sm80, monkeypatch):
 @each_format
 @pytest.mark.parametrize("lengths", [[0, 3, 1], [19, 0, 2], [1, 70, 33]])
 @pytest.mark.parametrize("activation", ["none", "swiglu"])
-def test_uneven_groups_of_picked_rows(activation, lengths, format, sm80):
+def test_uneven_groups_of_picked_rows(activation, lengths, format, reader):
     values, scales = parts(gpuops.quantize(torch.randn(3, 74, 288).bfloat16() / 16, format))
     x, bias = torch.randn(9, 288).bfloat16(), torch.randn(3, 74).bfloat16()
     rows = torch.tensor(lengths).cumsum(0), torch.randint(-1, 9, (sum(lengths) + 2,))
     call = x, values, *rows, bias, True, "pad", activation, scales, format
-    found, kernels = traced(torch.ops.gpuops.grouped_matmul, *moved(call, sm80))
-    assert "sm80_packed" in kernels and "dequantize" not in kernels
+    found, kernels = traced(torch.ops.gpuops.grouped_matmul, *moved(call, "cuda"))
+    assert reader in kernels and "dequantize" not in kernels
     assert_near(found.cpu(), reference.grouped_matmul(*call), 2)
 
 
@@ -111,7 +120,7 @@ def test_uneven_groups_of_picked_rows(activation, lengths, format, sm80):
 @pytest.mark.parametrize(
     ("format", "flag"), [*((each, True) for each in FORMATS), ("none", True), ("none", False)]
 )
-def test_an_expert_layer_with_each_gate(format, flag, gate, limit, tokens, kernel, sm80):
+def test_an_expert_layer_with_each_gate(format, flag, gate, limit, tokens, kernel, family):
     def stack(n, k):
         weight = (torch.randn(3, n, k) / k**0.5).bfloat16()
         if format != "none":
@@ -131,10 +140,78 @@ def test_an_expert_layer_with_each_gate(format, flag, gate, limit, tokens, kerne
         return [each.detach().cpu() for each in (result, *torch.autograd.grad(result.sum(), x))]
 
     with torch.no_grad():
-        found, kernels = traced(torch.ops.gpuops.moe, *moved(call, sm80))
+        found, kernels = traced(torch.ops.gpuops.moe, *moved(call, "cuda"))
     assert "dequantize" not in kernels and (not kernel or kernels == {kernel, "combine"})
-    trained, expected = step(torch.ops.gpuops.moe, *moved(call, sm80)), step(reference.moe, *call)
+    trained, expected = step(torch.ops.gpuops.moe, *moved(call, "cuda")), step(reference.moe, *call)
     assert_equal(found.cpu(), trained[0])
     assert_near(trained[0], expected[0], 2)
     if limit is None:  # the gradient jumps there, so the rounding of a pre-activation decides it
         assert_near(trained[1], expected[1], 3)
+
+
+def on_cpu(call):
+    return [each.cpu() if torch.is_tensor(each) else each for each in call]
+
+
+def on_cuda(format, *shape, dtype=torch.bfloat16):
+    weight = torch.randn(shape, device="cuda") * torch.rand(*shape[:-1], 1, device="cuda")
+    return gpuops.quantize((weight / shape[-1] ** 0.5).to(dtype), format)
+
+
+@each_half
+@each_format
+@pytest.mark.parametrize("activation", ["none", "gelu", "relu2", "swiglu"])
+@pytest.mark.parametrize("tile", [*PACKED_TILES, None])
+def test_tiles_of_each_width_have_the_expanded_bits(
+    tile, activation, format, dtype, sm90, monkeypatch
+):
+    """Several tiles for each block, with a last step and a last tile that are cut short."""
+    monkeypatch.setenv("GPUOPS_MATMUL", "invariant")
+    weight, bias = on_cuda(format, 1600, 352, dtype=dtype), torch.randn(1600).to(sm90, dtype)
+    x = torch.randn(3000, 352).to(sm90, dtype)
+    options = {"bias": bias, "transpose_b": True, "activation": activation}
+    expected = gpuops.matmul(x, weight.dequantize(dtype), **options)
+    for rows in (*range(1, 290, 16), 3000):
+        with forced_plan(tile):
+            found, kernels = traced(gpuops.matmul, x[:rows], weight, **options)
+        assert "sm90_packed" in kernels and "activation" not in kernels
+        assert_equal(found, expected[:rows])
+
+
+@each_format
+@pytest.mark.parametrize("tile", PACKED_TILES)
+@pytest.mark.parametrize("activation", ["none", "swiglu"])
+def test_tiles_split_a_long_k(activation, tile, format, sm90):
+    weight, x = on_cuda(format, 260, 2880), torch.randn(70, 2880).bfloat16().cuda()
+    call = x, weight.values, torch.randn(260).bfloat16().cuda(), False, True, activation
+    call = *call, weight.scales, format
+    with forced_plan(tile, splits=5):
+        found, kernels = traced(torch.ops.gpuops.matmul, *call)
+    assert {"sm90_packed", "split_k"} <= kernels
+    assert_near(found.cpu(), reference.matmul(*on_cpu(call)))
+
+
+@pytest.mark.parametrize("tile", PACKED_TILES)
+def test_tiles_take_any_layout_of_the_rows_and_the_result(tile, sm90):
+    weight, x = on_cuda("int4", 130, 96), torch.randn(70, 96).bfloat16().cuda()
+    with forced_plan(tile):
+        expected = gpuops.matmul(x, weight, transpose_b=True)
+        assert_near(expected, x.double() @ weight.dequantize(x.dtype).double().T)
+        for change in (lambda each: offset(each, 1), lambda each: each.T.contiguous().T):
+            out = change(torch.zeros_like(expected))
+            _, kernels = traced(gpuops.matmul, change(x), weight, transpose_b=True, out=out)
+            assert "sm90_packed" in kernels
+            assert_equal(out, expected)
+
+
+@each_format
+@pytest.mark.parametrize("gate", ["swiglu", "swiglu_oai"])
+@pytest.mark.parametrize("tokens", [100, 1500])
+def test_a_long_expert_layer_expands_nothing_in_forward(tokens, gate, format, sm90):
+    up, down = on_cuda(format, 5, 320, 224), on_cuda(format, 5, 224, 160)
+    x, ids = torch.randn(tokens, 224).bfloat16().cuda(), torch.randint(-1, 5, (tokens, 2)).cuda()
+    call = x, up.values, down.values, ids, torch.rand(tokens, 2).cuda(), None, None, True, gate, 2.0
+    call = *call, up.scales, down.scales, format
+    found, kernels = traced(torch.ops.gpuops.moe, *call)
+    assert "sm90_packed" in kernels and not kernels & {"dequantize", "activation"}
+    assert_near(found.cpu(), reference.moe(*on_cpu(call)), 2)

@@ -14,6 +14,8 @@ import torch_gpuops as gpuops
 
 geometric = pytest.importorskip("torch_geometric")
 pyg = geometric.nn
+# PyG writes a class's propagate for its first instance, without a sparse product if that has none.
+pyg.SAGEConv(1, 1)
 
 IS_PYG_2_5 = geometric.__version__.startswith("2.5.")
 pytestmark = pytest.mark.usefixtures("small_calls_too")

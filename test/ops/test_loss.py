@@ -8,6 +8,7 @@ from expecttest import assert_expected_inline
 from support.devices import only
 from support.errors import endless, t
 from support.kernels import instruction_sets
+from support.losses import eager, errors, head, leaves, outcome
 from support.samples import ints
 from support.tensors import FLOATS, assert_equal, assert_near, assert_same_bits, each_float, name_of
 from torch.nn import functional
@@ -16,46 +17,6 @@ import torch_gpuops as gpuops
 
 HALVES = FLOATS[:2]
 each_multiplier = pytest.mark.parametrize("multiplier", ["native", "torch"])
-
-
-def eager(x, weight, target, bias=None, reduction="mean", logit_scale=1, softcap=None, **options):
-    """As a model writes it."""
-    z = functional.linear(x, weight, bias) * logit_scale
-    z = z if softcap is None else softcap * (z / softcap).tanh()
-    wide = z.to(torch.promote_types(z.dtype, torch.float32))
-    return functional.cross_entropy(wide, target, reduction=reduction, **options)
-
-
-def head(tokens, width, classes, dtype=torch.float32):
-    """A fifth of the targets are ignored."""
-    target = torch.randint(classes, (tokens,)).masked_fill(torch.rand(tokens) < 0.2, -100)
-    weight = torch.randn(classes, width) * 2 / math.sqrt(width)
-    return [
-        torch.randn(tokens, width).to(dtype),
-        weight.to(dtype),
-        target,
-        torch.randn(classes).to(dtype),
-    ]
-
-
-def leaves(call, device, dtype=None):
-    return [
-        each.detach().to(device, dtype).requires_grad_()
-        if each.is_floating_point()
-        else each.to(device)
-        for each in call
-    ]
-
-
-def outcome(function, call, seed=1.0, **options):
-    loss = function(*call, **options)
-    wanted = [each for each in call if each.requires_grad]
-    found = torch.autograd.grad(loss, wanted, torch.as_tensor(seed).to(loss).expand_as(loss))
-    return [each.cpu() for each in (loss.detach(), *found)]
-
-
-def errors(found, exact):
-    return [((a.double() - b).norm() / b.norm()).item() for a, b in zip(found, exact, strict=True)]
 
 
 @each_multiplier
@@ -89,6 +50,14 @@ def test_no_gradient_is_less_accurate_than_eagers(options, dtype, multiplier, de
     )
     # Both round the logits and their gradient, so the two are level, but for chance.
     assert all(a <= 1.1 * b for a, b in zip(ours[1:], theirs[1:], strict=True)), (ours, theirs)
+
+
+@pytest.mark.parametrize("dtype", HALVES, ids=name_of)
+def test_an_odd_width_and_vocabulary(dtype, device):
+    call = head(150, 131, 203, dtype)
+    found = outcome(gpuops.linear_cross_entropy, leaves(call, device), 100.0)
+    exact = outcome(eager, leaves(call, "cpu", torch.float64), 100.0)
+    assert max(errors(found, exact)) < torch.finfo(dtype).eps
 
 
 @only("cpu", "cuda")

@@ -12,6 +12,8 @@ SQUARE_TILE = "sm90_128x128"
 PING_PONG_TILES = ["sm90_128x192_ping_pong", "sm90_128x128_ping_pong"]
 # Only plain, swapped products have this one.
 TALL_TILE = "sm90_256x192"
+# For quantised weights.
+PACKED_TILES = ["sm90_128x256", "sm90_128x64"]
 SM80_TILES = ["sm80_128x256", "sm80_128x128", "sm80_64x128"]
 SIMT_TILES = [16, 32, 64, 128]
 
@@ -26,7 +28,7 @@ def forced_plan(tile, splits=1, columns=0, swapped=False, cluster=(1, 1)):
     families = (
         (3, SIMT_TILES),
         (2, SM80_TILES),
-        (2, [*SM90_TILES, SQUARE_TILE, *PING_PONG_TILES, TALL_TILE]),
+        (2, [*SM90_TILES, SQUARE_TILE, *PING_PONG_TILES, TALL_TILE, PACKED_TILES[1]]),
     )
     places = [(kernel, tiles.index(tile)) for kernel, tiles in families if tile in tiles]
     torch.ops.gpuops._force_gemm_plan(

@@ -6,9 +6,12 @@ from .random_calls import arrange, small_shape
 from .tensors import FLOATS, small_integers
 
 
-def losses(random, _):
+def losses(random, kind):
     dtype, tokens = random.choice(FLOATS), small_shape(random, 0, 2)
     classes, width = round(5000 ** random.random() ** 2), random.randint(0, 9)
+    if kind == "tiles":
+        dtype, tokens = random.choice(FLOATS[:2]), [random.randint(1, 600)]
+        classes, width = random.randint(256, 1200), 8 * random.randint(1, 3)
     reduction, ignored = random.choice(["mean", "sum", "none"]), random.choice([-100, 0, classes])
     target = torch.randint(classes, tokens)
     target.masked_fill_(torch.rand(tokens) < random.choice([0, 0.5, 1]), ignored)

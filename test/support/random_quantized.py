@@ -27,7 +27,7 @@ def packed(random, format, *shape):
     return values, arrange(random, scales)
 
 
-def quantized(random, _):
+def quantized(random, kind):
     format, dtype = random.choice(FORMATS), random.choice(FLOATS)
 
     def side(most):
@@ -38,6 +38,13 @@ def quantized(random, _):
 
     n, k = random.randint(0, random.choice([9, 200])), side(300)
     m, flag = random.choice([1, 2, random.randint(0, 16), 30]), random.random() < 0.7
+    if kind == "tiles":
+        dtype, n, k = (
+            random.choice(FLOATS[:2]),
+            2 * random.randint(1, 200),
+            32 * random.randint(1, 20),
+        )
+        m, flag = round(17 * 200 ** random.random()), True
     depth, width = (k, n) if flag else (n, k)
     op = random.choice(["dequantize", "matmul", "matmul", "grouped_matmul", "moe"])
     if op == "dequantize":

@@ -1,6 +1,5 @@
-"""A language model's head with its loss, forward and backward, alone and in a training step."""
+"""A language model's head with its loss, forward and backward."""
 
-import copy
 import math
 from collections.abc import Callable
 from functools import partial
@@ -14,6 +13,7 @@ from torch.nn import functional
 import torch_gpuops as gpuops
 
 from .case import Case, Data, Function
+from .loss_models import training_rows
 
 # Tokens, width, words, and the share of targets that is ignored.
 _HEADS = {
@@ -32,11 +32,6 @@ _HEADS = {
         (100, 256, 1000, 0),
     ],
 }
-# Width, inner width, layers, heads, heads for keys, and words.
-_MODELS = {
-    "cuda": {"Llama 3.2 1B": (2048, 8192, 16, 32, 8, 128_256)},
-    "cpu": {"SmolLM2-135M, 2 layers": (576, 1536, 2, 9, 3, 49_152)},
-}
 
 
 def _eager(x: Tensor, weight: Tensor, target: Tensor, reduction: Any = "mean") -> Tensor:
@@ -53,6 +48,7 @@ def _peers(device: str) -> dict[str, Function]:
         from liger_kernel.transformers.functional import liger_fused_linear_cross_entropy
 
         peers["Liger"] = liger_fused_linear_cross_entropy
+        peers["Liger, large"] = partial(liger_fused_linear_cross_entropy, chunk_mem_const=32)
     return peers
 
 
@@ -67,7 +63,11 @@ def _head(tokens: int, width: int, words: int, ignored: float, reduction: str, d
         options = {} if reduction == "mean" else {"reduction": reduction}
         return lambda: torch.autograd.grad(loss_of(x, weight, target, **options).mean(), leaves)
 
-    peers = {name: stepper(each) for name, each in _peers(data.device).items()}
+    # Liger's gradients are made in forward, so it has no loss for each token.
+    rivals = _peers(data.device).items()
+    peers = {
+        key: stepper(each) for key, each in rivals if reduction == "mean" or "Liger" not in key
+    }
     return Case(
         tuple,
         stepper(gpuops.linear_cross_entropy),
@@ -83,39 +83,6 @@ def _head(tokens: int, width: int, words: int, ignored: float, reduction: str, d
     )
 
 
-def _model(sizes: tuple[int, ...], keep_logits: bool, data: Data) -> Case:
-    import transformers
-
-    names = "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads"
-    settings: dict[str, Any] = dict(
-        zip((*names, "num_key_value_heads", "vocab_size"), sizes, strict=True)
-    )
-    config = transformers.LlamaConfig(**settings, tie_word_embeddings=True, use_cache=False)
-    with torch.device(data.device):
-        plain = transformers.LlamaForCausalLM(config).to(data.dtype)
-    ours = gpuops.accelerate(copy.deepcopy(plain), keep_logits=keep_logits)
-    tokens = data.index(sizes[-1], *((8, 1024) if data.device == "cuda" else (2, 512)))
-
-    def step(model: Any) -> Tensor:
-        # As in a training loop, the output lives until backward is done.
-        output = model(tokens, labels=tokens)
-        output.loss.backward()
-        model.zero_grad()
-        return output.loss.detach()
-
-    peer = partial(step, plain)
-    return Case(
-        tuple,
-        partial(step, ours),
-        {"plain": peer},
-        0,
-        peer,
-        compiles=False,
-        is_step=True,
-        max_error=1e-2,
-    )
-
-
 def loss_rows(device: str) -> dict[str, Callable[[], Case]]:
     data = Data(device, torch.bfloat16 if device == "cuda" else torch.float32)
     rows: dict[str, Callable[[], Case]] = {}
@@ -123,7 +90,4 @@ def loss_rows(device: str) -> dict[str, Callable[[], Case]]:
         name = "head " + "x".join(map(str, sizes[:3])) + " half ignored" * bool(sizes[3])
         rows[name] = partial(_head, *sizes, "mean", data)
     rows["head, a loss for each token"] = partial(_head, *_HEADS[device][0], "none", data)
-    for name, model_sizes in _MODELS[device].items() if find_spec("transformers") else ():
-        rows[name] = partial(_model, model_sizes, True, data)
-        rows[f"{name}, no logits"] = partial(_model, model_sizes, False, data)
-    return rows
+    return rows | (training_rows(data) if find_spec("transformers") else {})

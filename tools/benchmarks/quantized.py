@@ -12,6 +12,7 @@ from torch.nn import functional
 import torch_gpuops as gpuops
 
 from .case import Case, Data, Function
+from .quantized_models import quantized_model_rows
 
 _FORMATS = "fp8", "int4", "mxfp4"
 _GROUP = 128
@@ -100,4 +101,4 @@ def quantized_rows(device: str) -> dict[str, Callable[[], Case]]:
             rows[f"{format} experts, {tokens} tokens"] = partial(
                 _experts, format, tokens, sizes, data
             )
-    return rows
+    return rows | quantized_model_rows(data)

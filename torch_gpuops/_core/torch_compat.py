@@ -1,5 +1,6 @@
 """Every use of torch's undocumented Python internals, but for Inductor's."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -37,6 +38,13 @@ def constant_when_compiled(function: _Function) -> _Function:
     """`torch.compiler.assume_constant_result`, which would import Dynamo."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
+
+
+def read_environment(name: str) -> str | None:
+    """`os.environ.get` raises and catches an error for a missing name, which small layers feel."""
+    if is_dynamo_compiling() or name.encode() in os.environ._data:  # type: ignore[attr-defined]
+        return os.environ.get(name)
+    return None
 
 
 def count_stored(tensor: torch.Tensor) -> int:

@@ -5,7 +5,6 @@ docs/performance has the figures behind these rules.
 
 import functools
 import math
-import os
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -18,7 +17,9 @@ from .._core.loader import devices_with_kernels
 from .._core.torch_compat import (
     constant_when_compiled,
     cpu_has_instructions_for,
+    hinted,
     is_any_autocast_enabled,
+    read_environment,
 )
 
 _DEVICES = devices_with_kernels()
@@ -96,12 +97,12 @@ def dtype_in_product(tensor: Tensor) -> torch.dtype:
 
 
 def is_native() -> bool:
-    return os.environ.get("GPUOPS_MATMUL") in ("native", "invariant")
+    return read_environment("GPUOPS_MATMUL") in ("native", "invariant")
 
 
 def is_invariant() -> bool:
     """Then no size may decide who multiplies, or in which dtype."""
-    return os.environ.get("GPUOPS_MATMUL") == "invariant"
+    return read_environment("GPUOPS_MATMUL") == "invariant"
 
 
 @constant_when_compiled
@@ -125,17 +126,28 @@ def wins_decoding(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
     )
 
 
-def is_plainly_no_win(x: Tensor, values: int, n: int, k: int) -> bool:
-    """The usual products that stay with PyTorch. Even asking wins_product would cost too much."""
-    products = values * n
+def is_plainly_no_win(x: Tensor, weight: Tensor, transposed: bool) -> bool:
+    """The usual products that stay with PyTorch. Each call of a function shows in a step that is
+    bound by the host, so this is asked before anything else."""
+    if type(x) is not Tensor or weight.dim() != 2:
+        return False
+    (n, k), values = weight.shape if transposed else weight.shape[::-1], x.numel()
+    if is_compiled := is_dynamo_compiling():
+        n, k, values = hinted(n), hinted(k), hinted(values)
+    products, is_float32 = values * n, x.dtype is torch.float32 and not is_any_autocast_enabled()
     if x.is_cpu:
-        return products < _MIN_CPU_WEIGHT or (
-            (x.dtype is torch.float32 and values > _MAX_CPU_ROWS * k)
-            and not (is_any_autocast_enabled() or is_native())
-        )
-    if products < _LARGE_PRODUCT:
-        return True
-    return x.dtype is not torch.float32 and n % 8 == k % 8 == 0 and not is_native()
+        is_small, is_level = products < _MIN_CPU_WEIGHT, is_float32 and values > _MAX_CPU_ROWS * k
+    elif values <= _MAX_DECODED_ROWS * k and not (is_compiled or torch.is_grad_enabled()):
+        return False
+    else:
+        (long_side, _), (_, larger_product) = _FLOAT32_WINS
+        is_small = products < _LARGE_PRODUCT
+        if is_float32:
+            is_level = min(n, k) < long_side and products < larger_product
+        else:
+            is_level = x.dtype is not torch.float32 and n % 8 == k % 8 == 0
+    setting = read_environment("GPUOPS_MATMUL")
+    return setting != "invariant" and (is_small or (is_level and setting != "native"))
 
 
 def wins_product(
@@ -220,10 +232,22 @@ def wins_lookup(values: int) -> bool:
     return values >= _LARGE_LOOKUP
 
 
+def least_messages(is_cpu: bool, are_stored: bool) -> int:
+    """In values. A row for each edge is stored if the layer computes its messages."""
+    if are_stored:
+        return _LARGE_CPU_SCATTER if is_cpu else _LARGE_GPU_SCATTER
+    return _LARGE_LOOKUP if is_cpu else _LARGE_GPU_MESSAGES
+
+
 def wins_messages(device: torch.device, edges: int, width: int) -> bool:
     """Over PyG's gather and scatter."""
-    least = _LARGE_LOOKUP if device.type == "cpu" else _LARGE_GPU_MESSAGES
+    least = least_messages(device.type == "cpu", False)
     return width >= _MIN_MESSAGE_WIDTH and edges * width >= least
+
+
+def wins_at_any_size(device: torch.device, width: int) -> bool:
+    """For a mean or a normalised sum, whose many steps take the host longer than our sort does."""
+    return width >= _MIN_MESSAGE_WIDTH and device.type != "cpu"
 
 
 def wins_softmax(device: torch.device, edges: int, width: int | None) -> bool:
@@ -241,7 +265,7 @@ def repays_sort_in_backward(width: int) -> bool:
 
 def wins_stored_messages(device: torch.device, edges: int, width: int) -> bool:
     """Over one of the two, where a row for each edge is stored either way."""
-    least = _LARGE_CPU_SCATTER if device.type == "cpu" else _LARGE_GPU_SCATTER
+    least = least_messages(device.type == "cpu", True)
     return width >= _MIN_SPARSE_WIDTH and edges * width >= least
 
 

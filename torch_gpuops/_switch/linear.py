@@ -12,7 +12,6 @@ from .._core.torch_compat import hinted
 from .._ops.gemm import MATMUL
 from .choice import (
     dtype_in_product,
-    is_invariant,
     is_plain,
     is_plainly_no_win,
     wins_decoding,
@@ -26,7 +25,8 @@ PATCHED = "its class's forward has been patched"
 
 
 def why_not_product(x: Tensor, weight: Tensor, bias: Tensor | None, transposed: bool) -> str | None:
-    """Most calls are PyTorch's, so the quick checks come first."""
+    if is_plainly_no_win(x, weight, transposed):
+        return NO_GAIN
     if type(x) is not Tensor or weight.dim() != 2:
         return NOT_PLAIN
     compiled = is_compiling()
@@ -35,8 +35,6 @@ def why_not_product(x: Tensor, weight: Tensor, bias: Tensor | None, transposed: 
         values = x.numel()
         if compiled:
             n, k, values = hinted(n), hinted(k), hinted(values)
-        if is_plainly_no_win(x, values, n, k) and not is_invariant():
-            return NO_GAIN
         dtype = dtype_in_product(x)
         trains = torch.is_grad_enabled() and (x.requires_grad or weight.requires_grad)
         sizes = values // max(k, 1), n, k
@@ -72,6 +70,8 @@ def linear(module: Any, x: Tensor, original: Any, library: str) -> Tensor:
         weight, bias = parameters["weight"], parameters["bias"]
     else:
         weight, bias = module.weight, module.bias
+    if is_plainly_no_win(x, weight, True) and not listeners:
+        return functional.linear(x, weight, bias)
     return product(x, weight, bias)
 
 

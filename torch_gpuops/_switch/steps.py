@@ -6,10 +6,12 @@ leave a call alone, or None. `accelerate` and `explain` print those reasons.
 
 import functools
 from collections.abc import Callable
+from operator import attrgetter
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, TypeVar
 
 import torch
+from torch.compiler import is_dynamo_compiling
 from torch.nn import Module
 
 from .._core import torch_compat
@@ -19,6 +21,8 @@ listeners: list[Callable[[str], None]] = []
 HOOKS_PER_LISTENER = 2
 LEFT_TO_LOSS = "left its product to the loss"
 _Result = TypeVar("_Result")
+# By their owner and their names: how to read some functions, and those that were last found there.
+_verified: dict[tuple[Any, tuple[str, ...]], tuple[Any, Any]] = {}
 
 
 @torch_compat.constant_when_compiled
@@ -45,22 +49,41 @@ def is_unpatched(owner: type | ModuleType, name: str, library: str) -> bool:
     return is_function and _belongs_to(owner, name, function, library)
 
 
-def why_patched(owner: ModuleType, names: tuple[str, ...], library: str) -> str | None:
+def _are_as_verified(owner: type | ModuleType, names: tuple[str, ...]) -> bool:
+    """One comparison, in place of several calls for each name."""
+    read, functions = _verified.get((owner, names), (None, None))
+    return read is not None and read(owner) == functions
+
+
+def _first_patched(owner: type | ModuleType, names: tuple[str, ...], library: str) -> str | None:
     for name in names:
         if not is_unpatched(owner, name, library):
-            return f"{owner.__name__}.{name} has been patched"
+            return name
+    if not is_dynamo_compiling():
+        read = attrgetter(*names)
+        _verified[owner, names] = read, read(owner)
     return None
+
+
+def why_patched(owner: ModuleType, names: tuple[str, ...], library: str) -> str | None:
+    if not is_dynamo_compiling() and _are_as_verified(owner, names):
+        return None
+    name = _first_patched(owner, names, library)
+    return name and f"{owner.__name__}.{name} has been patched"
 
 
 def why_replaced(module: Module, names: tuple[str, ...], library: str) -> str | None:
     """For methods, which an attribute of the instance or a patch of a class may have replaced."""
-    kind, attributes = type(module), module.__dict__
+    kind, attributes, is_compiled = type(module), module.__dict__, is_dynamo_compiling()
     for name in names:
-        if name in attributes or not is_unpatched(kind, name, library):
+        if name in attributes:
             return f"its {name} has been replaced"
-        if torch.compiler.is_dynamo_compiling():
+        if is_compiled:
             getattr(module, name)  # Dynamo guards on an attribute only once it is read
-    return None
+    if not is_compiled and _are_as_verified(kind, names):
+        return None
+    patched = _first_patched(kind, names, library)
+    return patched and f"its {patched} has been replaced"
 
 
 def only_moves_inputs(module: Any) -> bool:

@@ -8,6 +8,7 @@ namespace gpuops::gpu {
 GroupSchedule::GroupSchedule(const GroupedGemm& job, TileShape tile, const Queue& queue,
                              const Fusion& fusion)
     : job_(job), queue_(queue) {
+  if (job.is_dense()) return;
   const GroupPlan plan = plan_groups(job, tile, queue.chip);
   workspace_ = queue.workspace(plan.partial_bytes + (job.groups.count + 1) * sizeof(GroupStart));
   char* const partials = writable(workspace_);

@@ -7,7 +7,8 @@ namespace gpuops::gpu {
 
 class GroupSchedule {
  public:
-  // Queues the kernel that checks the offsets and the index, and makes the table.
+  // Queues the kernel that checks the offsets and the index, and makes the table. A dense
+  // product gets an empty one.
   GroupSchedule(const GroupedGemm& job, TileShape tile, const Queue& queue,
                 const Fusion& fusion = {});
 
@@ -20,7 +21,7 @@ class GroupSchedule {
   const GroupedGemm& job_;
   const Queue& queue_;
   at::Tensor workspace_;
-  GroupTable table_;
+  GroupTable table_{};
 };
 
 }  // namespace gpuops::gpu

@@ -1,5 +1,5 @@
-// A block takes a row of logits. One pass finds its totals (online softmax), and a second writes
-// its gradient.
+// A block takes a row of logits. One pass finds its totals (online softmax), unless a product has
+// left them, and a second writes its gradient.
 #include <cfloat>
 
 #include "base/word.h"
@@ -7,6 +7,7 @@
 #include "kernels/common/math.cuh"
 #include "kernels/common/pdl.h"
 #include "kernels/launch.h"
+#include "plan/loss/head_product.h"
 #include "plan/loss/loss_math.h"
 
 namespace gpuops::kernels {
@@ -53,20 +54,22 @@ GPUOPS_DEVICE void for_each_pack(const T* row, const T* partner, int32_t count, 
 }
 
 template <class Acc, class Math>
+GPUOPS_DEVICE RowTotals<Acc> joined(const RowTotals<Acc>& own, const RowTotals<Acc>& other,
+                                    const Math& math) {
+  const Acc largest = other.largest > own.largest ? other.largest : own.largest;
+  return {largest,
+          own.exponentials * math.exp(own.largest - largest) +
+              other.exponentials * math.exp(other.largest - largest),
+          own.sum + other.sum};
+}
+
+template <class Acc, class Math>
 GPUOPS_DEVICE RowTotals<Acc> join_in_block(RowTotals<Acc> own, const Math& math) {
   __shared__ RowTotals<Acc> all[kLossThreads];
   all[threadIdx.x] = own;
   __syncthreads();
   for (uint32_t gap = kLossThreads / 2; gap > 0; gap /= 2) {
-    if (threadIdx.x < gap) {
-      const RowTotals<Acc> other = all[threadIdx.x + gap];
-      const Acc largest = other.largest > own.largest ? other.largest : own.largest;
-      own = {largest,
-             own.exponentials * math.exp(own.largest - largest) +
-                 other.exponentials * math.exp(other.largest - largest),
-             own.sum + other.sum};
-      all[threadIdx.x] = own;
-    }
+    if (threadIdx.x < gap) all[threadIdx.x] = own = joined(own, all[threadIdx.x + gap], math);
     __syncthreads();
   }
   return all[0];
@@ -86,16 +89,21 @@ __global__ void __launch_bounds__(kLossThreads)
   const int64_t target = job.targets[row];
   if (target == job.ignore_index) {
     if (threadIdx.x == 0) loss = 0;
+    if (row >= round_up(larger(job.live.among(job.rows), 1), kLiveTokenUnit)) return;
     for (int32_t column = threadIdx.x; gradient && column < job.classes; column += kLossThreads)
       gradient[column] = narrow<T>(Acc{0});
     return;
   }
   if (target < 0 || target >= job.classes) return report_bad_target(target, job.classes);
-  const Acc target_z = math.z_of(widen(logits[target]));
+  LogitTotals* const parts = job.totals + row * job.totals_pitch;
+  const Acc target_z = job.parts ? parts[job.parts > 1 ? target / kLogitsPerTotal : 0].target_z
+                                 : math.z_of(widen(logits[target]));
 
   // From -inf, a masked class would give NaN.
   RowTotals<Acc> own{static_cast<Acc>(sizeof(Acc) == 8 ? -DBL_MAX : -FLT_MAX), 0, 0};
-  for_each_pack(logits, logits, job.classes, [&](int32_t, auto values) {
+  for (int32_t i = threadIdx.x; i < job.parts; i += kLossThreads)
+    own = joined(own, {parts[i].largest, parts[i].exponentials, parts[i].sum}, math);
+  for_each_pack(logits, logits, job.parts ? 0 : job.classes, [&](int32_t, auto values) {
     constexpr int kCount = sizeof(values) / sizeof(T);
     Acc z[kCount], largest = own.largest, exponentials = 0, sum = 0;
 #pragma unroll
@@ -109,8 +117,12 @@ __global__ void __launch_bounds__(kLossThreads)
            own.sum + sum};
   });
   const RowTotals<Acc> totals = join_in_block(own, math);
-  if (threadIdx.x == 0)
+  if (threadIdx.x == 0) {
     loss = math.loss(totals, DeviceMath<Acc>::log(totals.exponentials), target_z);
+    if (job.parts > 1)
+      *parts = {float(totals.largest), float(totals.exponentials), float(totals.sum),
+                float(target_z)};
+  }
   if (!gradient) return;
 
   const Acc inverse = 1 / totals.exponentials,

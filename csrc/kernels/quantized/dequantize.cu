@@ -29,24 +29,33 @@ __global__ void __launch_bounds__(kExpandThreads)
   const int64_t end = smaller(start + kSegmentTurns * kTurn, window.columns);
   pdl_wait();
   if (matrix >= window.matrices) return;
-  for (int64_t at = start + threadIdx.x % kSegmentThreads * Count; at < end; at += kTurn) {
-    using Codes = std::conditional_t<Count == 1, uint8_t,
-                                     std::conditional_t<kBitsOf<F> == 8, uint64_t, uint32_t>>;
-    const uint64_t column = window.column + at;
-    const Codes codes = *reinterpret_cast<const Codes*>(values + column * kBitsOf<F> / 8) >>
-                        (Count == 1 ? column * kBitsOf<F> % 8 : 0);
-    const char* const own_scale =
-        scales + units_per_scale.divide(column / kScaleUnit) * packed.scale_strides[2];
-    const float scale = widen_scale(packed.scale_type, load_scale(packed.scale_type, own_scale));
+  using Codes = std::conditional_t<Count == 1, uint8_t,
+                                   std::conditional_t<kBitsOf<F> == 8, uint64_t, uint32_t>>;
+  const int64_t first = start + threadIdx.x % kSegmentThreads * Count;
+  Codes codes[kSegmentTurns] = {};
+  uint32_t scale_bits[kSegmentTurns] = {};
+#pragma unroll
+  for (int turn = 0; turn < kSegmentTurns; ++turn) {
+    if (first + turn * kTurn >= end) break;
+    const uint64_t column = window.column + first + turn * kTurn;
+    codes[turn] = *reinterpret_cast<const Codes*>(values + column * kBitsOf<F> / 8);
+    scale_bits[turn] =
+        load_scale(packed.scale_type,
+                   scales + units_per_scale.divide(column / kScaleUnit) * packed.scale_strides[2]);
+  }
+#pragma unroll
+  for (int turn = 0; turn < kSegmentTurns; ++turn) {
+    const int64_t at = first + turn * kTurn;
+    if (at >= end) break;
+    const Codes own = codes[turn] >> (Count == 1 ? at * kBitsOf<F> % 8 : 0);
+    const float scale = widen_scale(packed.scale_type, scale_bits[turn]);
     AccOf<T> products[Count];
 #pragma unroll
-    for (int i = 0; i < Count; ++i) products[i] = widen_code<F>(codes >> i * kBitsOf<F>) * scale;
+    for (int i = 0; i < Count; ++i) products[i] = widen_code<F>(own >> i * kBitsOf<F>) * scale;
     constexpr int kPerWord = smaller(Count, kWidestWord / sizeof(T));
 #pragma unroll
-    for (int i = 0; i < Count; i += kPerWord) {
-      *reinterpret_cast<Pack<T, kPerWord>*>(result + at + i) =
-          Results<AccOf<T>>(products + i).template pack<T, kPerWord>();
-    }
+    for (int i = 0; i < Count; i += kPerWord)
+      store_once(result + at + i, Results<AccOf<T>>(products + i).template pack<T, kPerWord>());
   }
 }
 

@@ -6,6 +6,7 @@
 #include "kernels/common/indices.cuh"
 #include "kernels/common/math.cuh"
 #include "kernels/common/pdl.h"
+#include "kernels/common/streaming.cuh"
 #include "kernels/reduce/merge_path.cuh"
 #include "plan/reduce/reducer.h"
 
@@ -62,8 +63,8 @@ GPUOPS_DEVICE DenseRows from_column(DenseRows rows, int64_t column) {
   return {opaque(rows.data), rows.pitch};
 }
 
-// Count values of a row while they load, or zeros.
-template <class T, int Count>
+// Count values of a row while they load, or zeros. Ragged ones need not be aligned together.
+template <class T, int Count, bool IsRagged = false>
 struct Held {
   BitsOf<Pack<T, Count>> bits = {};
 
@@ -73,6 +74,28 @@ struct Held {
 
   GPUOPS_DEVICE AccOf<T> at(int i) const { return widen(bit_cast<Pack<T, Count>>(bits).at[i]); }
 };
+
+template <class T, int Count>
+struct Held<T, Count, true> {
+  Held<T, 1> each[Count];
+
+  GPUOPS_DEVICE void load(const DenseRows& rows, uint32_t row, bool exists) {
+#pragma unroll
+    for (int i = 0; i < Count; ++i) each[i].load(rows, row, exists, i);
+  }
+
+  GPUOPS_DEVICE AccOf<T> at(int i) const { return each[i].at(0); }
+};
+
+template <bool IsRagged, class T, int Count>
+GPUOPS_DEVICE void store_result(T* to, const Pack<T, Count>& values) {
+  if constexpr (IsRagged) {
+#pragma unroll
+    for (int i = 0; i < Count; ++i) to[i] = values.at[i];
+  } else {
+    store_once(to, values);
+  }
+}
 
 // The branches stay outside the loops, so that the loads overlap.
 template <class T, int Count>

@@ -1,7 +1,6 @@
 // Joins the partials of a group that several sub-warps or tiles share, in a fixed order.
 #pragma once
 
-#include "kernels/common/streaming.cuh"
 #include "kernels/reduce/entry_tile.cuh"
 
 namespace gpuops::kernels {
@@ -31,7 +30,7 @@ GPUOPS_DEVICE void keep_partials(const ReduceLaunch& launch, const Partials<Rule
     partials_of<typename Rule::Acc>(launch, tile, part)[column + i] = sums.at(i);
 }
 
-template <class Rule, int Count>
+template <bool IsRagged = false, class Rule, int Count>
 GPUOPS_DEVICE void finish_group(const SegmentJob& job, const Partials<Rule, Count>& sums,
                                 uint32_t group, int64_t column) {
   using Result = typename Rule::Result;
@@ -46,7 +45,7 @@ GPUOPS_DEVICE void finish_group(const SegmentJob& job, const Partials<Rule, Coun
   Result* const to = reinterpret_cast<Result*>(job.result) +
                      group * job.width * (Rule::kTalliesColumns ? 2 : 1) + column;
   // An unrounded result is read again at once. Any other would only push the table out of L2.
-  if (!Rule::kStoresAccumulators) return store_once(to, values);
+  if (!Rule::kStoresAccumulators) return store_result<IsRagged>(to, values);
   *reinterpret_cast<Pack<Result, Count>*>(to) = values;
   if (Rule::kTalliesColumns) *reinterpret_cast<Pack<Result, Count>*>(to + job.width) = tallies;
 }
@@ -105,13 +104,15 @@ GPUOPS_DEVICE auto join_tiles(const ReduceLaunch& launch, uint32_t first, uint32
 template <class Rule>
 __global__ void __launch_bounds__(kSegmentThreads)
     join_kernel(const __grid_constant__ ReduceLaunch launch, int lane_bits, uint32_t slices) {
-  __shared__ uint32_t spans[kSegmentThreads];
+  __shared__ uint32_t spans[kSegmentThreads], long_owners;
   __shared__ Partial<typename Rule::Acc> shares[kSegmentThreads];
   const uint32_t subwarps = kSegmentThreads >> lane_bits, subwarp = threadIdx.x >> lane_bits;
   const uint32_t first_tile = blockIdx.x / slices * subwarps, tile = first_tile + subwarp;
   const uint32_t lane = threadIdx.x - (subwarp << lane_bits);
   const int64_t column = (blockIdx.x % slices << lane_bits) + lane;
   const bool has_column = column < launch.job.width;
+  if (threadIdx.x == 0) long_owners = 0;
+  __syncthreads();
   pdl_wait();
 
   // How many earlier tiles have a part of the group.
@@ -123,13 +124,15 @@ __global__ void __launch_bounds__(kSegmentThreads)
       span = tile - smaller(static_cast<uint32_t>(start + from.group) / launch.plan.steps, tile);
   }
   if (lane == 0) spans[subwarp] = span;
+  if (lane == 0 && span > kMaxJoinedBySubwarp) atomicAdd(&long_owners, 1u);
   __syncthreads();
 
   auto all = Rule::none();
   if (has_column && span <= kMaxJoinedBySubwarp)
     all = join_tiles<Rule>(launch, tile - span, tile, column);
-  for (uint32_t owner = 0; owner < subwarps; ++owner) {
+  for (uint32_t owner = 0, left = long_owners; left > 0; ++owner) {
     if (spans[owner] <= kMaxJoinedBySubwarp) continue;
+    --left;
     const uint32_t end = first_tile + owner, share = ceil_div(spans[owner], subwarps);
     const uint32_t first = end - spans[owner] + subwarp * share;
     shares[threadIdx.x] = has_column

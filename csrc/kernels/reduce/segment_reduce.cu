@@ -6,7 +6,7 @@ namespace {
 
 // One thread's walk over its sub-warp's entries. It finishes every group that ends there but the
 // first, which earlier sub-warps may share.
-template <class Rule, int Count, int Batch>
+template <class Rule, int Count, int Batch, bool IsRagged>
 struct SubwarpWalk {
   using T = typename Rule::Stored;
   using Acc = typename Rule::Acc;
@@ -36,7 +36,7 @@ struct SubwarpWalk {
                                uint32_t start) {
     const int32_t* const rows = staged.rows + start;
     const uint32_t* const groups = staged.groups + start;
-    Held<Gathered, Count> gathered[2][kBatch];
+    Held<Gathered, Count, IsRagged> gathered[2][kBatch];
     Held<T, Count> own[kBatch];
 #pragma unroll
     for (int b = 0; b < kBatch; ++b) {
@@ -67,13 +67,13 @@ struct SubwarpWalk {
 #pragma unroll
       for (int i = 0; i < Count; ++i) first.set(i, is_first ? open.at(i) : first.at(i));
       first_group = smaller(first_group, groups[b]);
-      if (!is_first) finish_group(job, open, groups[b], column);
+      if (!is_first) finish_group<IsRagged>(job, open, groups[b], column);
       open.clear();
     }
   }
 };
 
-template <class Rule, int Count>
+template <class Rule, int Count, bool IsRagged>
 GPUOPS_DEVICE void clear_empty_groups(const ReduceLaunch& launch, const EntryTile& tile,
                                       const bool* is_empty, int64_t column) {
   using Values = Pack<typename Rule::Result, Count>;
@@ -83,7 +83,7 @@ GPUOPS_DEVICE void clear_empty_groups(const ReduceLaunch& launch, const EntryTil
   const uint32_t count = smaller(tile.end_group - tile.first_group, kMaxTileSteps);
 #pragma unroll 2
   for (uint32_t g = tile.subwarp; g < count; g += launch.plan.subwarps) {
-    if (is_empty[g]) store_once(first + g * job.width, Values{});
+    if (is_empty[g]) store_result<IsRagged>(first + g * job.width, Values{});
   }
 }
 
@@ -93,11 +93,11 @@ constexpr int kUsualBatch = Count == 1 && sizeof(typename Rule::Acc) == 4 ? 8
                             : Rule::kOwnsInTerm                           ? 2
                                                                           : 4;
 
-template <class Rule, int Count, int Batch = kUsualBatch<Rule, Count>>
+template <class Rule, int Count, int Batch = kUsualBatch<Rule, Count>, bool IsRagged = false>
 __global__ void __launch_bounds__(
     kSegmentThreads, Batch > kUsualBatch<Rule, Count> || sizeof(typename Rule::Acc) == 8 ? 3 : 4)
     reduce_kernel(const __grid_constant__ ReduceLaunch launch) {
-  using Walk = SubwarpWalk<Rule, Count, Batch>;
+  using Walk = SubwarpWalk<Rule, Count, Batch, IsRagged>;
   __shared__ union {
     StagedEntries staged;
     Carry<Rule, Count> carries[kSegmentThreads];
@@ -113,17 +113,20 @@ __global__ void __launch_bounds__(
                                      : WeightRows::kNumbers;
   tile.stage<typename Rule::Stored>(shared.staged, job, weight_rows, is_empty);
   const uint32_t lanes = plan.lanes.divisor, vector = tile.slice * lanes + tile.lane;
-  const int64_t column = int64_t{vector} * Count;
-  const bool works = tile.subwarp < plan.subwarps && column < job.width;
+  const bool works = tile.subwarp < plan.subwarps && int64_t{vector} * Count < job.width;
+  // A ragged row's last vector overlaps the one before, and gives the same bits.
+  const int64_t column =
+      IsRagged ? smaller(int64_t{vector} * Count, job.width - Count) : int64_t{vector} * Count;
 
-  Walk walk(job, column, plan.per_head.divide(vector));
+  Walk walk(job, column, IsRagged ? 0 : plan.per_head.divide(vector));
   if (works) {
     const uint32_t share = round_up(ceil_div(tile.length, plan.subwarps), Walk::kBatch);
     const uint32_t end = smaller((tile.subwarp + 1) * share, tile.length);
 #pragma unroll 1
     for (uint32_t start = tile.subwarp * share; start < end; start += Walk::kBatch)
       walk.add_batch(shared.staged, weight_rows, start / Walk::kBatch * Walk::kBatch);
-    if (!Rule::kStoresAccumulators) clear_empty_groups<Rule, Count>(launch, tile, is_empty, column);
+    if (!Rule::kStoresAccumulators)
+      clear_empty_groups<Rule, Count, IsRagged>(launch, tile, is_empty, column);
   }
   const bool has_end = walk.first_group != Walk::kNone;
   scan_subwarps(shared.carries, {walk.open, has_end}, lanes);
@@ -136,7 +139,7 @@ __global__ void __launch_bounds__(
   if (tile.number > 0 && job.entries.groups.start(walk.first_group) < tile.first_entry) {
     keep_partials(launch, walk.first, tile.number, kFirstGroup, column);
   } else {
-    finish_group(job, walk.first, walk.first_group, column);
+    finish_group<IsRagged>(job, walk.first, walk.first_group, column);
   }
 }
 
@@ -151,6 +154,9 @@ void launch_reduction(const ReduceLaunch& launch, Stream stream) {
     // sums would spill.
     if constexpr (std::is_same_v<Rule, RuleOf<Reduction::kSum, float>> && kCount == 4) {
       if (plan.lanes.divisor > 8) kernel = reduce_kernel<Rule, kCount, 8>;
+    }
+    if constexpr (has_every_vector(R) && kCount == kRaggedVector) {
+      if (plan.is_ragged) kernel = reduce_kernel<Rule, kCount, kUsualBatch<Rule, kCount>, true>;
     }
     launch_pdl(kernel, plan.blocks(), kSegmentThreads, stream, launch);
   });

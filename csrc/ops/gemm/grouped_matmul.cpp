@@ -150,10 +150,12 @@ TensorPair multiply_groups(const Call& call, const GroupedProduct& product, Acti
   }
   const Multiplier multiplier = chosen_multiplier(call);
   const at::Device device = rows.x.device();
-  if (factor.is_packed() && call.has_data() &&
-      !reads_packed(call, multiplier, describe(call, product, multiplier),
-                    {factor.packed(), transposed}, device)) {
-    return multiply_expanded_groups(call, product, activation, keeps_preactivation);
+  std::optional<Route> packed_route;
+  if (factor.is_packed() && call.has_data()) {
+    packed_route = packed_route_of(call, multiplier, describe(call, product, multiplier),
+                                   {factor.packed(), transposed}, device);
+    if (!packed_route)
+      return multiply_expanded_groups(call, product, activation, keeps_preactivation);
   }
   Activated activated(call, activation, shape, rows.x, keeps_preactivation);
   if (!call.has_data()) return activated.finish();
@@ -161,13 +163,14 @@ TensorPair multiply_groups(const Call& call, const GroupedProduct& product, Acti
   const GroupedGemm job = describe(call, product, multiplier, activated.target());
   const bool is_plain =
       (activation.is_none() && !keeps_preactivation) || activated.target().numel() == 0;
-  const Route route = factor.is_packed()
-                          ? Route::kUnfused
-                          : route_of_groups(call, multiplier, job, activated.fusion(), device);
-  const auto run = [&](const GroupedGemm& each) {
-    product.weight.is_packed()
-        ? call.kernels().run_packed(each, {product.weight.packed(), product.transposed}, device)
-        : call.kernels().run(each, device);
+  const Fusion fusion = activated.fusion();
+  const Route route =
+      packed_route ? *packed_route : route_of_groups(call, multiplier, job, fusion, device);
+  const auto run = [&](const GroupedGemm& each, bool is_fused = false) {
+    if (packed_route)
+      return call.kernels().run_packed(each, {product.weight.packed(), product.transposed},
+                                       is_fused ? fusion : Fusion{}, device);
+    is_fused ? call.kernels().run_fused(each, fusion, device) : call.kernels().run(each, device);
   };
   if (route == Route::kAten) {
     at::Tensor sums = multiply_groups_with_aten(call, product, job);
@@ -176,7 +179,7 @@ TensorPair multiply_groups(const Call& call, const GroupedProduct& product, Acti
   } else if (is_plain) {
     run(job);
   } else if (route == Route::kFused) {
-    call.kernels().run_fused(job, activated.fusion(), device);
+    run(job, true);
   } else {
     const at::Tensor sums = activated.room_for_product(false, job.gemm.n);
     run(describe(call, product, multiplier, sums));

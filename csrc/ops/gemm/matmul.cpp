@@ -144,23 +144,28 @@ TensorPair multiply(const Call& call, Input a, const Weight& weight, OptionalInp
   if (bias.defined()) check_bias(call, bias, shape);
   const Activation activation = parse_activation(call, activation_name);
 
-  bool is_packed = weight.is_packed();
+  std::optional<Route> packed_route;
   // Expands a quantised weight, unless the kernels read it as it is.
   const auto prepare = [&](Input result) {
     Gemm gemm = describe(left, right, bias, result, multiplier);
-    if (is_packed && !(b.dim() == 2 && reads_packed(call, multiplier, gemm,
-                                                    {weight.packed(), transpose_b}, a.device()))) {
-      b = weight.expanded(call), is_packed = false;
+    if (weight.is_packed() && b.dim() == 2)
+      packed_route =
+          packed_route_of(call, multiplier, gemm, {weight.packed(), transpose_b}, a.device());
+    if (weight.is_packed() && !packed_route) {
+      b = weight.expanded(call);
       gemm = describe(left, right, bias, result, multiplier);
     }
     return gemm;
   };
   const auto route_for = [&](const Gemm& gemm, const Fusion& fusion) {
-    return is_packed ? Route::kUnfused : route_of(call, multiplier, gemm, fusion, a.device());
+    return packed_route ? *packed_route : route_of(call, multiplier, gemm, fusion, a.device());
   };
-  const auto run = [&](const Gemm& gemm) {
-    is_packed ? call.kernels().run_packed(gemm, {weight.packed(), transpose_b}, a.device())
-              : call.kernels().run(gemm, a.device());
+  const auto run = [&](const Gemm& gemm, const Fusion* fusion = nullptr) {
+    if (packed_route)
+      return call.kernels().run_packed(gemm, {weight.packed(), transpose_b},
+                                       fusion ? *fusion : Fusion{}, a.device());
+    fusion ? call.kernels().run_fused(gemm, *fusion, a.device())
+           : call.kernels().run(gemm, a.device());
   };
 
   if (activation.is_none() && !keeps_preactivation) {
@@ -177,9 +182,10 @@ TensorPair multiply(const Call& call, Input a, const Weight& weight, OptionalInp
   Activated activated(call, activation, shape, a, keeps_preactivation);
   if (!call.has_data() || activated.target().numel() == 0) return activated.finish();
   const Gemm gemm = prepare(activated.target());
-  const Route route = route_for(gemm, activated.fusion());
+  const Fusion fusion = activated.fusion();
+  const Route route = route_for(gemm, fusion);
   if (route == Route::kFused) {
-    call.kernels().run_fused(gemm, activated.fusion(), a.device());
+    run(gemm, &fusion);
   } else {
     const at::Tensor product = activated.room_for_product(route == Route::kAten, gemm.n);
     route == Route::kAten ? hand_to_aten(left, right, bias, product)

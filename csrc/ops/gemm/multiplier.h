@@ -18,10 +18,14 @@ Route route_of(const Call& call, Multiplier multiplier, const Job& job, const Fu
   return choose_route(multiplier, {offer.fuses && is_fusable, offer.beats_library});
 }
 
+// For a quantised weight that is read as it is stored. Without one, that must be expanded first.
 template <class Job>
-bool reads_packed(const Call& call, Multiplier multiplier, const Job& job, const PackedFactor& b,
-                  at::Device device) {
-  return multiplier != Multiplier::kTorch && call.kernels().reads_packed(job, b, device);
+std::optional<Route> packed_route_of(const Call& call, Multiplier multiplier, const Job& job,
+                                     const PackedFactor& b, at::Device device) {
+  const PackedOffer offer =
+      multiplier == Multiplier::kTorch ? PackedOffer::kNone : call.kernels().offer(job, b, device);
+  if (offer == PackedOffer::kNone) return std::nullopt;
+  return offer == PackedOffer::kFused ? Route::kFused : Route::kUnfused;
 }
 
 // Checks that `operand` is a floating-point tensor with the dtype and device of `first`.

@@ -24,7 +24,7 @@ at::Tensor CrossEntropy::run(const Call& call, Input logits, Input target, Text 
                              int64_t ignore_index) {
   const TokenLosses tokens = losses_of_logits(call, logits, target, reduction, ignore_index);
   if (!call.has_data()) return tokens.result;
-  tokens.run(by_token(logits, tokens), tokens.targets, tokens.losses, {}, {});
+  tokens.run(by_token(logits, tokens), {}, {});
   return tokens.reduce();
 }
 
@@ -34,8 +34,7 @@ at::Tensor CrossEntropyBackward::run(const Call& call, Input gradient, Input log
   tokens.check_gradient(gradient);
   at::Tensor result = call.result(logits.sym_sizes(), logits.scalar_type(), logits.device());
   if (!call.has_data()) return result;
-  tokens.run(by_token(logits, tokens), tokens.targets, tokens.losses, by_token(result, tokens),
-             tokens.weights(gradient));
+  tokens.run(by_token(logits, tokens), by_token(result, tokens), tokens.weights(gradient));
   return result;
 }
 

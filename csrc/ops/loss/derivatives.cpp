@@ -1,4 +1,5 @@
 // Derivatives of the losses.
+#include <ATen/ops/empty.h>
 #include <ATen/ops/mul.h>
 
 #include "ops/decomposed.h"
@@ -17,7 +18,9 @@ at::Tensor scaled_and_rounded(Input sums, Input factor, at::ScalarType dtype) {
   return at::mul_out(rounded, sums, factor);
 }
 
-// Saved: x, weight, bias and the target. A loss that is one number adds the three gradients.
+// Saved: x, weight, bias and the target, and then the logits, the three gradients, or nothing.
+constexpr size_t kWithLogits = 5, kWithGradients = 7;
+
 struct LinearCrossEntropyRule : Rule {
   static Gradients backward(Context* context, const Gradients& gradients) {
     const Gradients saved = context->get_saved_variables();
@@ -25,13 +28,20 @@ struct LinearCrossEntropyRule : Rule {
     Gradients found(3);
     int64_t wanted = 0;
     for (int i = 0; i < 3; ++i) wanted |= context->needs_input_grad(i) << i;
-    // Forward's gradients have no derivatives.
-    const bool are_made = saved.size() > 4 && !at::GradMode::is_enabled();
-    if (!are_made) {
-      std::tie(std::ignore, found[0], found[1], found[2]) = dispatch<LinearCrossEntropyGradients>(
-          saved[0], saved[1], saved[3], if_present(saved[2]), data["reduction"].toStringView(),
-          data["ignore_index"].toInt(), data["smoothing"].toDouble(), data["scale"].toDouble(),
-          data["softcap"].toOptional<double>(), gradients[0], wanted);
+    // What forward has made has no derivatives.
+    const bool are_made = saved.size() == kWithGradients && !at::GradMode::is_enabled();
+    const auto make = [&](auto op, const auto&... logits) {
+      std::tie(std::ignore, found[0], found[1], found[2]) =
+          op(saved[0], saved[1], saved[3], if_present(saved[2]), data["reduction"].toStringView(),
+             data["ignore_index"].toInt(), data["smoothing"].toDouble(), data["scale"].toDouble(),
+             data["softcap"].toOptional<double>(), gradients[0], wanted, logits...);
+    };
+    if (saved.size() == kWithLogits && !at::GradMode::is_enabled() &&
+        are_plain({gradients[0], saved[4]})) {
+      const at::Tensor logits = may_overwrite_saved(saved[4]) ? saved[4] : saved[4].clone();
+      below_autograd(make, dispatch<LinearCrossEntropyKeeping>, logits);
+    } else if (!are_made) {
+      make(dispatch<LinearCrossEntropyGradients>);
     }
     // Without a token, trainers divide by a count of zero, and the gradients must still be zeros.
     at::Tensor factor;
@@ -76,14 +86,20 @@ at::Tensor LinearCrossEntropy::differentiate(Input x, Input weight, Input target
   at::Tensor loss;
   std::apply(
       [&](const auto&... each) {
-        // Each token's own weight is not known before backward, which then makes the logits again.
-        if (!wanted || reduction == "none") {
+        at::Tensor made[3];
+        if (wanted && x.is_cuda() && are_plain(saved)) {
+          const at::Tensor logits = at::empty({0}, x.options());
+          std::tie(loss, made[0], made[1], made[2]) = below_autograd(
+              dispatch<LinearCrossEntropyKeeping>, each..., std::nullopt, wanted, logits);
+          if (logits.numel() > 0) return saved.push_back(logits);
+        } else if (wanted && reduction != "none") {
+          std::tie(loss, made[0], made[1], made[2]) =
+              below_autograd(dispatch<LinearCrossEntropyGradients>, each..., std::nullopt, wanted);
+        } else {
           loss = below_autograd(dispatch<LinearCrossEntropy>, each...);
-          return;
         }
-        saved.resize(7);
-        std::tie(loss, saved[4], saved[5], saved[6]) =
-            below_autograd(dispatch<LinearCrossEntropyGradients>, each..., std::nullopt, wanted);
+        // Each token's own weight is not known before backward, which then makes the logits again.
+        if (wanted && reduction != "none") saved.insert(saved.end(), made, made + 3);
       },
       arguments);
   record<LinearCrossEntropyRule>(inputs, loss, [&](Context& context) {

@@ -1,80 +1,19 @@
-// The last product with its loss, a chunk of tokens at a time. A chunk's logits are turned into
-// their own gradient, which two more products take at once. So there are three, as in eager mode.
-#include <ATen/ops/mm.h>
-
+// The last product with its loss: its checks and results, and which tokens are multiplied.
 #include <cmath>
 
-#include "ops/diagnostics.h"
 #include "ops/gemm/multiplier.h"
-#include "ops/loss/token_losses.h"
+#include "ops/index/indexing.h"
+#include "ops/loss/head.h"
 #include "ops/operators.h"
-#include "ops/reduce/segments.h"
+#include "plan/index/sort.h"
 
 namespace gpuops {
 namespace {
 
-// Each chunk passes over all of the weight's gradient, which its tokens must repay. A slab of that
-// gradient is added while it is still in the cache.
-struct LossSizes {
-  int64_t chunk_bytes, least_tokens, most_tokens, slab_values;
-};
-constexpr LossSizes kCpuLossSizes{64 << 20, 512, 2048, 1 << 20},
-    kGpuLossSizes{1200 << 20, 2048, 8192, 16 << 20};
+using LossResults = std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor>;
 
-// Rows of logits start on a cache line, so that any vocabulary gets the aligned products.
-constexpr int64_t kLogitAlignment = 64;
 // float16 gradients of the logits are scaled up to so many bits, or most would round to zero.
 constexpr int kFloat16GradientBits = 14;
-
-class LossProducts {
- public:
-  explicit LossProducts(const Call& call) : call_(call), multiplier_(chosen_multiplier(call)) {}
-
-  // c = a b + bias, where c has the operands' dtype, or without a bias their accumulator's.
-  void multiply(Input a, Input b, Input bias, at::Tensor c) const {
-    if (c.numel() == 0) return;
-    const auto matrix = [](Input each) {
-      return Matrix{readable(each), each.stride(0), each.stride(1)};
-    };
-    Gemm gemm{dtypes_of(a, c),
-              c.size(0),
-              c.size(1),
-              a.size(1),
-              matrix(a),
-              matrix(b),
-              bias.defined() ? Matrix{readable(bias), 0, bias.stride(0)} : Matrix{},
-              {writable(c), c.stride(0), 1},
-              {},
-              multiplier_ == Multiplier::kInvariant};
-    simplify(gemm);
-    // Only on CUDA can ATen leave a product unrounded.
-    const bool is_rounded = c.dtype() == a.dtype();
-    const bool suits_aten = is_rounded || c.is_cuda() || multiplier_ == Multiplier::kTorch;
-    if (!suits_aten || route_of(call_, multiplier_, gemm, {}, c.device()) != Route::kAten)
-      return call_.kernels().run(gemm, c.device());
-    note_kernel("aten");
-    if (is_rounded) return multiply_matrices_with_aten(a, b, bias, c);
-    c.is_cuda() ? at::mm_out(c, a, b, at::kFloat)
-                : at::mm_out(c, a.to(at::kFloat), b.to(at::kFloat));
-  }
-
-  // sums += a b, or sums = a b at first.
-  void accumulate(Input a, Input b, Input sums, bool is_first, int64_t slab_values) const {
-    if (is_first) return multiply(a, b, {}, sums);
-    const int64_t most = round_up(ceil_div(slab_values, larger(sums.size(1), 1)), 256);
-    const at::Tensor slab = temporary(call_, {smaller(most, sums.size(0)), sums.size(1)},
-                                      sums.scalar_type(), sums.device());
-    for (int64_t first = 0; first < sums.size(0); first += most) {
-      const int64_t rows = smaller(most, sums.size(0) - first);
-      multiply(a.narrow(0, first, rows), b, {}, slab.narrow(0, 0, rows));
-      sums.narrow(0, first, rows).add_(slab.narrow(0, 0, rows));
-    }
-  }
-
- private:
-  const Call& call_;
-  const Multiplier multiplier_;
-};
 
 LossOptions check_loss_options(const Call& call, int64_t ignore_index, double smoothing,
                                double scale, std::optional<double> softcap) {
@@ -99,76 +38,38 @@ void check_head(const Call& call, Input x, Input weight, Input bias) {
   if (bias.defined()) check_shape(call, "bias", bias, {weight.sym_size(0)}, "[V]");
 }
 
-// An absent one is not wanted.
-struct HeadGradients {
-  at::Tensor of[3];
-
-  const at::Tensor& x() const { return of[0]; }
-  const at::Tensor& weight() const { return of[1]; }
-  const at::Tensor& bias() const { return of[2]; }
-};
-
-// For tokens that are the rows of x. `weights` is absent if no gradient is wanted.
-void run_chunks(const Call& call, const TokenLosses& tokens, Input x, Input weight, Input bias,
-                Input targets, Input losses, Input weights, const HeadGradients& found) {
-  const LossProducts products(call);
-  const LossSizes sizes = x.is_cpu() ? kCpuLossSizes : kGpuLossSizes;
-  const int64_t count = x.size(0), classes = weight.size(0),
-                pitch = round_up(larger(classes, 1), kLogitAlignment);
-  const int64_t most = std::clamp(sizes.chunk_bytes / pitch / x.element_size(), sizes.least_tokens,
-                                  sizes.most_tokens);
-  const int64_t chunk = smaller(round_up(ceil_div(count, ceil_div(count, most)), 8), count);
-  const at::Tensor room = temporary(call, {chunk, pitch}, x.scalar_type(), x.device());
-  for (int64_t first = 0; first < count; first += chunk) {
-    const auto own = [&](Input each) {
-      return each.defined() ? each.slice(0, first, first + chunk) : each;
-    };
-    const at::Tensor rows = own(x), logits = room.narrow(0, 0, rows.size(0)).narrow(1, 0, classes);
-    products.multiply(rows, weight.t(), bias, logits);
-    tokens.run(logits, own(targets), own(losses), weights.defined() ? logits : weights,
-               own(weights));
-    if (found.x().defined()) products.multiply(logits, weight, {}, own(found.x()));
-    if (found.weight().defined())
-      products.accumulate(logits.t(), rows, found.weight(), first == 0, sizes.slab_values);
-    if (found.bias().defined())
-      products.accumulate(rows.new_ones({1, rows.size(0)}), logits, found.bias().unsqueeze(0),
-                          first == 0, 1);
-  }
-}
-
-// A CPU leaves the ignored tokens out. A GPU could not without waiting, so it clears their rows,
-// which may hold NaN.
-void run_tokens(const Call& call, const TokenLosses& tokens, Input x, Input weight, Input bias,
-                Input weights, HeadGradients found) {
-  const at::Tensor kept =
-      x.is_cpu() ? tokens.is_ignored.logical_not().nonzero().squeeze(1) : tokens.targets;
-  if (kept.size(0) == x.size(0) && x.size(0) > 0) {
-    const bool clears = !x.is_cpu() && found.weight().defined();
-    return run_chunks(call, tokens, clears ? x.masked_fill(tokens.is_ignored.unsqueeze(1), 0) : x,
-                      weight, bias, tokens.targets, tokens.losses, weights, found);
-  }
-  tokens.losses.zero_();
-  for (int i = 0; i < (kept.size(0) ? 1 : 3); ++i) {
-    if (found.of[i].defined()) found.of[i].zero_();
-  }
-  if (kept.size(0) == 0) return;
-  const auto picked = [&](Input each) {
-    return each.defined() ? each.index_select(0, kept) : each;
+// Moves the tokens that count to the front, runs them, and moves their results back. A CPU leaves
+// the others out. A GPU could not without waiting, so it clears their rows, which may hold NaN.
+void run_live_tokens(const Call& call, const TokenLosses& tokens, const Head& head, Input x,
+                     Input weights, HeadGradients& found, Input kept) {
+  const int64_t count = x.size(0);
+  const at::Tensor keys = tokens.is_ignored.to(at::kInt),
+                   sorted = temporary(call, {2 * count + 1}, at::kInt, x.device());
+  at::Tensor order = sorted.narrow(0, 0, count);
+  const at::Tensor places = sorted.narrow(0, count, count), live = sorted.narrow(0, 2 * count, 1);
+  call.kernels().run(SortJob{Indexing{keys, IndexMode::kPad, 0, 0}.indices(call, 1), count,
+                             sizeof(int32_t), writable(order), writable(live), false,
+                             order.mutable_data_ptr<int32_t>(), places.mutable_data_ptr<int32_t>()},
+                     x.device());
+  if (x.is_cpu()) order = order.narrow(0, 0, live.item<int32_t>());
+  const bool moves = !x.is_cpu() || order.size(0) < count;
+  const auto pick = [&](Input each, Input index) {
+    return each.defined() && moves ? Gather::run(call, each, index, 0, 0, "pad") : each;
   };
-  const at::Tensor losses = picked(tokens.losses),
-                   whole = std::exchange(found.of[0], picked(found.x()));
-  run_chunks(call, tokens, picked(x), weight, bias, picked(tokens.targets), losses, picked(weights),
-             found);
-  tokens.losses.index_copy_(0, kept, losses);
-  if (whole.defined()) whole.index_copy_(0, kept, found.x());
+  const at::Tensor losses = temporary(call, order.sizes(), tokens.losses.scalar_type(), x.device());
+  head.run(tokens,
+           {pick(x, x.is_cpu() ? order : order.masked_fill(pick(tokens.is_ignored, order), -1)),
+            pick(tokens.targets, order), losses, pick(weights, order), live},
+           found, kept);
+  tokens.losses.copy_(pick(losses, places));
+  found.of[0] = pick(found.of[0], places);
 }
 
-}  // namespace
-
-std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> LinearCrossEntropyGradients::run(
-    const Call& own, Input x, Input weight, Input target, OptionalInput maybe_bias, Text reduction,
-    int64_t ignore_index, double smoothing, double scale, std::optional<double> softcap,
-    OptionalInput gradient, int64_t wanted) {
+// `logits` is absent, but for LinearCrossEntropyKeeping.
+LossResults run_loss(const Call& own, Input x, Input weight, Input target, OptionalInput maybe_bias,
+                     Text reduction, int64_t ignore_index, double smoothing, double scale,
+                     std::optional<double> softcap, OptionalInput gradient, int64_t wanted,
+                     Input logits = {}) {
   const Call call{kNameOf<LinearCrossEntropy>, own.backend};
   const at::Tensor bias = or_absent(maybe_bias);
   check_head(call, x, weight, bias);
@@ -176,36 +77,72 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> LinearCrossEntropyGra
   const TokenLosses tokens(call, x, target, weight.sym_size(0), reduction,
                            check_loss_options(call, ignore_index, smoothing, scale, softcap));
   tokens.check_gradient(or_absent(gradient));
-  at::Tensor results[3];
-  HeadGradients found;
-  const at::Tensor* const operands[] = {&x, &weight, &bias};
-  for (int i = 0; i < 3; ++i) {
-    const bool is_wanted = (wanted >> i & 1) && operands[i]->defined();
-    results[i] = call.result(is_wanted ? Shape(operands[i]->sym_sizes()) : Shape{0},
-                             accumulator_dtype(x), x.device());
-    if (is_wanted) found.of[i] = results[i];
-  }
-  if (!call.has_data()) return {tokens.result, results[0], results[1], results[2]};
+  HeadGradients found{wanted & (bias.defined() ? 0b111 : 0b11), accumulator_dtype(x)};
+  const auto finish = [&](Input loss) -> LossResults {
+    const at::Tensor* const operands[] = {&x, &weight, &bias};
+    for (int i = 0; i < 3; ++i) {
+      const Shape shape = found.wants(i) ? Shape(operands[i]->sym_sizes()) : Shape{0};
+      found.of[i] = found.of[i].defined() ? found.of[i].view_symint(shape)
+                                          : call.result(shape, found.dtype, x.device());
+    }
+    return {loss, found.of[0], found.of[1], found.of[2]};
+  };
+  if (!call.has_data()) return finish(tokens.result);
 
-  const int64_t shape[] = {tokens.targets.size(0), x.size(-1)};
-  if (found.x().defined()) found.of[0] = found.x().view(shape);
+  const at::Tensor rows = x.reshape({tokens.targets.size(0), x.size(-1)});
+  const Head head(call, rows, weight, bias);
+  const bool has_logits = logits.defined() && logits.numel() > 0;
+  if (has_logits) {
+    check_factor(call, "logits", logits, x);
+    TORCH_CHECK(logits.is_contiguous() && logits.sizes().equals(head.kept_shape()), call,
+                "logits must be those that forward kept");
+    found.dtype = x.scalar_type();
+  } else if (logits.defined()) {
+    // Without a weight's gradient, forward's gradients are small.
+    const bool keeps = (found.wants(1) || reduction == "none") && head.may_keep(found.wants(1));
+    if (keeps) logits.set_(temporary(call, head.kept_shape(), x.scalar_type(), x.device()));
+    if (keeps || reduction == "none") found.wanted = 0;
+  }
   at::Tensor weights, unit;
-  if (wanted) weights = tokens.weights(or_absent(gradient)).mul_(scale);
-  if (wanted && x.dtype() == at::kHalf && shape[0] > 0) {
+  if (found.wanted) weights = tokens.weights(or_absent(gradient)).mul_(scale);
+  if (found.wanted && x.dtype() == at::kHalf && rows.size(0) > 0 && !has_logits) {
     // A power of two, so that nothing is rounded twice.
     unit = weights.abs().amax().log2_().ceil_().sub_(kFloat16GradientBits).clamp_min_(-126).exp2_();
     weights.div_(unit);
   }
-  run_tokens(call, tokens, x.reshape(shape), weight, bias, weights, found);
-  for (int i = 0; i < 3 && unit.defined(); ++i) results[i].mul_(unit);
-  return {tokens.reduce(), results[0], results[1], results[2]};
+  run_live_tokens(call, tokens, head, rows, weights, found,
+                  logits.defined() && logits.numel() > 0 ? logits : at::Tensor());
+  for (const at::Tensor& each : found.of) {
+    if (unit.defined() && each.defined()) each.mul_(unit);
+  }
+  return finish(tokens.reduce());
+}
+
+}  // namespace
+
+LossResults LinearCrossEntropyGradients::run(const Call& call, Input x, Input weight, Input target,
+                                             OptionalInput bias, Text reduction,
+                                             int64_t ignore_index, double smoothing, double scale,
+                                             std::optional<double> softcap, OptionalInput gradient,
+                                             int64_t wanted) {
+  return run_loss(call, x, weight, target, bias, reduction, ignore_index, smoothing, scale, softcap,
+                  gradient, wanted);
+}
+
+LossResults LinearCrossEntropyKeeping::run(const Call& call, Input x, Input weight, Input target,
+                                           OptionalInput bias, Text reduction, int64_t ignore_index,
+                                           double smoothing, double scale,
+                                           std::optional<double> softcap, OptionalInput gradient,
+                                           int64_t wanted, Input logits) {
+  return run_loss(call, x, weight, target, bias, reduction, ignore_index, smoothing, scale, softcap,
+                  gradient, wanted, logits);
 }
 
 at::Tensor LinearCrossEntropy::run(const Call& call, Input x, Input weight, Input target,
                                    OptionalInput bias, Text reduction, int64_t ignore_index,
                                    double smoothing, double scale, std::optional<double> softcap) {
-  return std::get<0>(LinearCrossEntropyGradients::run(
-      call, x, weight, target, bias, reduction, ignore_index, smoothing, scale, softcap, {}, 0));
+  return std::get<0>(run_loss(call, x, weight, target, bias, reduction, ignore_index, smoothing,
+                              scale, softcap, {}, 0));
 }
 
 }  // namespace gpuops

@@ -29,6 +29,20 @@ struct LinearCrossEntropyGradients
   static Signature differentiate;
 };
 
+// The same for eager autograd, which alone can lend a tensor to be overwritten. So it is not in the
+// list of operators. Given empty `logits`, it keeps the logits there in place of making gradients,
+// if they take no more memory. Given those, it uses them up, and rounds the gradients itself.
+struct LinearCrossEntropyKeeping
+    : Operator<std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor>(
+          Input, Input, Input, OptionalInput, Text, int64_t, double, double, std::optional<double>,
+          OptionalInput, int64_t, Input)> {
+  static constexpr Text kSchema =
+      "_linear_cross_entropy_keeping(Tensor x, Tensor weight, Tensor target, Tensor? bias, str "
+      "reduction, int ignore_index, float label_smoothing, float logit_scale, float? softcap, "
+      "Tensor? gradient, int wanted, Tensor(a!) logits) -> (Tensor, Tensor, Tensor, Tensor)";
+  static Kernel run;
+};
+
 // The same loss, of logits that a model has made: [..., classes]. They are never widened.
 struct CrossEntropy : Operator<at::Tensor(Input, Input, Text, int64_t)> {
   static constexpr Text kSchema =

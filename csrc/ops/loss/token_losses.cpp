@@ -41,17 +41,25 @@ at::Tensor TokenLosses::weights(Input gradient) const {
   return each.expand(targets.sizes()).masked_fill(is_ignored, 0).contiguous();
 }
 
-void TokenLosses::run(Input logits, Input some_targets, Input some_losses, Input gradient,
-                      Input weights) const {
-  if (logits.size(0) == 0) return;
+CrossEntropyJob TokenLosses::describe(Input logits, Input some_targets, Input some_losses,
+                                      Input gradient, Input weights) const {
   const bool has_gradient = gradient.defined() && gradient.numel() > 0;
-  call_.kernels().run(
-      CrossEntropyJob{options_, *dtype_of(logits.scalar_type()), logits.size(0), logits.size(1),
-                      readable(logits), logits.stride(0), some_targets.const_data_ptr<int64_t>(),
-                      writable(some_losses), has_gradient ? writable(gradient) : nullptr,
-                      has_gradient ? gradient.stride(0) : 0,
-                      has_gradient ? readable(weights) : nullptr},
-      logits.device());
+  return {options_,
+          *dtype_of(logits.scalar_type()),
+          logits.size(0),
+          logits.size(1),
+          readable(logits),
+          logits.stride(0),
+          some_targets.const_data_ptr<int64_t>(),
+          writable(some_losses),
+          has_gradient ? writable(gradient) : nullptr,
+          has_gradient ? gradient.stride(0) : 0,
+          has_gradient ? readable(weights) : nullptr};
+}
+
+void TokenLosses::run(Input logits, Input gradient, Input weights) const {
+  if (logits.size(0) > 0)
+    call_.kernels().run(describe(logits, targets, losses, gradient, weights), logits.device());
 }
 
 at::Tensor TokenLosses::reduce() const {

@@ -20,10 +20,12 @@ class TokenLosses {
   at::Tensor targets, is_ignored, losses;
   at::Tensor weights(Input gradient) const;
 
-  // Runs the kernel on some tokens. Each tensor has a row or an item for each, and `gradient` and
+  // The kernel's job for some tokens. Each tensor has a row or an item for each, and `gradient` and
   // `weights` may be absent.
-  void run(Input logits, Input some_targets, Input some_losses, Input gradient,
-           Input weights) const;
+  CrossEntropyJob describe(Input logits, Input some_targets, Input some_losses, Input gradient,
+                           Input weights) const;
+  // Runs it on all.
+  void run(Input logits, Input gradient, Input weights) const;
 
   // From `losses`.
   at::Tensor reduce() const;

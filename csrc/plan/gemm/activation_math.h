@@ -110,7 +110,16 @@ GPUOPS_MATH void with_function(ActivationFunction function, Visit&& visit) {
   }
 }
 
-// For any activation, as a pass of its own. The gradients are torch.clamp's at a limit.
+template <class Visit>
+GPUOPS_MATH void with_any_function(ActivationFunction function, Visit&& visit) {
+  if (function == ActivationFunction::kRelu2)
+    return visit(FunctionTag<ActivationFunction::kRelu2>{});
+  if (function == ActivationFunction::kSwishOai)
+    return visit(FunctionTag<ActivationFunction::kSwishOai>{});
+  with_function(function, visit);
+}
+
+// For any activation. The gradients are torch.clamp's at a limit.
 template <class Math, class V>
 GPUOPS_MATH Derivatives<V> any_derivatives(const Activation& activation, V gradient, V x, V value) {
   using Scalar = typename Math::Scalar;
@@ -119,15 +128,11 @@ GPUOPS_MATH Derivatives<V> any_derivatives(const Activation& activation, V gradi
   if (activation.limit != 0)
     gate = x > limit ? limit : x, factor = value > limit ? limit : value < -limit ? -limit : value;
   Derivatives<V> found{};
-  if (activation.function == ActivationFunction::kRelu2) {
-    found = derivatives<ActivationFunction::kRelu2, Math>(gradient, gate, factor);
-  } else if (activation.function == ActivationFunction::kSwishOai) {
-    found = derivatives<ActivationFunction::kSwishOai, Math>(gradient, gate, factor + Scalar(1));
-  } else {
-    with_function(activation.function, [&](auto tag) __attribute__((always_inline)) {
-      found = derivatives<decltype(tag)::kFunction, Math>(gradient, gate, factor);
-    });
-  }
+  with_any_function(activation.function, [&](auto tag) __attribute__((always_inline)) {
+    constexpr ActivationFunction kFunction = decltype(tag)::kFunction;
+    if constexpr (kFunction == ActivationFunction::kSwishOai) factor = factor + Scalar(1);
+    found = derivatives<kFunction, Math>(gradient, gate, factor);
+  });
   if (activation.limit == 0) return found;
   return {found.result, x <= limit ? found.grad_gate : V{},
           Math::abs(value) <= limit ? found.grad_value : V{}};

@@ -72,6 +72,12 @@ inline int64_t max_splits(const GemmLaunch& gemm, int64_t wanted) {
   return std::clamp<int64_t>(kMaxPartialBytes / partial_bytes(gemm, 1), 1, wanted);
 }
 
+// Of the first product of a batch.
+inline GemmLaunch launch_of(const Gemm& gemm) {
+  return {gemm.dtypes, gemm.m, gemm.n,           gemm.k, {gemm.a, gemm.b, gemm.bias, gemm.c},
+          {1, 1},      {},     gemm.is_invariant};
+}
+
 template <class Visit>
 void for_each_gemm_launch(const Gemm& gemm, Visit&& visit) {
   Axes<4> axes = gemm.batch;
@@ -81,8 +87,7 @@ void for_each_gemm_launch(const Gemm& gemm, Visit&& visit) {
   }
   while (axes.size() < kBatchAxes) axes.push_back({1, {}});
   for (int64_t i = 0; i < count_points(axes) / axes[0].size / axes[1].size; ++i) {
-    const Gemm part = gemm.part(locate(axes, i, kBatchAxes));
-    GemmLaunch launch{part.dtypes, part.m, part.n, part.k, {part.a, part.b, part.bias, part.c}};
+    GemmLaunch launch = launch_of(gemm.part(locate(axes, i, kBatchAxes)));
     launch.is_invariant = gemm.is_invariant;
     for (size_t a = 0; a < kBatchAxes; ++a) {
       launch.batch_size[a] = axes[a].size;

@@ -33,6 +33,9 @@ struct GroupedGemm {
     return picker_of(which).has_index() ? picker.indices.bound : groups.rows();
   }
 
+  // Kernels for quantised weights also take a dense product, as one that has no offsets.
+  bool is_dense() const { return gemm.batch_size[0] != groups.count; }
+
   bool has_products() const { return gemm.m > 0 && gemm.n > 0 && groups.count > 0; }
 };
 

@@ -14,6 +14,9 @@ struct Offer {
   bool beats_library;
 };
 
+// Whether a backend reads a quantised weight as it is stored, and then fuses any activation.
+enum class PackedOffer { kNone, kUnfused, kFused };
+
 // Unfused, an activation is a pass of its own. So it is after ATen's product.
 enum class Route { kAten, kUnfused, kFused };
 

@@ -24,12 +24,19 @@ inline bool suits_skinny(const Matrix& rows, int64_t n, int64_t k) {
          widest_word(2 * (k | rows.row_stride) | address_of(rows.data)) == kWidestWord;
 }
 
-// The same, and a quantised weight too.
-inline bool suits_skinny(const Matrix& rows, const PackedFactor& weight) {
+// Whether a product sums along the rows of a quantised weight, and those are whole aligned vectors.
+// Kernels count along a row's scales in 32 bits.
+inline bool has_aligned_values(const PackedFactor& weight) {
   const PackedMatrices& packed = weight.packed;
-  return weight.is_transposed && suits_skinny(rows, packed.rows, packed.columns) &&
+  return weight.is_transposed &&
+         packed.columns / packed.block_columns * packed.scale_strides[2] < kInt32Bound &&
          widest_word(address_of(packed.values) | packed.value_strides[0] | packed.value_strides[1] |
                      packed.columns) == kWidestWord;
+}
+
+inline bool suits_skinny(const Matrix& rows, const PackedFactor& weight) {
+  return suits_skinny(rows, weight.packed.rows, weight.packed.columns) &&
+         has_aligned_values(weight);
 }
 
 }  // namespace gpuops

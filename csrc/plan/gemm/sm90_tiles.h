@@ -16,6 +16,8 @@ enum TileUse : uint32_t {
   kGroupedUse = 1 << 4,
   kGroupedFusedUse = 1 << 5,
   kGradientUse = 1 << 6,  // grouped, with an activation's backward
+  // Dense or grouped, and swapped, on a quantised weight. It takes a few widths.
+  kPackedUse = 1 << 7,
 };
 
 struct Sm90Tile {
@@ -23,8 +25,8 @@ struct Sm90Tile {
   TileShape shape;
   uint32_t uses;
 
-  // Two blocks of low tiles can share an SM, and one multiplies while the other finishes a tile.
-  constexpr int blocks_at_once() const { return shape.rows == 64 ? 2 : 1; }
+  // Two blocks of small tiles can share an SM, and one multiplies while the other finishes a tile.
+  constexpr int blocks_at_once() const { return shape.rows * shape.columns <= 64 * 128 ? 2 : 1; }
   // Three consumers leave shared memory for only one store buffer a warp, so TMA must write c.
   constexpr bool writes_any_result() const { return shape.rows <= 128; }
   // Swapped, it takes activations and splits only if a thread has registers beside its sums.
@@ -35,7 +37,7 @@ constexpr uint32_t kForwardUses =
     kPlainUse | kSwappedUse | kFusedUse | kGroupedUse | kGroupedFusedUse;
 
 constexpr Sm90Tile kSm90Tiles[] = {
-    {"sm90_128x256", {128, 256}, kForwardUses | kGradientUse},
+    {"sm90_128x256", {128, 256}, kForwardUses | kGradientUse | kPackedUse},
     {"sm90_192x192", {192, 192}, kPlainUse | kSwappedUse},
     // Two blocks to an SM leave too few registers for the backward epilogue.
     {"sm90_64x128", {64, 128}, kForwardUses},
@@ -43,8 +45,10 @@ constexpr Sm90Tile kSm90Tiles[] = {
     {"sm90_128x128", {128, 128}, kFloat32Use | kGroupedUse},
     {"sm90_128x192_ping_pong", {128, 192, true}, kFusedUse},
     {"sm90_128x128_ping_pong", {128, 128, true}, kFusedUse | kGroupedFusedUse | kGradientUse},
-    {"sm90_256x192", {256, 192}, kSwappedUse}};
+    {"sm90_256x192", {256, 192}, kSwappedUse},
+    {"sm90_128x64", {128, 64}, kPackedUse}};
 constexpr int kSm90TileCount = std::size(kSm90Tiles);
+constexpr int kWideTile = 0, kNarrowTile = kSm90TileCount - 1;
 
 // One stage of the pipeline covers this much of K: 128 bytes, the span of the swizzle.
 constexpr int kBlockK = 64;

@@ -96,6 +96,30 @@ bool repays_bf16x3_split(const GroupedGemm& job) {
          double(job.gemm.n) * job.gemm.k * job.groups.count <= kMaxCheapWeights;
 }
 
+GemmLaunch Slabs::at(const GemmLaunch& gemm, int64_t first) const {
+  GemmLaunch slab = gemm;
+  int64_t& length = cut == kA ? slab.m : slab.n;
+  length = smaller(lines, length - first);
+  for (const GemmOperand which : {cut, kBias, kC}) {
+    Matrix& matrix = slab.matrix[which];
+    if (matrix.data)
+      matrix.data += first * (cut == kA ? matrix.row_stride : matrix.column_stride) * sizeof(float);
+  }
+  return slab;
+}
+
+std::optional<Slabs> plan_slabs(const GemmLaunch& gemm) {
+  // A slab must still have the tiles to fill the chip, with a few splits of K.
+  constexpr int64_t kSlabBytes = 192 << 20, kLineUnit = 256, kMinSums = 64 * 128 * 128;
+  if (gemm.dtypes[kA] != DType::kFloat32 || gemm.batch() > 1) return {};
+  const int64_t length = larger(gemm.m, gemm.n);
+  const int64_t most =
+      std::max(kSlabBytes / (2 * kBf16x3Parts * gemm.k), kMinSums / smaller(gemm.m, gemm.n));
+  if (length < 2 * larger(most, kLineUnit)) return {};
+  return Slabs{gemm.m >= gemm.n ? kA : kB,
+               round_up(ceil_div(length, length / larger(most, 1)), kLineUnit)};
+}
+
 bool suits_fusion(const GemmLaunch& gemm, const Fusion& fusion) {
   // Results move as vectors.
   const uint64_t addresses =

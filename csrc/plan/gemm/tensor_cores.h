@@ -1,6 +1,8 @@
 // What the families of tensor-core kernels ask of a product.
 #pragma once
 
+#include <optional>
+
 #include "plan/chip.h"
 #include "plan/gemm/grouped.h"
 
@@ -45,6 +47,16 @@ bool suits_tensor_cores(const GroupedGemm& job);
 
 // float32 weights are all split first, idle groups' too. A few rows would not repay that.
 bool repays_bf16x3_split(const GroupedGemm& job);
+
+// The parts of a large float32 operand are made for some of its lines at a time.
+struct Slabs {
+  GemmOperand cut;
+  int64_t lines;
+
+  GemmLaunch at(const GemmLaunch& gemm, int64_t first) const;
+};
+
+std::optional<Slabs> plan_slabs(const GemmLaunch& gemm);
 
 // Whether the kernels can fuse this, for a product that suits them.
 bool suits_fusion(const GemmLaunch& gemm, const Fusion& fusion);

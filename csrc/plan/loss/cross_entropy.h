@@ -11,6 +11,25 @@ struct LossOptions {
   double smoothing = 0, scale = 1, softcap = 0;
 };
 
+// The tokens that count come first, and only the device knows how many they are.
+struct LiveTokens {
+  const int32_t* count;  // null for all
+  int32_t first;         // of the chunk at hand
+
+  GPUOPS_HOST_DEVICE int32_t among(int32_t tokens) const {
+    return count ? smaller(larger(*count - first, 0), tokens) : tokens;
+  }
+};
+
+// A product that sums over the tokens reads on to the next multiple of this, and at least one.
+constexpr int kLiveTokenUnit = 64;
+
+// Of some of a row's z: the largest, the sum of exp(z - largest), the plain sum, and the target's
+// if it is among them, or else 0.
+struct alignas(16) LogitTotals {
+  float largest, exponentials, sum, target_z;
+};
+
 // A row whose target is ignored is not read, and gets zeros. Any other target is checked.
 struct CrossEntropyJob : LossOptions {
   DType dtype;
@@ -24,6 +43,11 @@ struct CrossEntropyJob : LossOptions {
   char* gradient;
   int64_t gradient_pitch;
   const char* row_weights;
+  // The rest is for a GPU. With `parts`, the loss comes from so many totals of each row, and not
+  // from its logits. The first one then becomes the whole row's.
+  LogitTotals* totals;
+  int64_t totals_pitch, parts;
+  LiveTokens live;  // no product reads the gradient of the rows that lie far past these
 };
 
 }  // namespace gpuops

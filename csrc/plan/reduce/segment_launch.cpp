@@ -21,6 +21,7 @@ int choose_vector(const SegmentOperands& job, bool has_every_width) {
 // Slices are the grid's slow axis, so one slice of the gathered table is in L2 at a time. That pays
 // if rows are read several times, and if a slice of whole cache lines comes near L2's size.
 int64_t max_lanes(const SegmentJob& job, int vector, const Chip& chip) {
+  if (const char* v = getenv("LANES")) return atoi(v);
   const Entries& entries = job.entries;
   const int64_t rows = entries.rows.indices.bound;
   // Both of kWinners' tables are unrounded.
@@ -76,7 +77,7 @@ SegmentPlan cut_path(const SegmentOperands& job, int vector, int64_t lanes, int6
 // Sub-warps lie along equal slices of a row.
 SegmentPlan cut_rows(const SegmentOperands& job, int vector, int64_t max_lanes, const Chip& chip,
                      int64_t max_per_subwarp = kMaxStepsPerSubwarp) {
-  const int64_t vectors = job.width / vector, slices = ceil_div(vectors, max_lanes);
+  const int64_t vectors = ceil_div(job.width, vector), slices = ceil_div(vectors, max_lanes);
   return cut_path(job, vector, ceil_div(vectors, slices), slices, 1, chip, max_per_subwarp);
 }
 
@@ -90,8 +91,15 @@ SegmentPlan with_partials(SegmentPlan plan, const SegmentJob& job) {
 }  // namespace
 
 SegmentPlan plan_segments(const SegmentJob& job, const Chip& chip) {
-  const int vector = choose_vector(job, has_every_vector(job.reduction));
-  return with_partials(cut_rows(job, vector, max_lanes(job, vector, chip), chip), job);
+  const int aligned = choose_vector(job, has_every_vector(job.reduction));
+  // Finding an entry's row costs more than loading one value of it.
+  const bool is_ragged = aligned == 1 && has_every_vector(job.reduction) &&
+                         job.dtype != DType::kFloat64 && job.width >= kRaggedVector &&
+                         job.weights.head_width == job.width;
+  const int vector = is_ragged ? kRaggedVector : aligned;
+  SegmentPlan plan = cut_rows(job, vector, max_lanes(job, vector, chip), chip);
+  plan.is_ragged = is_ragged;
+  return with_partials(plan, job);
 }
 
 SegmentPlan plan_softmax(const SoftmaxJob& job, const Chip& chip) {

@@ -15,7 +15,7 @@ namespace gpuops {
 
 constexpr int kSegmentThreads = 256, kStagedPerThread = 8;
 constexpr int kMaxTileSteps = kSegmentThreads * kStagedPerThread;
-constexpr int kMaxLanes = 32;
+constexpr int kMaxLanes = 32, kRaggedVector = 4;
 
 struct TileStart {
   uint32_t group, entry;
@@ -36,6 +36,7 @@ struct SegmentPlan {
   // The workspace has each tile's start, and then its two partials for each column: that of the
   // first group that ends in it, and that of the group that goes on. One tile needs none.
   int64_t partials_at, workspace_bytes;
+  bool is_ragged;  // a vector is not aligned, and its values move one by one
 
   int64_t blocks() const { return int64_t{tiles.divisor} * slices; }
 };

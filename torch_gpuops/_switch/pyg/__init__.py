@@ -19,9 +19,17 @@ from torch_geometric import nn as pyg
 
 from ..._core.torch_compat import constant_when_compiled, count_stored, hinted
 from .. import linear
-from ..choice import wins_messages, wins_softmax
-from ..steps import attempt, is_own, report, why_intercepted, why_replaced
+from ..choice import (
+    least_messages,
+    wins_at_any_size,
+    wins_messages,
+    wins_softmax,
+    wins_stored_messages,
+)
+from ..steps import attempt, is_own, listeners, report, why_intercepted, why_replaced
+from .aggregation import has_extreme
 from .common import PYG
+from .direct import sum_directly
 from .normalised import NORMALISING_LAYERS, NormalisedEdges, Normaliser
 from .relations import convolve_relations, why_not_relations
 from .rewrite import with_our_gcn_norm
@@ -51,10 +59,10 @@ def _is_pygs(method: Any) -> bool:
 
 def _width_of(values: Any, node_dim: int) -> int:
     """That of the widest rows among them. A pair has its sources first."""
-    widest = 0
+    widest, least_rank = 0, max(1, node_dim, -node_dim - 1)
     for value in values:
         rows = value[0] if type(value) in (tuple, list) and value else value
-        if isinstance(rows, Tensor) and rows.dim() > max(1, node_dim, -node_dim - 1):
+        if isinstance(rows, Tensor) and rows.dim() > least_rank:
             widest = max(widest, hinted(rows.numel()) // max(hinted(rows.shape[node_dim]), 1))
     return widest
 
@@ -69,24 +77,45 @@ class _Switched(pyg.MessagePassing):
             if (result := attempt(None, edge_index.sum, named["x"])) is not None:
                 return result
             edge_index, named["edge_weight"] = edge_index.redo()
+        elif isinstance(self, _Switched) and self._is_plainly_small(edge_index, named.get("x")):
+            return self._gpuops_original.propagate(self, edge_index, *arguments, **named)
         return _pass_along("propagate", self, edge_index, arguments, named)
 
     def edge_updater(self, edge_index: Any, *arguments: Any, **named: Any) -> Any:
         return _pass_along("edge_updater", self, edge_index, arguments, named)
 
-    def _why_not(self, method: str, edge_index: Any, width: int) -> str | None:
+    def _is_plainly_small(self, edge_index: Any, x: Any) -> bool:
+        """The usual sums that stay with PyG. Each call of a function shows in a mini-batch."""
+        rows, traits = x[0] if type(x) is tuple and x else x, self._gpuops_traits()
+        if not (type(rows) is type(edge_index) is Tensor and self.aggr in ("add", "sum")):
+            return False
+        return (
+            (traits.is_pygs and not (traits.attends or listeners or is_dynamo_compiling()))
+            and rows.dim() == 2
+            and edge_index.numel() * rows.shape[1]
+            < 2 * least_messages(edge_index.is_cpu, traits.stores_messages)
+        )
+
+    def _why_not(
+        self, method: str, edge_index: Any, width: int, spares_steps: bool = False
+    ) -> str | None:
         if type(edge_index) is Tensor and edge_index.layout == torch.strided:
             edges = edge_index.numel() // 2
         elif is_dynamo_compiling() or type(edge_index) not in (Tensor, EdgeIndex):
             return "its edges have a form that we do not take"
         else:
             edges = count_stored(edge_index) // (2 if type(edge_index) is EdgeIndex else 1)
-        size = edge_index.device, hinted(edges)
-        is_win = wins_messages(*size, width) or (
-            self._gpuops_traits().has_softmax[method]
-            and wins_softmax(*size, width if method == "propagate" else None)
-        )
-        if not is_win:
+        device, edges, traits = edge_index.device, hinted(edges), self._gpuops_traits()
+        if traits.stores_messages and method == "propagate" and edge_index.layout == torch.strided:
+            is_win = wins_stored_messages(device, edges, width) or (
+                wins_messages(device, edges, width) and has_extreme(self)
+            )
+        else:
+            is_win = wins_messages(device, edges, width) or (
+                traits.has_softmax[method]
+                and wins_softmax(device, edges, width if method == "propagate" else None)
+            )
+        if not (is_win or (spares_steps and wins_at_any_size(device, width))):
             return linear.NO_GAIN
         if self._explain:
             return "it is being explained"
@@ -134,11 +163,13 @@ def _pass_along(
 ) -> Any:
     if not isinstance(layer, _Switched):  # a wrapper holds our method, and `restore` has run
         return getattr(type(layer), method)(layer, edge_index, *arguments, **named)
-    reason = layer._why_not(
-        method, edge_index, _width_of((*arguments, *named.values()), layer.node_dim)
-    )
+    width = _width_of((*arguments, *named.values()), layer.node_dim)
+    is_mean = layer.aggr == "mean" and layer._gpuops_traits().only_sums
+    reason = layer._why_not(method, edge_index, width, is_mean and not is_dynamo_compiling())
     if reason:
         report(reason)
+    elif not arguments and (result := sum_directly(layer, edge_index, named)) is not None:
+        return result
     owner = layer if reason else StandIn(layer)
     return getattr(layer._gpuops_original, method)(owner, edge_index, *arguments, **named)
 

@@ -22,6 +22,10 @@ def parts_of(aggregation: Any) -> list[Any]:
     return list(aggregation.aggrs) if type(aggregation) is pyg.MultiAggregation else [aggregation]
 
 
+def has_extreme(layer: Any) -> bool:
+    return any(REDUCTIONS.get(type(part), "")[:1] == "a" for part in parts_of(layer.aggr_module))
+
+
 def why_other_aggregation(layer: Any, is_sorted: bool = False) -> str | None:
     if reason := why_replaced(layer, ("aggregate",), PYG):
         return reason

@@ -90,7 +90,7 @@ class Normaliser:
             return False
         width = layer._gpuops_traits().known_width(layer) or hinted(x.shape[1])
         return (
-            (not layer._why_not("propagate", edges, width) and "propagate" not in settings)
+            (not layer._why_not("propagate", edges, width, True) and "propagate" not in settings)
             and (edges.dim() == 2 and edges.shape[0] == 2 and layer.node_dim in (0, -2))
             and not (settings.get("cached") or (settings.get("dropout") and layer.training))
             and type(layer.aggr_module) is pyg.SumAggregation

@@ -13,10 +13,12 @@ So whatever else the step calls, stores or returns gets plain tensors.
 """
 
 import ast
+import dis
 import functools
 import linecache
 import warnings
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -189,6 +191,20 @@ def _defer_rows(definition: ast.FunctionDef, code: CodeType) -> bool:
         return False
     definition.body = [*map(_Rewriter(definition, code).visit, definition.body)]
     return True
+
+
+def may_spare_rows(rewritten: FunctionType | None) -> bool:
+    """Whether a rewritten step may do without a row for each edge: it returns a name, or has
+    something that defers a product."""
+    if rewritten is None:
+        return False
+    names = [each.opname for each in dis.get_instructions(rewritten)]
+    returns_name = any(
+        a.startswith("LOAD_FAST") and b == "RETURN_VALUE" for a, b in pairwise(names)
+    )
+    return returns_name or not {"times", "view", "sum_product"}.isdisjoint(
+        rewritten.__code__.co_names
+    )
 
 
 def _replace_gcn_norm(definition: ast.FunctionDef, _: CodeType) -> bool:

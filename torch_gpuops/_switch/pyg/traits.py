@@ -8,7 +8,7 @@ from torch_geometric import nn as pyg
 
 from ..steps import is_own
 from .common import PYG
-from .rewrite import with_deferred_rows
+from .rewrite import may_spare_rows, with_deferred_rows
 
 REWRITTEN_STEPS = "message", "edge_update", "message_and_aggregate"
 _WIDTH_SETTINGS = {
@@ -33,6 +33,9 @@ class Traits:
             "edge_updater": self._calls_softmax("edge_update"),
         }
         self.attends = any(self.has_softmax.values())
+        self.stores_messages = not (self.attends or may_spare_rows(self.steps["message"][1]))
+        # Their message is the source's row, and their update does nothing.
+        self.only_sums = kind in (pyg.GINConv, pyg.SAGEConv)
         self.is_pygs = kind.__module__.startswith(f"{PYG}.") and all(
             is_own(written, PYG) for written, _ in self.steps.values()
         )

@@ -82,13 +82,15 @@ Operand Preparation::rows(const GroupedGemm& job, GemmOperand which) {
 }
 
 void Preparation::gather_if_quicker(GroupedGemm& job) {
-  const int64_t count = job.groups.rows();
   const bool saves_copying =
-      !is_readable(job, job.picked) && job.stored_rows(job.picked) > 2 * count;
+      !is_readable(job, job.picked) && job.stored_rows(job.picked) > 2 * job.groups.rows();
   const bool frees_tma = queue_.chip.family == GemmFamily::kSm90 && gains_from_gathering_first(job);
-  if (!saves_copying && !frees_tma) return;
-  const int64_t bytes = bytes_of(dtype_), width = job.width_of(job.picked),
-                pitch = round_up(width, kPaddedRowUnit);
+  if (saves_copying || frees_tma) gather(job);
+}
+
+void Preparation::gather(GroupedGemm& job) {
+  const int64_t count = job.groups.rows(), bytes = bytes_of(dtype_),
+                width = job.width_of(job.picked), pitch = round_up(width, kPaddedRowUnit);
   const Matrix from = job.rows_of(job.picked), to{allocate(count * pitch * bytes), pitch, 1};
   GatherJob picking{from.data,
                     to.data,

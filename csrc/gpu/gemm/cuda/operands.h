@@ -17,8 +17,9 @@ class Preparation {
   // Likewise for an operand that is cut into groups, always with contiguous rows.
   Operand rows(const GroupedGemm& job, GemmOperand which);
 
-  // Gathers the picked rows into a copy, and changes the job to match, if that is quicker. It is
-  // when the operand needs a copy anyway, and few of its rows are picked.
+  // Gathers the picked rows into a copy, and changes the job to match.
+  void gather(GroupedGemm& job);
+  // It is quicker when the operand needs a copy anyway, and few of its rows are picked.
   void gather_if_quicker(GroupedGemm& job);
 
   uint32_t* needs_repair() const { return needs_repair_; }

@@ -15,13 +15,17 @@ Sm90Choice choice_of(const GemmLaunch& gemm, const Fusion& fusion, const Chip& c
   return remembered_choice(gemm, fusion, tf32, chip);
 }
 
+// `ready` has the operands that are prepared already.
 void multiply_tiles(const GemmLaunch& gemm, const Fusion& fusion, const Sm90Plan& plan,
-                    const Queue& queue) {
+                    const Queue& queue, const std::array<const Operand*, 2>& ready = {}) {
   Preparation preparation(gemm.dtypes[kA], queue);
+  const auto operand = [&](GemmOperand which) {
+    return ready[which] ? *ready[which] : preparation.operand(gemm, which);
+  };
   const kernels::sm90::DenseLaunch launch{gemm,
                                           fusion,
-                                          preparation.operand(gemm, kA),
-                                          preparation.operand(gemm, kB),
+                                          operand(kA),
+                                          operand(kB),
                                           plan,
                                           preparation.partials(gemm, plan.stored_splits()),
                                           preparation.needs_repair(),
@@ -45,14 +49,29 @@ void multiply_tiles(const GemmLaunch& gemm, const Fusion& fusion, const Sm90Plan
     kernels::repair_product(gemm, launch.needs_repair, queue.chip, queue.stream);
 }
 
+void multiply_slabs(const GemmLaunch& gemm, const Slabs& slabs, const Queue& queue) {
+  Preparation preparation(gemm.dtypes[kA], queue);
+  const GemmOperand other = slabs.cut == kA ? kB : kA;
+  const Operand whole = preparation.operand(gemm, other);
+  std::array<const Operand*, 2> ready{};
+  ready[other] = &whole;
+  for (int64_t first = 0; first < (slabs.cut == kA ? gemm.m : gemm.n); first += slabs.lines) {
+    const GemmLaunch slab = slabs.at(gemm, first);
+    multiply_tiles(slab, {}, *plan_sm90(slab, {}, queue.chip), queue, ready);
+  }
+}
+
 Offer offer(const GemmLaunch& gemm, const Fusion& fusion, const Chip& chip) {
   return choice_of(gemm, fusion, chip).offer;
 }
 
 void multiply(const GemmLaunch& gemm, const Fusion& fusion, const Queue& queue) {
   const Sm90Choice choice = choice_of(gemm, fusion, queue.chip);
-  if (choice.kernel == GemmKernel::kTensorCores)
-    return multiply_tiles(gemm, fusion, choice.plan, queue);
+  if (choice.kernel == GemmKernel::kTensorCores) {
+    const std::optional<Slabs> slabs = plan_slabs(gemm);
+    return slabs ? multiply_slabs(gemm, *slabs, queue)
+                 : multiply_tiles(gemm, fusion, choice.plan, queue);
+  }
   if (choice.kernel == GemmKernel::kSimt) return kSimtKernels.multiply(gemm, fusion, queue);
   note_kernel("sm90_gemv");
   kernels::sm90::multiply_gemv(for_gemv(gemm), queue.chip, queue.stream);

@@ -4,16 +4,28 @@
 
 #include "kernels/gemm/epilogue.cuh"
 #include "kernels/gemm/sm80/skinny_steps.cuh"
+#include "plan/chip.h"
 
 namespace gpuops::kernels::sm80 {
+
+// The threads of each of so many blocks. Fewer warps each do more for what their start and their
+// end cost, but there must be enough to fill the chip once.
+template <class Step>
+int skinny_threads(int64_t blocks, int64_t k, const Chip& chip) {
+  int warps = Step::kWarps;
+  const int64_t room = int64_t{chip.sm_count} * Step::kWarps * Step::kBlocksAtOnce;
+  while (warps > Step::kFewestWarps &&
+         (blocks * warps > room || warps * Step::kStepK * Step::kDepth > k))
+    warps /= 2;
+  return warps * kWarp;
+}
 
 template <class T, class Step, bool InOrder = false>
 class StripProduct {
   static constexpr int kTiles = Step::kWeightTiles * Step::kRowTiles;
-  static constexpr int kRoundK = Step::kWarps * Step::kStepK;
 
  public:
-  static constexpr int kThreads = Step::kWarps * kWarp, kRows = Step::kRowTiles * kSkinnyTileRows;
+  static constexpr int kRows = Step::kRowTiles * kSkinnyTileRows;
 
   // `leading_step` is how much of the end of K an invariant product sums first.
   GPUOPS_DEVICE StripProduct(const typename Step::Weights& weights, int64_t matrix,
@@ -26,7 +38,7 @@ class StripProduct {
   // Comes before each multiply(). It reads no row, so it may come before the rows are written.
   GPUOPS_DEVICE void start() {
 #pragma unroll
-    for (int i = 0; i < Step::kDepth; ++i) load_weights(steps_[i], first_k() + i * kRoundK);
+    for (int i = 0; i < Step::kDepth; ++i) load_weights(steps_[i], first_k() + i * round_k());
   }
 
   // row_at(i) gives each of kRows rows, or null for zeros. The whole block must call it.
@@ -37,15 +49,15 @@ class StripProduct {
     for (int i = 0; i < Step::kRowTiles; ++i) rows[i] = row_at(i * kSkinnyTileRows + lane() / 4);
     const auto load_rows = [&](Step& step, int k) { step.load_rows(rows, start_of(k), end_of(k)); };
 #pragma unroll
-    for (int i = 0; i < Step::kDepth; ++i) load_rows(steps_[i], first_k() + i * kRoundK);
+    for (int i = 0; i < Step::kDepth; ++i) load_rows(steps_[i], first_k() + i * round_k());
 
     float acc[kTiles][4] = {};
     const int end = lead_ + last_k_;
 #pragma unroll 1
-    for (int first = first_k(); first < end; first += Step::kDepth * kRoundK) {
+    for (int first = first_k(); first < end; first += Step::kDepth * round_k()) {
 #pragma unroll
       for (int i = 0; i < Step::kDepth; ++i) {
-        const int k = first + i * kRoundK, next = k + Step::kDepth * kRoundK;
+        const int k = first + i * round_k(), next = k + Step::kDepth * round_k();
         if (k >= end) break;
         if constexpr (InOrder) {
           multiply_in_turn(steps_[i], acc, k == 0, k + Step::kStepK >= end);
@@ -68,7 +80,7 @@ class StripProduct {
   static GPUOPS_DEVICE float sum(int row, int place) {
     float total = 0;
 #pragma unroll
-    for (int w = 0; w < Step::kWarps; ++w) total += partials()[w][row][place];
+    for (int w = 0; w < warps(); ++w) total += partials()[w][row][place];
     return total;
   }
 
@@ -81,6 +93,10 @@ class StripProduct {
   }
 
   static GPUOPS_DEVICE int warp() { return threadIdx.x / kWarp; }
+  static GPUOPS_DEVICE int warps() {
+    return Step::kFewestWarps == Step::kWarps ? Step::kWarps : blockDim.x / kWarp;
+  }
+  static GPUOPS_DEVICE int round_k() { return warps() * Step::kStepK; }
   static GPUOPS_DEVICE int first_k() { return warp() * Step::kStepK; }
 
   // The end of K, if it is summed first, takes up the first `lead_` of k.

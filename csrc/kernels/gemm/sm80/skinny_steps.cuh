@@ -3,6 +3,7 @@
 // 8-column side. Which k a lane holds changes only the rounding, as long as weights and rows agree.
 //
 // A step has kWeightTiles x kRowTiles accumulators. kDepth steps of a warp are loading at once.
+// A block has from kFewestWarps to kWarps warps, and an SM holds kBlocksAtOnce of the largest.
 #pragma once
 
 #include "kernels/gemm/sm80/ptx.cuh"
@@ -58,7 +59,8 @@ struct KMajorLayout {
 template <class T>
 struct KMajorStep : KMajorLayout {
   using Weights = PlainWeights;
-  static constexpr int kStepK = 64, kWarps = 4, kBlocksAtOnce = 6, kRowTiles = 1, kDepth = 1;
+  static constexpr int kStepK = 64, kWarps = 4, kFewestWarps = 4, kBlocksAtOnce = 6, kRowTiles = 1,
+                       kDepth = 1;
   Word16 held[4][2];  // [column][second 32 of K]
   Word16 x[2];
 
@@ -118,7 +120,8 @@ template <class T>
 struct NMajorStep {
   using Weights = PlainWeights;
   static constexpr int kSide = 64, kWeightTiles = 8;
-  static constexpr int kStepK = 16, kWarps = 8, kBlocksAtOnce = 2, kRowTiles = 1, kDepth = 1;
+  static constexpr int kStepK = 16, kWarps = 8, kFewestWarps = 8, kBlocksAtOnce = 2, kRowTiles = 1,
+                       kDepth = 1;
   Word16 held[2][4];  // [side][k]
   uint32_t x[2];
 

@@ -87,11 +87,14 @@ struct DenseJob {
   }
 
   // The splits of a tile are neighbours. A cluster's tiles past the end repeat the last one.
-  GPUOPS_DEVICE Work work(uint32_t i) const {
+  GPUOPS_DEVICE Work work(uint32_t i) const { return work(i, clusters_m); }
+
+  // Among the first rows of clusters.
+  GPUOPS_DEVICE Work work(uint32_t i, uint32_t rows) const {
     const uint32_t tile = splits.divide(i), split = i - tile * splits.divisor;
     const uint32_t entry = clusters.divide(tile), outer = batch_inner.divide(entry);
     const TilePlace place =
-        swizzled_raster(tile - entry * clusters.divisor, clusters_m, clusters_n, swizzle);
+        swizzled_raster(tile - entry * clusters.divisor, rows, clusters_n, swizzle);
     const uint32_t first_step = split * steps_per_split;
     // The blocks that share b differ in their rows, and those that share a in their columns.
     return {sides[kA].start_of(place.m * sides[kB].turns + sides[kB].own_turn()),
@@ -196,7 +199,9 @@ struct DenseJob {
                                  Accumulators<Tile>& acc) const {
     const MainLoop<Tile, AIsKMajor, BIsKMajor, false> loop{pipeline, consumer};
     if constexpr (kHasAnyWidth) {
-      loop.template multiply_columns<kWidthUnit>(acc, work.steps, sides[kB].lines);
+      with_width<kWidthUnit, Tile::kColumns>(sides[kB].lines, [&](auto columns) {
+        loop.template multiply_halves<decltype(columns)::value>(acc, work.steps);
+      });
     } else {
       loop.multiply(acc, work.steps);
     }
@@ -204,7 +209,7 @@ struct DenseJob {
 };
 
 template <class Tile, template <class> class Store>
-void launch_dense(const DenseLaunch& launch) {
+std::pair<DenseJob<Tile, Store>, SharedLayout> describe_dense(const DenseLaunch& launch) {
   using Job = DenseJob<Tile, Store>;
   const Sm90Plan& plan = launch.plan;
   const uint32_t clusters_m = plan.tiles_m / plan.cluster_rows,
@@ -248,7 +253,13 @@ void launch_dense(const DenseLaunch& launch) {
   }
   if (is_for_tma)
     job.c = MappedResult::of(launch.gemm, Job::kIsSwapped ? job.staging.tokens : kWarpRows);
-  launch_persistent<Tile>(job, layout, plan.blocks, plan.cluster(), launch.stream);
+  return {job, layout};
+}
+
+template <class Tile, template <class> class Store>
+void launch_dense(const DenseLaunch& launch) {
+  const auto [job, layout] = describe_dense<Tile, Store>(launch);
+  launch_persistent<Tile>(job, layout, launch.plan.blocks, launch.plan.cluster(), launch.stream);
 }
 
 }  // namespace gpuops::kernels::sm90

@@ -3,6 +3,8 @@
 
 #include "kernels/launch.h"
 #include "plan/gemm/sm90.h"
+#include "plan/loss/head_product.h"
+#include "plan/quantized/product.h"
 
 namespace gpuops::kernels::sm90 {
 
@@ -41,6 +43,8 @@ void multiply_plain(const DenseLaunch& launch);
 void multiply_fused(const DenseLaunch& launch);
 void multiply_swapped(const DenseLaunch& launch);
 
+void multiply_head(const DenseLaunch& launch, const HeadProduct& product);
+
 // An operand that is cut into groups has contiguous rows.
 struct GroupedLaunch {
   const GroupedGemm& job;
@@ -56,6 +60,22 @@ struct GroupedLaunch {
 void multiply_group_rows(const GroupedLaunch& launch);
 void multiply_group_rows_fused(const GroupedLaunch& launch);
 void sum_group_outer_products(const GroupedLaunch& launch);
+
+// A dense product has no table. The rows of a are contiguous, and are not picked.
+struct PackedLaunch {
+  const GemmLaunch& gemm;
+  const Fusion& fusion;
+  Operand a;
+  const PackedMatrices& weights;
+  PackedTiling tiling;
+  GroupTable table;
+  char* partials;  // null without splits
+  const Chip& chip;
+  Stream stream;
+};
+
+template <class T>
+void multiply_packed(const PackedLaunch& launch);
 
 void multiply_gemv(const GemmLaunch& gemm, const Chip& chip, Stream stream);
 

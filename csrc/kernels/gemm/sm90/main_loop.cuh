@@ -20,6 +20,20 @@ struct Consumer {
   }
 };
 
+// Calls visit() with `columns`, a multiple of Unit from Least to Most, as a constant. The width is
+// an immediate of the instruction, and a loop for each lets all widths share the rest of a kernel.
+template <int Unit, int Most, int Least = Unit, class Visit>
+GPUOPS_DEVICE void with_width(int columns, Visit visit) {
+  constexpr int kMiddle = (Least + Most) / 2 / Unit * Unit;
+  if constexpr (Least == Most) {
+    visit(std::integral_constant<int, Least>{});
+  } else if (columns <= kMiddle) {
+    with_width<Unit, kMiddle, Least>(columns, visit);
+  } else {
+    with_width<Unit, Most, kMiddle + Unit>(columns, visit);
+  }
+}
+
 // NeedsFence: threads, not TMA, wrote some of the stage.
 template <class Tile, bool AIsKMajor, bool BIsKMajor, bool NeedsFence>
 struct MainLoop {
@@ -76,20 +90,6 @@ struct MainLoop {
 #pragma unroll
     for (TileAccumulator& acc : blocks) acc.template pin<Columns>();
     pipeline.release(before);
-  }
-
-  // The width is an immediate of the instruction. A loop for each, chosen here, lets all widths
-  // share the rest of a kernel. `columns` is a multiple of Unit, from Least to Most.
-  template <int Unit, int Least = Unit, int Most = Tile::kColumns>
-  GPUOPS_DEVICE void multiply_columns(Accumulators<Tile>& acc, int steps, int columns) const {
-    constexpr int kMiddle = (Least + Most) / 2 / Unit * Unit;
-    if constexpr (Least == Most) {
-      multiply_halves<Least>(acc, steps);
-    } else if (columns <= kMiddle) {
-      multiply_columns<Unit, Least, kMiddle>(acc, steps, columns);
-    } else {
-      multiply_columns<Unit, kMiddle + Unit, Most>(acc, steps, columns);
-    }
   }
 
   // Six of the nine products of parts; the other three are under 2^-24 of the whole. Tensor cores

@@ -21,13 +21,20 @@ namespace gpuops::kernels::sm90 {
 
 using sm80::swizzled_raster, sm80::TilePlace;
 
+// A job with stages of more than one kind overloads this.
+template <class Tile, class Job>
+GPUOPS_DEVICE Pipeline<Tile> pipeline_of(const Job& job, char* shared, const SharedLayout& layout) {
+  return {shared, layout, 1u << job.sharer_bits()};
+}
+
 template <class Tile, class Job>
 __global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocksAtOnce)
     persistent_kernel(const __grid_constant__ Job job,
                       const __grid_constant__ SharedLayout layout) {
   extern __shared__ __align__(1024) char shared[];
   // Several consumers need more than an even share of the registers.
-  constexpr int kWarpGroups = Tile::kThreads / kWarpGroup, kShare = 512 / kWarpGroups / 8 * 8;
+  constexpr int kWarpGroups = Tile::kThreads / kWarpGroup,
+                kShare = 512 / Tile::kBlocksAtOnce / kWarpGroups / 8 * 8;
   constexpr int kConsumerRegisters =
       (kShare * kWarpGroups - Job::kProducerRegisters) / (kWarpGroups - 1) / 8 * 8;
   constexpr bool kMovesRegisters = kWarpGroups > 2;
@@ -36,7 +43,7 @@ __global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocksAtOnce)
   const uint32_t first = blockIdx.x >> job.sharer_bits(), stride = gridDim.x >> job.sharer_bits();
 
   if (warp == 1 && elect_sync()) job.prefetch();
-  Pipeline<Tile> pipeline(shared, layout, 1 << job.sharer_bits());
+  auto pipeline = pipeline_of<Tile>(job, shared, layout);
   pipeline.set_up(job.producer_arrivals());
   // A job that knows its tiles beforehand finds its first one, and only then waits.
   if constexpr (!Job::kKnowsItsTiles) pdl_wait();

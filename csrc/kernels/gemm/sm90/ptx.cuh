@@ -167,7 +167,23 @@ GPUOPS_DEVICE void prefetch_to_l2(const void* address, uint32_t bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
 }
 
+GPUOPS_DEVICE void prefetch_to_l2(const void* sector) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(sector));
+}
+
+GPUOPS_DEVICE void add_in_l2(float* pair, float first, float second) {
+  asm volatile("red.global.add.v2.f32 [%0], {%1, %2};" ::"l"(pair), "f"(first), "f"(second)
+               : "memory");
+}
+
 // Fragments.
+
+template <int Bytes>
+GPUOPS_DEVICE uint32_t load_shared(uint32_t address) {
+  uint32_t bits;
+  asm volatile("ld.shared.u%2 %0, [%1];" : "=r"(bits) : "r"(address), "n"(8 * Bytes) : "memory");
+  return bits;
+}
 
 // Stores four 8 x 8 matrices of 16-bit values. Each lane gives the address of one row.
 GPUOPS_DEVICE void stmatrix(uint32_t row, const uint32_t (&pairs)[4]) {

@@ -93,13 +93,9 @@ class TileStore {
 
   GPUOPS_DEVICE void finish(TileAccumulator (&blocks)[1], const OutputTile& to) {
     TileAccumulator& acc = blocks[0];
-    if (to.row + first_row_ >= to.end_row) return;
+    if (!has_rows(to)) return;
     if constexpr (Tile::kIsFloat) unscale(acc, to);
-#pragma unroll
-    for (int box = 0; box < kBoxes; ++box) {
-      if (!to.bias.data || to.column + box * kBoxColumns >= to.end_column) break;
-      to.bias.row_stride == 0 ? add_row_bias(acc, box, to) : add_any_bias(acc, box, to);
-    }
+    add_bias(acc, to);
     const Results<float> results(acc.at);
     if constexpr (!Tile::kIsFloat) {
       if (!to.holds_accumulators)
@@ -113,13 +109,25 @@ class TileStore {
     if (lane() == 0) tma_store_wait_read<0>();
   }
 
- private:
+ protected:
+  GPUOPS_DEVICE bool has_rows(const OutputTile& to) const {
+    return to.row + first_row_ < to.end_row;
+  }
+
   GPUOPS_DEVICE int row_of(const OutputTile& to, int i) const {
     return to.row + first_row_ + lane() / 4 + i / 2 % 2 * 8;
   }
 
   static GPUOPS_DEVICE int column_of(const OutputTile& to, int i) {
     return to.column + i / 4 * 8 + lane() % 4 * 2 + i % 2;
+  }
+
+  GPUOPS_DEVICE void add_bias(TileAccumulator& acc, const OutputTile& to) const {
+#pragma unroll
+    for (int box = 0; box < kBoxes; ++box) {
+      if (!to.bias.data || to.column + box * kBoxColumns >= to.end_column) break;
+      to.bias.row_stride == 0 ? add_row_bias(acc, box, to) : add_any_bias(acc, box, to);
+    }
   }
 
   // Parts turn an infinity into NaN, and their scale makes the largest sums overflow. Such a sum

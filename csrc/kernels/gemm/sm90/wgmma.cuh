@@ -90,51 +90,69 @@ GPUOPS_DEVICE void wgmma_wait() {
                : "l"(a), "l"(b), "n"(int{Adds}), "n"(int{!AIsKMajor}), "n"(int{!BIsKMajor}))
 
 // The other arguments number the five operands that follow the sums.
-#define GPUOPS_WGMMA(columns, ...)                                                                 \
+#define GPUOPS_WGMMA(AS, columns, ...)                                                             \
   if constexpr (Columns == columns) {                                                              \
     if constexpr (std::is_same_v<T, Float16>) {                                                    \
-      GPUOPS_WGMMA_AS("f16", columns, __VA_ARGS__);                                                \
+      AS("f16", columns, __VA_ARGS__);                                                             \
     } else {                                                                                       \
-      GPUOPS_WGMMA_AS("bf16", columns, __VA_ARGS__);                                               \
+      AS("bf16", columns, __VA_ARGS__);                                                            \
     }                                                                                              \
   }
+
+#define GPUOPS_WGMMA_HELD_AS(type, columns, A0, A1, A2, A3, B)                                     \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type               \
+               " {%0, %1, %2, %3" GPUOPS_FIRST_##columns(GPUOPS_NAME) "},"                         \
+               " {%" #A0 ", %" #A1 ", %" #A2 ", %" #A3 "}, %" #B ", 1, 1, 1, 0;"                   \
+               : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                        \
+                 GPUOPS_FIRST_##columns(GPUOPS_SUM)                                                \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
 // clang-format on
+
+#define GPUOPS_WGMMA_OF_EACH_WIDTH(AS)            \
+  GPUOPS_WGMMA(AS, 8, 4, 5, 6, 7, 8);             \
+  GPUOPS_WGMMA(AS, 16, 8, 9, 10, 11, 12);         \
+  GPUOPS_WGMMA(AS, 24, 12, 13, 14, 15, 16);       \
+  GPUOPS_WGMMA(AS, 32, 16, 17, 18, 19, 20);       \
+  GPUOPS_WGMMA(AS, 40, 20, 21, 22, 23, 24);       \
+  GPUOPS_WGMMA(AS, 48, 24, 25, 26, 27, 28);       \
+  GPUOPS_WGMMA(AS, 56, 28, 29, 30, 31, 32);       \
+  GPUOPS_WGMMA(AS, 64, 32, 33, 34, 35, 36);       \
+  GPUOPS_WGMMA(AS, 72, 36, 37, 38, 39, 40);       \
+  GPUOPS_WGMMA(AS, 80, 40, 41, 42, 43, 44);       \
+  GPUOPS_WGMMA(AS, 88, 44, 45, 46, 47, 48);       \
+  GPUOPS_WGMMA(AS, 96, 48, 49, 50, 51, 52);       \
+  GPUOPS_WGMMA(AS, 104, 52, 53, 54, 55, 56);      \
+  GPUOPS_WGMMA(AS, 112, 56, 57, 58, 59, 60);      \
+  GPUOPS_WGMMA(AS, 120, 60, 61, 62, 63, 64);      \
+  GPUOPS_WGMMA(AS, 128, 64, 65, 66, 67, 68);      \
+  GPUOPS_WGMMA(AS, 136, 68, 69, 70, 71, 72);      \
+  GPUOPS_WGMMA(AS, 144, 72, 73, 74, 75, 76);      \
+  GPUOPS_WGMMA(AS, 152, 76, 77, 78, 79, 80);      \
+  GPUOPS_WGMMA(AS, 160, 80, 81, 82, 83, 84);      \
+  GPUOPS_WGMMA(AS, 168, 84, 85, 86, 87, 88);      \
+  GPUOPS_WGMMA(AS, 176, 88, 89, 90, 91, 92);      \
+  GPUOPS_WGMMA(AS, 184, 92, 93, 94, 95, 96);      \
+  GPUOPS_WGMMA(AS, 192, 96, 97, 98, 99, 100);     \
+  GPUOPS_WGMMA(AS, 200, 100, 101, 102, 103, 104); \
+  GPUOPS_WGMMA(AS, 208, 104, 105, 106, 107, 108); \
+  GPUOPS_WGMMA(AS, 216, 108, 109, 110, 111, 112); \
+  GPUOPS_WGMMA(AS, 224, 112, 113, 114, 115, 116); \
+  GPUOPS_WGMMA(AS, 232, 116, 117, 118, 119, 120); \
+  GPUOPS_WGMMA(AS, 240, 120, 121, 122, 123, 124); \
+  GPUOPS_WGMMA(AS, 248, 124, 125, 126, 127, 128); \
+  GPUOPS_WGMMA(AS, 256, 128, 129, 130, 131, 132);
 
 // Starts sums = a b, or sums += a b if Adds, on the first Columns columns of an accumulator.
 template <class T, int Columns, bool AIsKMajor, bool BIsKMajor, bool Adds = true>
 GPUOPS_DEVICE void wgmma(float* sums, uint64_t a, uint64_t b) {
-  GPUOPS_WGMMA(8, 4, 5, 6, 7, 8);
-  GPUOPS_WGMMA(16, 8, 9, 10, 11, 12);
-  GPUOPS_WGMMA(24, 12, 13, 14, 15, 16);
-  GPUOPS_WGMMA(32, 16, 17, 18, 19, 20);
-  GPUOPS_WGMMA(40, 20, 21, 22, 23, 24);
-  GPUOPS_WGMMA(48, 24, 25, 26, 27, 28);
-  GPUOPS_WGMMA(56, 28, 29, 30, 31, 32);
-  GPUOPS_WGMMA(64, 32, 33, 34, 35, 36);
-  GPUOPS_WGMMA(72, 36, 37, 38, 39, 40);
-  GPUOPS_WGMMA(80, 40, 41, 42, 43, 44);
-  GPUOPS_WGMMA(88, 44, 45, 46, 47, 48);
-  GPUOPS_WGMMA(96, 48, 49, 50, 51, 52);
-  GPUOPS_WGMMA(104, 52, 53, 54, 55, 56);
-  GPUOPS_WGMMA(112, 56, 57, 58, 59, 60);
-  GPUOPS_WGMMA(120, 60, 61, 62, 63, 64);
-  GPUOPS_WGMMA(128, 64, 65, 66, 67, 68);
-  GPUOPS_WGMMA(136, 68, 69, 70, 71, 72);
-  GPUOPS_WGMMA(144, 72, 73, 74, 75, 76);
-  GPUOPS_WGMMA(152, 76, 77, 78, 79, 80);
-  GPUOPS_WGMMA(160, 80, 81, 82, 83, 84);
-  GPUOPS_WGMMA(168, 84, 85, 86, 87, 88);
-  GPUOPS_WGMMA(176, 88, 89, 90, 91, 92);
-  GPUOPS_WGMMA(184, 92, 93, 94, 95, 96);
-  GPUOPS_WGMMA(192, 96, 97, 98, 99, 100);
-  GPUOPS_WGMMA(200, 100, 101, 102, 103, 104);
-  GPUOPS_WGMMA(208, 104, 105, 106, 107, 108);
-  GPUOPS_WGMMA(216, 108, 109, 110, 111, 112);
-  GPUOPS_WGMMA(224, 112, 113, 114, 115, 116);
-  GPUOPS_WGMMA(232, 116, 117, 118, 119, 120);
-  GPUOPS_WGMMA(240, 120, 121, 122, 123, 124);
-  GPUOPS_WGMMA(248, 124, 125, 126, 127, 128);
-  GPUOPS_WGMMA(256, 128, 129, 130, 131, 132);
+  GPUOPS_WGMMA_OF_EACH_WIDTH(GPUOPS_WGMMA_AS)
+}
+
+// Starts sums += a b for a K-major b. Each warp holds its 16 rows of a as mma.sync takes them, and
+// must leave those registers alone until the product is done.
+template <class T, int Columns>
+GPUOPS_DEVICE void wgmma(float* sums, const uint32_t (&a)[4], uint64_t b) {
+  GPUOPS_WGMMA_OF_EACH_WIDTH(GPUOPS_WGMMA_HELD_AS)
 }
 
 }  // namespace gpuops::kernels::sm90

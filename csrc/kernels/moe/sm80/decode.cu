@@ -130,34 +130,36 @@ __global__ void __launch_bounds__(Step::kWarps* sm80::kWarp, Step::kBlocksAtOnce
 }
 
 template <class T, class Step, bool InOrder = false>
-void launch_decoding(Decoding job, const typename Step::Weights& weights, Stream stream) {
+void launch_decoding(Decoding job, const typename Step::Weights& weights, const Chip& chip,
+                     Stream stream) {
   const DecodeProduct& product = job.product;
   job.strips = FastDivider::of(ceil_div(product.n, 2 * Step::kSide));
   job.assignments_per_row = FastDivider::of(product.assignments_per_row);
-  launch_pdl(decode_kernel<T, Step, InOrder>,
-             smaller(job.assignments, job.ids.bound) * job.strips.divisor,
-             Step::kWarps * sm80::kWarp, stream, job, weights);
+  const int64_t blocks = smaller(job.assignments, job.ids.bound) * job.strips.divisor;
+  launch_pdl(decode_kernel<T, Step, InOrder>, blocks,
+             sm80::skinny_threads<Step>(blocks, product.k, chip), stream, job, weights);
 }
 
 template <class T, bool InOrder>
-void launch_plain(const Decoding& job, Stream stream) {
+void launch_plain(const Decoding& job, const Chip& chip, Stream stream) {
   const sm80::PlainWeights weights{job.product.weight, job.product.weight_stride};
   weights.first.row_stride == 1
-      ? launch_decoding<T, sm80::KMajorStep<T>, InOrder>(job, weights, stream)
-      : launch_decoding<T, sm80::NMajorStep<T>, InOrder>(job, weights, stream);
+      ? launch_decoding<T, sm80::KMajorStep<T>, InOrder>(job, weights, chip, stream)
+      : launch_decoding<T, sm80::NMajorStep<T>, InOrder>(job, weights, chip, stream);
 }
 
 template <class T>
-void launch_packed(const Decoding& job, Stream stream) {
+void launch_packed(const Decoding& job, const Chip& chip, Stream stream) {
   const PackedMatrices& packed = job.product.packed.packed;
-  sm80::with_packed_step<T, 1>(packed, [&](auto step) {
-    launch_decoding<T, decltype(step)>(job, sm80::PackedWeights::of(packed), stream);
+  sm80::with_codec<T>(packed, [&](auto codec) {
+    launch_decoding<T, sm80::PackedStep<T, decltype(codec), 1>>(
+        job, sm80::PackedWeights::of(packed), chip, stream);
   });
 }
 
 }  // namespace
 
-void decode_experts(const DecodeJob& job, int leading_step, Stream stream) {
+void decode_experts(const DecodeJob& job, int leading_step, const Chip& chip, Stream stream) {
   const auto assignments = static_cast<uint32_t>(job.assignments);
   const Decoding both[] = {{job.up,
                             job.ids,
@@ -175,7 +177,7 @@ void decode_experts(const DecodeJob& job, int leading_step, Stream stream) {
       each.leading_step = leading_step;
       (each.product.is_packed() ? launch_packed<T>
        : job.is_invariant       ? launch_plain<T, true>
-                                : launch_plain<T, false>)(each, stream);
+                                : launch_plain<T, false>)(each, chip, stream);
     }
   });
 }

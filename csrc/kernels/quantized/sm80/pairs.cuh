@@ -1,4 +1,4 @@
-// Widens quantised values two at a time, into the operands of mma.sync. They get the bits that
+// Widens quantised values two at a time, into the operands of tensor cores. They get the bits that
 // `dequantize` gives them.
 #pragma once
 
@@ -33,11 +33,10 @@ GPUOPS_DEVICE uint32_t fp8_pair(uint32_t word, int half) {
 #endif
 }
 
-// The two four-bit codes in one byte of a word, unscaled.
+// The four-bit codes at the foot of each half of a word, unscaled.
 template <class T, Format F>
-GPUOPS_DEVICE uint32_t nibble_pair(uint32_t word, int byte) {
+GPUOPS_DEVICE uint32_t nibble_pair(uint32_t codes) {
   constexpr uint32_t kCodeBits = 15 * kBothHalves;
-  const uint32_t codes = __byte_perm(word, word >> 4, 0x4400 + 0x1111 * byte);
   if constexpr (F == Format::kInt4) {
     // As the low bits of 128 or 1024, a code counts in ones. Adding -136 or -1032 leaves q - 8.
     constexpr bool kIsBFloat16 = std::is_same_v<T, BFloat16>;
@@ -51,20 +50,78 @@ GPUOPS_DEVICE uint32_t nibble_pair(uint32_t word, int byte) {
   }
 }
 
-// Values 2 * pair and the next, of those in `codes`. Four-bit values may be scaled in pairs, if T
-// holds the scale exactly.
-template <class T, Format F, bool ScalesInPairs>
-GPUOPS_DEVICE uint32_t widen_pair(const Word16& codes, int pair, float scale) {
-  const uint32_t word = codes.at[pair * kBitsOf<F> / 16];
-  if constexpr (F == Format::kFp8) {
-    const auto both = bit_cast<Pack<Float16, 2>>(fp8_pair(word, pair % 2));
-    return narrow_pair<T>(widen(both.at[0]) * scale, widen(both.at[1]) * scale);
-  } else if constexpr (ScalesInPairs) {
-    return multiply_pairs<T>(nibble_pair<T, F>(word, pair % 4), narrow_pair<T>(scale, scale));
-  } else {
-    const uint32_t byte = word >> pair % 4 * 8;
-    return narrow_pair<T>(widen_code<F>(byte) * scale, widen_code<F>(byte >> 4) * scale);
+// A stack of matrices [n, k].
+struct PackedWeights {
+  PackedMatrices packed;
+  FastDivider block_rows, block_columns;
+
+  static PackedWeights of(const PackedMatrices& packed) {
+    return {packed, FastDivider::of(packed.block_rows), FastDivider::of(packed.block_columns)};
   }
+
+  GPUOPS_DEVICE const char* scales_of(int64_t matrix, uint32_t row) const {
+    return packed.scales_of(matrix, 0) + block_rows.divide(row) * packed.scale_strides[1];
+  }
+
+  // From the start of a row's scales.
+  GPUOPS_DEVICE uint32_t scale_offset(uint32_t k) const {
+    return block_columns.divide(k) * uint32_t(packed.scale_strides[2]);
+  }
+};
+
+// A format as the kernels take it. Four-bit values are scaled in pairs if T holds a scale exactly.
+template <class T, Format F, bool ScalesInPairs>
+struct Codec {
+  static constexpr int kBits = kBitsOf<F>;
+
+  static GPUOPS_DEVICE ScaleType scale_type(const PackedMatrices& packed) {
+    return F == Format::kMxfp4 ? ScaleType::kE8m0
+           : ScalesInPairs     ? kScaleTypeOf<T>
+                               : packed.scale_type;
+  }
+
+  // What the two below take, from the bits that load_scale() gave.
+  static GPUOPS_DEVICE uint32_t factor_of(const PackedMatrices& packed, uint32_t bits) {
+    if (ScalesInPairs && F == Format::kInt4) return bits * kBothHalves;
+    const float scale = widen_scale(scale_type(packed), bits);
+    return ScalesInPairs ? narrow_pair<T>(scale, scale) : bit_cast<uint32_t>(scale);
+  }
+
+  // Values 2 * pair and the next, of those in `codes`.
+  static GPUOPS_DEVICE uint32_t widen_pair(const Word16& codes, int pair, uint32_t factor) {
+    const uint32_t word = codes.at[pair * kBits / 16];
+    if constexpr (F == Format::kFp8) return scaled(fp8_pair(word, pair % 2), factor);
+    return scaled(__byte_perm(word, word >> 4, 0x4400 + 0x1111 * (pair % 4)), factor);
+  }
+
+  // Of a word that holds nothing but the two codes.
+  static GPUOPS_DEVICE uint32_t widen_pair(uint32_t codes, uint32_t factor) {
+    return scaled(F == Format::kFp8 ? fp8_pair(codes, 0) : codes * 0x1001, factor);
+  }
+
+ private:
+  static GPUOPS_DEVICE uint32_t scaled(uint32_t halves, uint32_t factor) {
+    const auto scale = bit_cast<float>(factor);
+    if constexpr (F == Format::kFp8) {
+      const auto both = bit_cast<Pack<Float16, 2>>(halves);
+      return narrow_pair<T>(widen(both.at[0]) * scale, widen(both.at[1]) * scale);
+    } else if constexpr (ScalesInPairs) {
+      return multiply_pairs<T>(nibble_pair<T, F>(halves), factor);
+    } else {
+      return narrow_pair<T>(widen_code<F>(halves) * scale, widen_code<F>(halves >> 16) * scale);
+    }
+  }
+};
+
+// Calls visit(codec), with the one that suits the weights.
+#pragma nv_exec_check_disable
+template <class T, class Visit>
+GPUOPS_HOST_DEVICE void with_codec(const PackedMatrices& packed, Visit visit) {
+  if (packed.format == Format::kFp8) return visit(Codec<T, Format::kFp8, false>{});
+  if (packed.format == Format::kMxfp4)
+    return visit(Codec<T, Format::kMxfp4, std::is_same_v<T, BFloat16>>{});
+  packed.scale_type == kScaleTypeOf<T> ? visit(Codec<T, Format::kInt4, true>{})
+                                       : visit(Codec<T, Format::kInt4, false>{});
 }
 
 }  // namespace gpuops::kernels::sm80

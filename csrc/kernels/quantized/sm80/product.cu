@@ -40,8 +40,7 @@ __global__ void __launch_bounds__(Step::kWarps* sm80::kWarp, Step::kBlocksAtOnce
 
   const Matrix bias = gemm.operand<T>(kBias, part.group, 0);
   const int place = threadIdx.x % kColumns, column = strip.first[0] + place;
-  for (int i = threadIdx.x / kColumns; i < rows && column < gemm.n;
-       i += Product::kThreads / kColumns) {
+  for (int i = threadIdx.x / kColumns; i < rows && column < gemm.n; i += blockDim.x / kColumns) {
     const int64_t row = part.first_row + i;
     float sum[] = {Product::sum(i, place)};
     apply_epilogue(sum, gemm.matrix[kBias].data, [&](int) {
@@ -52,29 +51,31 @@ __global__ void __launch_bounds__(Step::kWarps* sm80::kWarp, Step::kBlocksAtOnce
 }
 
 template <class T, int RowTiles>
-void launch_packed(PackedProduct product, Stream stream) {
+void launch_packed(PackedProduct product, const Chip& chip, Stream stream) {
   const GemmLaunch& gemm = product.job.gemm;
-  sm80::with_packed_step<T, RowTiles>(product.weights.packed, [&](auto step) {
-    using Step = decltype(step);
+  sm80::with_codec<T>(product.weights.packed, [&](auto codec) {
+    using Step = sm80::PackedStep<T, decltype(codec), RowTiles>;
     using Product = sm80::StripProduct<T, Step>;
     const int64_t parts =
         product.table.starts ? product.table.max_parts : ceil_div(gemm.m, Product::kRows);
     product.strips = FastDivider::of(ceil_div(gemm.n, 2 * Step::kSide));
-    launch_pdl(packed_kernel<T, Step>, parts * product.strips.divisor, Product::kThreads, stream,
-               product);
+    const int64_t blocks = parts * product.strips.divisor;
+    launch_pdl(packed_kernel<T, Step>, blocks, sm80::skinny_threads<Step>(blocks, gemm.k, chip),
+               stream, product);
   });
 }
 
 }  // namespace
 
 void multiply_packed(const GroupedGemm& job, const GroupTable& table, const PackedMatrices& weights,
-                     int row_tiles, Stream stream) {
+                     int row_tiles, const Chip& chip, Stream stream) {
   with_type<Float16, BFloat16>(job.gemm.dtypes[kA], [&](auto value) {
     using T = decltype(value);
     (row_tiles == 1 ? launch_packed<T, 1>
      : row_tiles == 2
          ? launch_packed<T, 2>
-         : launch_packed<T, kMaxRowTiles>)({job, table, sm80::PackedWeights::of(weights)}, stream);
+         : launch_packed<T, kMaxRowTiles>)({job, table, sm80::PackedWeights::of(weights)}, chip,
+                                           stream);
   });
 }
 
