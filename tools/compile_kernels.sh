@@ -20,7 +20,7 @@ for file in $(find csrc -path "$files"); do
   [[ $file == */gemm/sm80/* || ($file == */sm80/* && ${architectures[*]} == 80) ]] &&
     flags+="-Xptxas -warn-spills"
   # These spill a counter or an address, outside their main loop. That is bounded below.
-  [[ $file == */sm90/dense.cu || $file == */grouped_rows.cu ]] && flags=${flags/-warn-spills/-v}
+  [[ $file =~ /(sm90/dense|grouped_rows|head)\.cu$ ]] && flags=${flags/-warn-spills/-v}
   echo "$flags $file -o $objects/${file//\//_}.o"
 done | xargs -L 1 -P "$(nproc)" "$nvcc" -std=c++17 -O3 -Icsrc -Werror all-warnings -c "$@" 2>&1 |
   tee "$objects/log"
@@ -30,7 +30,7 @@ if grep -q 'Potential Performance Loss' "$objects/log"; then
   exit 1
 fi
 if (($# == 0)) && grep -oP '\d+(?= bytes spill stores)' "$objects/log" | awk '$1 > 16' | grep -q .; then
-  echo "A kernel of dense.cu or grouped_rows.cu spills more than 16 bytes." >&2
+  echo "A kernel of dense.cu, grouped_rows.cu or head.cu spills more than 16 bytes." >&2
   exit 1
 fi
 

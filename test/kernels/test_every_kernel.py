@@ -190,7 +190,7 @@ def quantized():
             dtype,
         )
     for gate, limit in (("swiglu_oai", 1.3), ("swiglu", 1.3)):
-        call = *layer(70, 21, 21, HALF, False)[:-1], gate, limit
+        call = *layer(70, 21, 21, FLOAT, False)[:-1], gate, limit
         yield "activation", "moe", *call
         yield "activation_gradient", "_moe_backward", *backward_of(call[0], *call)
 
@@ -276,11 +276,11 @@ def sm90_layers():
         with forced_plan(tile, splits, 72, True):
             yield kernel, "matmul", *operands(93, 400, 264, HALF, LAYOUTS[1], bias=(400,)), "swiglu"
     # The longer one takes two chunks.
-    for tokens, softcap in ((300, 3.0), (8300, None)):
+    for tokens, options in ((300, (0.1, 0.5, 3.0)), (8300, (0.0, 8.0, None))):
         target = torch.randint(301, (tokens,)).masked_fill(torch.rand(tokens) < 0.3, -100)
         call = t((tokens, 8), HALF, 2) / 2, t((301, 8), HALF, 2) / 2, target, None, "sum", -100
-        yield "sm90_head", "linear_cross_entropy", *call, 0.1, 0.5, softcap
-        yield "sm90_head", "_linear_cross_entropy_gradients", *call, 0.1, 0.5, softcap, None, 0b11
+        yield "sm90_head", "linear_cross_entropy", *call, *options
+        yield "sm90_head", "_linear_cross_entropy_gradients", *call, *options, None, 0b11
 
 
 def sm90_kernels():

@@ -39,8 +39,9 @@ def assert_as_accurate_as_eager(call, seed=1.0, **options):
     [{}, {"label_smoothing": 0.1, "logit_scale": 0.7, "softcap": 5.0}, {"reduction": "none"}],
     ids=str,
 )
-def test_each_option(options, width, classes, dtype, tokens, sm90):
-    call = head(tokens, width, classes, dtype)
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_each_option(has_bias, options, width, classes, dtype, tokens, sm90):
+    call = head(tokens, width, classes, dtype)[: 3 + has_bias]
     call[2][0] = classes - 1
     assert_as_accurate_as_eager(
         call, torch.rand(tokens) if "reduction" in options else 1.0, **options
@@ -79,16 +80,45 @@ def test_a_whole_tile_of_logits_that_are_not_finite(value, sm90):
     torch.testing.assert_close(found, expected, equal_nan=True, atol=0.01, rtol=0.02)
 
 
-def test_kept_logits_serve_each_backward(sm90):
-    call = leaves(head(300, 32, 500, torch.bfloat16), sm90)
-    loss, wanted = gpuops.linear_cross_entropy(*call), [call[0], call[1], call[3]]
+@pytest.mark.parametrize("tokens", [600, 8500])
+@pytest.mark.parametrize("shift", [-300, -33, 38, 300])
+def test_logits_too_far_from_zero_for_their_exponentials(shift, tokens, sm90):
+    """In some tiles of some rows, or in all."""
+    x, weight, target, _ = head(tokens, 16, 900, torch.bfloat16)
+    x[:, :2], weight[:, :2] = torch.randint(2, (tokens, 2)), 0
+    weight[:, 0], weight[256:512, 1] = shift, shift
+    assert_as_accurate_as_eager([x, weight, target], logit_scale=-1.0 if shift == 300 else 1.0)
+
+
+@pytest.mark.parametrize("tokens", [600, 8500])
+def test_a_flat_softmax_with_one_common_target(tokens, sm90):
+    """PyTorch then rounds nothing but the result, so the targets' terms must be exact."""
+    x, weight, target, _ = head(tokens, 64, 20_000, torch.bfloat16)
+    target[::2] = 7
+    assert_as_accurate_as_eager([x, weight / 8, target], reduction="sum")
+
+
+def test_a_confident_token_keeps_its_small_loss_and_gradient(sm90):
+    x, weight = torch.ones(1, 8), torch.zeros(300, 8)
+    weight[299] = 3
+    call = [x.bfloat16(), weight.bfloat16(), torch.tensor([299])]
+    found = outcome(gpuops.linear_cross_entropy, leaves(call, sm90))
+    assert max(errors(found, outcome(eager, leaves(call, "cpu", torch.float64)))) < 2**-7
+
+
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_kept_logits_serve_each_backward(has_bias, sm90):
+    call = leaves(head(300, 32, 500, torch.bfloat16)[: 3 + has_bias], sm90)
+    loss, wanted = gpuops.linear_cross_entropy(*call), [*call[:2], *call[3:]]
     kept = [torch.autograd.grad(3 * loss, wanted, retain_graph=True) for _ in range(2)]
     last = torch.autograd.grad(3 * loss, wanted)
     assert_equal(kept, [last, last])
 
 
-def test_without_a_gradient_no_logits_are_stored(sm90):
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_without_a_gradient_no_logits_are_stored(has_bias, sm90):
     x, weight, target, bias = leaves(head(2000, 32, 50_000, torch.bfloat16), sm90)
+    bias = bias if has_bias else None
     expected = gpuops.linear_cross_entropy(x, weight, target, bias, "none").detach()
     torch.cuda.reset_peak_memory_stats()
     with torch.no_grad():

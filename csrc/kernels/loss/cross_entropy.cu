@@ -75,6 +75,32 @@ GPUOPS_DEVICE RowTotals<Acc> join_in_block(RowTotals<Acc> own, const Math& math)
   return all[0];
 }
 
+// `others` is without the target, so a confident token's loss and gradient do not cancel.
+GPUOPS_DEVICE void finish_exponentials(const CrossEntropyJob& job, const RowTotals<float>& others,
+                                       float target_z, LogitTotals* parts, BFloat16* stored) {
+  using Math = CrossEntropyMath<DeviceMath<float>, float, false>;
+  if (stored && others.sum != 0) {
+    for_each_pack(stored, stored, job.classes, [&](int32_t column, auto values) {
+      const float factor = Math::exp(parts[column / kLogitsPerTotal].largest - others.largest);
+#pragma unroll
+      for (BFloat16& each : values.at) each = narrow<BFloat16>(widen(each) * factor);
+      *reinterpret_cast<decltype(values)*>(stored + column) = values;
+    });
+    __syncthreads();
+  }
+  if (threadIdx.x > 0) return;
+  const int64_t row = blockIdx.x;
+  const float own = Math::exp(target_z - others.largest), all = own + others.exponentials;
+  reinterpret_cast<float*>(job.losses)[row] =
+      others.exponentials < own ? ::log1pf(others.exponentials / own)
+                                : (others.largest - target_z) + DeviceMath<float>::log(all);
+  *parts = {others.largest, others.exponentials, 0, target_z};
+  if (!job.row_scales) return;
+  const float weight = reinterpret_cast<const float*>(job.row_weights)[row];
+  job.row_scales[row] = weight / all,
+  job.target_factors[row] = -weight * (others.exponentials / all);
+}
+
 template <class T, bool IsCapped>
 __global__ void __launch_bounds__(kLossThreads)
     cross_entropy_kernel(const __grid_constant__ CrossEntropyJob job) {
@@ -89,6 +115,7 @@ __global__ void __launch_bounds__(kLossThreads)
   const int64_t target = job.targets[row];
   if (target == job.ignore_index) {
     if (threadIdx.x == 0) loss = 0;
+    if (threadIdx.x == 0 && job.row_scales) job.row_scales[row] = job.target_factors[row] = 0;
     if (row >= round_up(larger(job.live.among(job.rows), 1), kLiveTokenUnit)) return;
     for (int32_t column = threadIdx.x; gradient && column < job.classes; column += kLossThreads)
       gradient[column] = narrow<T>(Acc{0});
@@ -117,6 +144,9 @@ __global__ void __launch_bounds__(kLossThreads)
            own.sum + sum};
   });
   const RowTotals<Acc> totals = join_in_block(own, math);
+  if constexpr (std::is_same_v<T, BFloat16> && !IsCapped) {
+    if (job.has_exponentials) return finish_exponentials(job, totals, target_z, parts, gradient);
+  }
   if (threadIdx.x == 0) {
     loss = math.loss(totals, DeviceMath<Acc>::log(totals.exponentials), target_z);
     if (job.parts > 1)

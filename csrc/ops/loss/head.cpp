@@ -1,9 +1,12 @@
 #include "ops/loss/head.h"
 
+#include <ATen/ops/arange.h>
 #include <ATen/ops/mm.h>
+#include <ATen/ops/searchsorted.h>
 
 #include "ops/diagnostics.h"
 #include "ops/gemm/multiplier.h"
+#include "ops/operators.h"
 
 namespace gpuops {
 namespace {
@@ -21,6 +24,19 @@ const LossSizes& sizes_for(Input weight) { return weight.is_cpu() ? kCpuLossSize
 // Rows of logits start on a cache line, so that any vocabulary gets the aligned products.
 constexpr int64_t kLogitAlignment = 64;
 constexpr int64_t kHalvesPerTotal = sizeof(LogitTotals) / 2;
+
+// HeadProduct's class_ends and class_terms.
+TensorPair terms_by_class(const Call& call, const HeadTokens& tokens, Input factors,
+                          int64_t classes) {
+  const auto [order, ends] = SortIndex::run(call, tokens.targets.to(at::kInt), classes, "pad");
+  // Each place is a group, which is empty unless a class ends there.
+  const at::Tensor places = at::arange(1, order.size(0) + 1, order.options());
+  const at::Tensor ended = at::searchsorted(ends, places, /*out_int32=*/true, /*right=*/true);
+  const at::Tensor groups = Gather::run(call, ends, ended.sub_(1), 0, 0, "pad");
+  const at::Tensor weights = Gather::run(call, factors, order, 0, 0, "pad");
+  return {ends, GatherReduce::run(call, tokens.x.to(at::kFloat), groups, order, weights, "sum",
+                                  "pad", true)};
+}
 
 }  // namespace
 
@@ -98,63 +114,94 @@ void Head::accumulate(Input a, Input b, Input sums, bool is_first, int64_t slab_
   }
 }
 
+void Head::run_chunk(const TokenLosses& losses, const HeadTokens& chunk, Input logits,
+                     const HeadGradients& found, bool is_first) const {
+  const at::Tensor gradient = found.wanted ? logits : at::Tensor();
+  multiply(chunk.x, weight_.t(), bias_, logits);
+  call_.kernels().run(losses.describe(logits, chunk.targets, chunk.losses, gradient, chunk.weights),
+                      logits.device());
+  if (found.wants(0)) multiply(logits, weight_, {}, found.of[0]);
+  if (found.wants(1))
+    accumulate(logits.t(), chunk.x, found.of[1], is_first, sizes_for(weight_).slab_values);
+}
+
+void Head::run_fused_chunk(const TokenLosses& losses, const HeadTokens& chunk, Input room,
+                           HeadGradients& found, int64_t first, bool has_logits) const {
+  const at::Device device = room.device();
+  const int64_t count = chunk.x.size(0), classes = weight_.size(0),
+                totals_at = room.size(1) - totals_width_;
+  const at::Tensor logits = room.slice(1, 0, classes);
+  HeadProduct product{};
+  product.live = {chunk.live.const_data_ptr<int32_t>(), int32_t(first)};
+  CrossEntropyJob& loss = product.loss = losses.describe(
+      logits, chunk.targets, chunk.losses, found.wanted ? logits : at::Tensor(), chunk.weights);
+  loss.classes = classes;
+  loss.totals = reinterpret_cast<LogitTotals*>(writable(room)) + totals_at / kHalvesPerTotal;
+  loss.totals_pitch = room.size(1) / kHalvesPerTotal;
+  loss.parts = has_logits ? 1 : ceil_div(classes, kLogitsPerTotal);
+  if (!found.wants(2)) loss.live = product.live;
+  loss.has_exponentials =
+      room.dtype() == at::kBFloat16 && !bias_.defined() && loss.smoothing == 0 && loss.softcap == 0;
+  at::Tensor factors;
+  if (loss.has_exponentials && totals_at > 0)
+    loss.gradient = writable(room), loss.gradient_pitch = loss.pitch;
+  if (loss.has_exponentials && found.wanted) {
+    factors = temporary(call_, {2, count}, at::kFloat, device);
+    loss.row_scales = factors.mutable_data_ptr<float>(),
+    loss.target_factors = loss.row_scales + count;
+  }
+  const auto run = [&](HeadProduct::Kind kind, Input a, Input b, Input bias, Input c) {
+    product.kind = kind, product.gemm = launch_of(describe(a, b, bias, c));
+    if (totals_at == 0) product.gemm.matrix[kC] = {};
+    call_.kernels().run_fused(product, device);
+  };
+
+  if (!has_logits) run(HeadProduct::kLogits, chunk.x, weight_.t(), bias_, logits);
+  call_.kernels().run(loss, device);
+  if (found.wants(0)) run(HeadProduct::kRowGradient, logits, weight_, {}, found.of[0]);
+  if (!found.wants(1)) return;
+  TensorPair terms;
+  if (loss.has_exponentials) {
+    terms = terms_by_class(call_, chunk, factors[1], classes);
+    product.class_ends = std::get<0>(terms).const_data_ptr<int32_t>();
+    product.class_terms = std::get<1>(terms).const_data_ptr<float>();
+    chunk.x.mul_(factors[0].unsqueeze(1));
+  }
+  // No sooner, since this is when the most memory is in use.
+  if (first == 0) found.of[1] = temporary(call_, weight_.sizes(), found.dtype, device);
+  run(HeadProduct::kWeightGradient, logits.t(), chunk.x, {}, found.of[1]);
+}
+
 void Head::run(const TokenLosses& losses, const HeadTokens& tokens, HeadGradients& found,
                Input kept) const {
-  const LossSizes& sizes = sizes_for(weight_);
   const at::Device device = weight_.device();
   const int64_t count = tokens.x.size(0), classes = weight_.size(0);
+  const bool has_logits = kept.defined() && found.wanted, is_fused = is_fused_ || has_logits;
   const at::Tensor* const operands[] = {&tokens.x, &weight_, &bias_};
   for (int i = 0; i < 3; ++i) {
-    if (found.wants(i)) found.of[i] = temporary(call_, operands[i]->sizes(), found.dtype, device);
-    if (found.wants(i) && count == 0) found.of[i].zero_();
+    if (!found.wants(i) || (i == 1 && is_fused)) continue;
+    found.of[i] = temporary(call_, operands[i]->sizes(), found.dtype, device);
+    if (count == 0) found.of[i].zero_();
   }
   if (count == 0) return;
 
-  const bool has_logits = kept.defined() && found.wanted;
-  const bool stores_logits = !is_fused_ || kept.defined() || found.wanted;
-  const int64_t even = round_up(ceil_div(count, ceil_div(count, chunk_tokens_)), sizes.token_unit);
-  const int64_t chunk = kept.defined() ? count : smaller(even, count);
-  const int64_t totals_at = stores_logits ? pitch_ : 0;
-  const at::Tensor room = kept.defined()
-                              ? kept
-                              : temporary(call_, {chunk, totals_at + is_fused_ * totals_width_},
-                                          weight_.scalar_type(), device);
-  for (int64_t first = 0; first < count; first += chunk) {
+  const int64_t even =
+      round_up(ceil_div(count, ceil_div(count, chunk_tokens_)), sizes_for(weight_).token_unit);
+  const int64_t most = kept.defined() ? count : smaller(even, count);
+  const int64_t width = (is_fused && !found.wanted ? 0 : pitch_) + is_fused * totals_width_;
+  const at::Tensor room =
+      kept.defined() ? kept : temporary(call_, {most, width}, weight_.scalar_type(), device);
+  for (int64_t first = 0; first < count; first += most) {
     const auto own = [&](Input each) {
-      return each.defined() ? each.slice(0, first, first + chunk) : each;
+      return each.defined() ? each.slice(0, first, first + most) : each;
     };
-    const at::Tensor rows = own(tokens.x),
-                     logits = room.narrow(0, 0, rows.size(0)).slice(1, 0, classes);
-    CrossEntropyJob loss =
-        losses.describe(logits, own(tokens.targets), own(tokens.losses),
-                        found.wanted ? logits : at::Tensor(), own(tokens.weights));
-    loss.classes = classes;
-    const LiveTokens live{tokens.live.const_data_ptr<int32_t>(), int32_t(first)};
-    const auto run_fused = [&](HeadProduct::Kind kind, Gemm gemm) {
-      if (!stores_logits) gemm.c = {};
-      call_.kernels().run_fused(HeadProduct{kind, launch_of(gemm), live, loss}, device);
-    };
-    if (is_fused_ || has_logits) {
-      loss.totals = reinterpret_cast<LogitTotals*>(writable(room)) + totals_at / kHalvesPerTotal;
-      loss.totals_pitch = room.size(1) / kHalvesPerTotal;
-      loss.parts = has_logits ? 1 : ceil_div(classes, kLogitsPerTotal);
-      if (is_fused_ && !found.wants(2)) loss.live = live;
-    }
-    if (!has_logits) {
-      is_fused_ ? run_fused(HeadProduct::kLogits, describe(rows, weight_.t(), bias_, logits))
-                : multiply(rows, weight_.t(), bias_, logits);
-    }
-    call_.kernels().run(loss, device);
-    if (found.wants(0)) {
-      is_fused_
-          ? run_fused(HeadProduct::kRowGradient, describe(logits, weight_, {}, own(found.of[0])))
-          : multiply(logits, weight_, {}, own(found.of[0]));
-    }
-    if (found.wants(1)) {
-      is_fused_
-          ? run_fused(HeadProduct::kWeightGradient, describe(logits.t(), rows, {}, found.of[1]))
-          : accumulate(logits.t(), rows, found.of[1], first == 0, sizes.slab_values);
-    }
+    const HeadTokens chunk{own(tokens.x), own(tokens.targets), own(tokens.losses),
+                           own(tokens.weights), tokens.live};
+    HeadGradients into{found.wanted, found.dtype, {own(found.of[0]), found.of[1]}};
+    const at::Tensor rows = room.narrow(0, 0, chunk.x.size(0)), logits = rows.slice(1, 0, classes);
+    is_fused ? run_fused_chunk(losses, chunk, rows, into, first, has_logits)
+             : run_chunk(losses, chunk, logits, into, first == 0);
+    found.of[1] = into.of[1];
     if (found.wants(2))
       accumulate(rows.new_ones({1, rows.size(0)}), logits, found.of[2].unsqueeze(0), first == 0, 1);
   }

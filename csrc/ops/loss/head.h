@@ -17,7 +17,8 @@ struct HeadGradients {
 };
 
 // Each has a row or an item for each token, but for the number of those that count, which come
-// first. `weights` is absent if no gradient is wanted.
+// first. `weights` is absent if no gradient is wanted. On a GPU, x is a copy that may be
+// overwritten.
 struct HeadTokens {
   at::Tensor x, targets, losses, weights, live;
 };
@@ -40,6 +41,11 @@ class Head {
   Gemm describe(Input a, Input b, Input bias, Input c) const;
   void multiply(Input a, Input b, Input bias, at::Tensor c) const;
   void accumulate(Input a, Input b, Input sums, bool is_first, int64_t slab_values) const;
+  // These two leave out the bias's gradient. In the second, `room` ends with each row's totals.
+  void run_chunk(const TokenLosses& losses, const HeadTokens& chunk, Input logits,
+                 const HeadGradients& found, bool is_first) const;
+  void run_fused_chunk(const TokenLosses& losses, const HeadTokens& chunk, Input room,
+                       HeadGradients& found, int64_t first, bool has_logits) const;
 
   const Call& call_;
   const Multiplier multiplier_;

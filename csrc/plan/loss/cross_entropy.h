@@ -25,7 +25,8 @@ struct LiveTokens {
 constexpr int kLiveTokenUnit = 64;
 
 // Of some of a row's z: the largest, the sum of exp(z - largest), the plain sum, and the target's
-// if it is among them, or else 0.
+// if it is among them, or else 0. Beside stored exponentials, `largest` is what they subtract,
+// their sum leaves out the target's, and `sum` is whether `largest` is not 0.
 struct alignas(16) LogitTotals {
   float largest, exponentials, sum, target_z;
 };
@@ -48,6 +49,10 @@ struct CrossEntropyJob : LossOptions {
   LogitTotals* totals;
   int64_t totals_pitch, parts;
   LiveTokens live;  // no product reads the gradient of the rows that lie far past these
+  // The product stores exponentials in place of logits, which head_product.h explains. The weights
+  // then give these two factors for each row, and `gradient` only points at the exponentials.
+  bool has_exponentials;
+  float *row_scales, *target_factors;
 };
 
 }  // namespace gpuops

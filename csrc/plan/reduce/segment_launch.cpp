@@ -21,7 +21,6 @@ int choose_vector(const SegmentOperands& job, bool has_every_width) {
 // Slices are the grid's slow axis, so one slice of the gathered table is in L2 at a time. That pays
 // if rows are read several times, and if a slice of whole cache lines comes near L2's size.
 int64_t max_lanes(const SegmentJob& job, int vector, const Chip& chip) {
-  if (const char* v = getenv("LANES")) return atoi(v);
   const Entries& entries = job.entries;
   const int64_t rows = entries.rows.indices.bound;
   // Both of kWinners' tables are unrounded.

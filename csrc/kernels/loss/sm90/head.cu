@@ -16,7 +16,7 @@ GPUOPS_DEVICE float2 widen_pair(uint32_t pair) {
   return {widen(both.at[0]), widen(both.at[1])};
 }
 
-// Also reduces each row of the tile to its totals, from the logits as they are rounded.
+// Also reduces each row of the tile to its totals. Logits that it stores are taken as rounded.
 template <class Tile>
 class LogitStore : public TileStore<Tile> {
   using Base = TileStore<Tile>;
@@ -29,7 +29,7 @@ class LogitStore : public TileStore<Tile> {
 
   template <class Job>
   GPUOPS_DEVICE LogitStore(const Job& job, char* buffers, int consumer_warp)
-      : Base(job, buffers, consumer_warp), loss_(job.loss) {}
+      : Base(job, buffers, consumer_warp), loss_(job.product.loss) {}
 
   GPUOPS_DEVICE void prepare(const OutputTile& to) {
     Base::prepare(to);
@@ -41,8 +41,14 @@ class LogitStore : public TileStore<Tile> {
   GPUOPS_DEVICE void finish(Accumulators<Tile>& acc, const OutputTile& to) {
     if (!Base::has_rows(to)) return;
     Base::add_bias(acc[0], to);
-    if (to.map) Base::store_boxes(Results<float>(acc[0].at), to);
-    loss_.softcap != 0 ? scale<true>(acc[0].at) : scale<false>(acc[0].at);
+    if (loss_.has_exponentials) {
+      const Math<false> math(loss_);
+#pragma unroll
+      for (float& each : acc[0].at) each = math.z_of(each);
+    } else {
+      if (to.map) Base::store_boxes(Results<float>(acc[0].at), to);
+      loss_.softcap != 0 ? scale<true>(acc[0].at) : scale<false>(acc[0].at);
+    }
     if (to.column + Tile::kColumns > to.end_column) {
       __syncwarp();  // or the compiler would select in every tile, to spare the branch
 #pragma unroll
@@ -51,6 +57,7 @@ class LogitStore : public TileStore<Tile> {
     }
 #pragma unroll
     for (int half = 0; half < 2; ++half) store_totals(acc[0].at, half, to);
+    if (loss_.has_exponentials && to.map) Base::store_boxes(Results<float>(acc[0].at), to);
   }
 
  private:
@@ -82,7 +89,8 @@ class LogitStore : public TileStore<Tile> {
     return join(all, __shfl_xor_sync(~0u, all, 2));
   }
 
-  GPUOPS_DEVICE void store_totals(const float* z, int half, const OutputTile& to) const {
+  // Leaves the exponentials in `z`.
+  GPUOPS_DEVICE void store_totals(float* z, int half, const OutputTile& to) const {
     const auto sum = [half](auto term) {
       return over_row(half, term, [](float a, float b) { return a + b; });
     };
@@ -90,12 +98,22 @@ class LogitStore : public TileStore<Tile> {
         over_row(half, [z](int i) { return z[i]; }, [](float a, float b) { return fmaxf(a, b); });
     // From -inf, a masked class would give NaN.
     LogitTotals totals{fmaxf(most, -FLT_MAX)};
-    totals.exponentials = sum([&](int i) { return Math<false>::exp(z[i] - totals.largest); });
-    if (loss_.smoothing != 0)
+    if (loss_.has_exponentials) {
+      if (kLeastPlainZ <= most && most <= kMostPlainZ) totals.largest = 0;
+      totals.sum = totals.largest != 0;
+    } else if (loss_.smoothing != 0) {
       totals.sum = sum([&](int i) { return column_of(to, i) < to.end_column ? z[i] : 0; });
+    }
     const int32_t target = targets_[half];
-    if (__any_sync(~0u, uint32_t(target - to.column) < Tile::kColumns))
-      totals.target_z = sum([&](int i) { return column_of(to, i) == target ? z[i] : 0; });
+    if (__any_sync(~0u, uint32_t(target - to.column) < Tile::kColumns)) {
+      totals.target_z = sum([&](int i) {
+        const float own = column_of(to, i) == target ? z[i] : 0;
+        if (column_of(to, i) == target && loss_.has_exponentials) z[i] = -INFINITY;
+        return own;
+      });
+    }
+    totals.exponentials =
+        sum([&](int i) { return z[i] = Math<false>::exp(z[i] - totals.largest); });
     const int64_t row = row_of(to, 2 * half);
     if (lane() % 4 == 0 && row < to.end_row)
       loss_.totals[row * loss_.totals_pitch + to.column / Tile::kColumns] = totals;
@@ -105,31 +123,71 @@ class LogitStore : public TileStore<Tile> {
   int32_t targets_[2];
 };
 
-// Can add to float32 sums. L2 does that, and each sum gets one addition, so the order is fixed.
+// For both gradients. It finishes those that come from exponentials, and can add to float32 sums.
+// L2 does that, and each sum gets one addition, so the order is fixed.
 template <class Tile>
-class AddingStore : public TileStore<Tile> {
+class HeadGradientStore : public TileStore<Tile> {
   using Base = TileStore<Tile>;
+  using Base::column_of, Base::row_of;
+  static constexpr int kCount = Tile::kColumns / 2;
 
  public:
   template <class Job>
-  GPUOPS_DEVICE AddingStore(const Job& job, char* buffers, int consumer_warp)
-      : Base(job, buffers, consumer_warp), adds_(job.adds) {}
+  GPUOPS_DEVICE HeadGradientStore(const Job& job, char* buffers, int consumer_warp)
+      : Base(job, buffers, consumer_warp), product_(job.product) {}
 
   GPUOPS_DEVICE void prepare(const OutputTile&) const {}
 
   GPUOPS_DEVICE void finish(Accumulators<Tile>& acc, OutputTile to) {
-    to.bias.data = nullptr;
-    if (!adds_) return Base::finish(acc, to);
+    float* const sums = acc[0].at;
+    if (product_.loss.has_exponentials) {
 #pragma unroll
-    for (int i = 0; i < Tile::kColumns / 2; i += 2) {
-      const int row = Base::row_of(to, i), column = Base::column_of(to, i);
+      for (int first = 0; first < 4; first += 2) {
+        if (row_of(to, first) >= to.end_row) continue;
+        product_.class_ends ? finish_class(sums, first, to) : finish_token(sums, first, to);
+      }
+      __syncwarp();
+    }
+    to.bias.data = nullptr;
+    if (!product_.adds()) return Base::finish(acc, to);
+#pragma unroll
+    for (int i = 0; i < kCount; i += 2) {
+      const int row = row_of(to, i), column = column_of(to, i);
       if (row < to.end_row && column < to.end_column)
-        add_in_l2(to.c.at<float>(row, 0) + column, acc[0].at[i], acc[0].at[i + 1]);
+        add_in_l2(to.c.at<float>(row, 0) + column, sums[i], sums[i + 1]);
     }
   }
 
  private:
-  const bool& adds_;
+  // These two take the row that has sum `first`. Columns past the end take the last ones again.
+  GPUOPS_DEVICE void finish_class(float* sums, int first, const OutputTile& to) const {
+    const int row = row_of(to, first), end = product_.class_ends[row];
+    if (end == (row > 0 ? product_.class_ends[row - 1] : 0)) return;
+    const float* const terms = product_.class_terms + (end - 1) * product_.gemm.n;
+#pragma unroll
+    for (int i = first; i < kCount; i += 4) {
+      const float2 pair =
+          *reinterpret_cast<const float2*>(terms + smaller(column_of(to, i), to.end_column - 2));
+      sums[i] += pair.x, sums[i + 1] += pair.y;
+    }
+  }
+
+  GPUOPS_DEVICE void finish_token(float* sums, int first, const OutputTile& to) const {
+    const CrossEntropyJob& loss = product_.loss;
+    const int row = row_of(to, first);
+    const float scale = loss.row_scales[row], factor = to.split ? 0 : loss.target_factors[row];
+    const int64_t target = factor != 0 ? loss.targets[row] : 0;
+#pragma unroll
+    for (int j = 0; j < kCount / 2; ++j) {
+      const int i = first + j / 2 * 4 + j % 2,
+                column = smaller(column_of(to, i), to.end_column - 1);
+      const auto* const weight =
+          product_.gemm.matrix[kB].template at<typename Tile::Result>(target, column);
+      sums[i] = sums[i] * scale + (factor != 0 ? factor * widen(*weight) : 0);
+    }
+  }
+
+  const HeadProduct& product_;
 };
 
 template <class Tile, template <class> class Store>
@@ -138,36 +196,33 @@ struct HeadJob : DenseJob<Tile, Store> {
   static constexpr bool kKnowsItsTiles = false;
   static_assert(kLiveTokenUnit == kBlockK);
 
-  LiveTokens live;
-  CrossEntropyJob loss;
-  bool sums_tokens, adds;
+  HeadProduct product;
 
   GPUOPS_DEVICE uint32_t work_count() const {
-    return adds && live.among(1) == 0
-               ? 0
-               : live_rows() * Base::clusters_n.divisor * Base::splits.divisor;
+    if (product.adds() && product.live.among(1) == 0) return 0;
+    return live_rows() * Base::clusters_n.divisor * Base::splits.divisor;
   }
 
   GPUOPS_DEVICE typename Base::Work work(uint32_t i) const {
     auto found = Base::work(i, live_rows());
-    if (sums_tokens) found.steps = larger(ceil_div(live.among(Base::gemm.k), kBlockK), 1);
+    if (product.kind == HeadProduct::kWeightGradient)
+      found.steps = larger(ceil_div(product.live.among(Base::gemm.k), kBlockK), 1);
     return found;
   }
 
  private:
   // Of clusters.
   GPUOPS_DEVICE uint32_t live_rows() const {
-    if (sums_tokens) return Base::clusters_m;
-    return ceil_div(uint32_t(live.among(Base::gemm.m)), Tile::kRows * Base::sides[kB].turns);
+    if (product.kind == HeadProduct::kWeightGradient) return Base::clusters_m;
+    return ceil_div(uint32_t(product.live.among(Base::gemm.m)),
+                    Tile::kRows * Base::sides[kB].turns);
   }
 };
 
 template <class Tile, template <class> class Store>
 void launch_head(const DenseLaunch& launch, const HeadProduct& product) {
   const auto [dense, layout] = describe_dense<Tile, Store>(launch);
-  const bool sums_tokens = product.kind == HeadProduct::kWeightGradient;
-  HeadJob<Tile, Store> job{dense, product.live, product.loss, sums_tokens,
-                           sums_tokens && product.live.first > 0};
+  HeadJob<Tile, Store> job{dense, product};
   // Tiles that overlapped would count twice.
   for (TileSide& side : job.sides) side.last_start = kInt32Bound - 1;
   if (product.kind == HeadProduct::kLogits) {
@@ -184,7 +239,7 @@ void multiply_head(const DenseLaunch& launch, const HeadProduct& product) {
   with_type<Float16, BFloat16>(launch.gemm.dtypes[kA], [&](auto value) {
     using Wide = Tile<decltype(value), kWideTile>;
     (product.kind == HeadProduct::kLogits ? launch_head<Wide, LogitStore>
-                                          : launch_head<Wide, AddingStore>)(launch, product);
+                                          : launch_head<Wide, HeadGradientStore>)(launch, product);
   });
 }
 

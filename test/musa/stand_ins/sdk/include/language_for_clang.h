@@ -30,6 +30,7 @@ __device__ double exp2(double x);
 __device__ float exp2f(float x);
 __device__ float fabsf(float x);
 __device__ float logf(float x);
+__device__ float log1pf(float x);
 __device__ double log(double x);
 __device__ float tanhf(float x);
 __device__ double tanh(double x);
