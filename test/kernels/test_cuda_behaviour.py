@@ -91,6 +91,15 @@ def refill(arguments, fresh):
             old.copy_(new)
 
 
+def check(result, op, arguments):
+    expected = getattr(reference, op)(*arguments)
+    if op == "linear_cross_entropy":
+        # A logarithm is not exact, so the bits to match are those of an ordinary call.
+        torch.testing.assert_close(result, expected, check_device=False)
+        expected = ops.linear_cross_entropy(*arguments)
+    assert_equal(as_list(result), as_list(expected))
+
+
 @each_call
 @each_route
 def test_a_graph_replays_on_new_values(name, dtype, multiplier, cuda, monkeypatch):
@@ -106,7 +115,7 @@ def test_a_graph_replays_on_new_values(name, dtype, multiplier, cuda, monkeypatc
         getattr(ops, op)(*fresh)
         refill(arguments, fresh)
         graph.replay()
-        assert_equal(as_list(result), as_list(getattr(reference, op)(*fresh)))
+        check(result, op, fresh)
 
 
 @each_call
@@ -120,7 +129,7 @@ def test_work_goes_to_the_current_stream(name, cuda):
         refill(arguments, fresh)
         result = getattr(ops, op)(*arguments)
     torch.cuda.synchronize()
-    assert_equal(as_list(result), as_list(getattr(reference, op)(*fresh)))
+    check(result, op, fresh)
 
 
 def workspace_bytes(op, *arguments):

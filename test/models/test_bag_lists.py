@@ -164,3 +164,9 @@ def test_bad_input():
     ]:
         with pytest.raises(error, match=f"gpuops::.*{message}"):
             module(*given)
+
+
+def test_a_stack_of_ids_without_offsets_is_told_to_be_a_list():
+    bags = gpuops.nn.EmbeddingBags([torch.nn.EmbeddingBag(5, 4) for _ in range(2)])
+    with pytest.raises(RuntimeError, match=r"shape \[2, 3, 1\] came without them.*pass a list"):
+        bags(torch.zeros(2, 3, 1, dtype=torch.int64))

@@ -264,3 +264,9 @@ RuntimeError: gpuops::linear_cross_entropy: logit_scale must be finite, not nan
 RuntimeError: gpuops::linear_cross_entropy: softcap must be None, or finite and above 0, not 0
 RuntimeError: gpuops::linear_cross_entropy: there must be under 2^31 tokens and 2^28 classes, but there are 2 and 268435456""",
     )
+
+
+def test_a_quantised_head_is_refused():
+    weight = gpuops.quantize(torch.randn(11, 32), "int4")
+    with pytest.raises(TypeError, match="linear_cross_entropy: weight must be a tensor, not Quant"):
+        gpuops.linear_cross_entropy(torch.randn(2, 32), weight, [0, 1])

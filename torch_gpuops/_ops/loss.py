@@ -58,6 +58,10 @@ def linear_cross_entropy(
     """
     if not isinstance(x, Tensor):
         raise not_a_tensor("linear_cross_entropy", "x", x)
+    if not isinstance(weight, Tensor):
+        raise TypeError(
+            f"gpuops::linear_cross_entropy: weight must be a tensor, not {type(weight).__name__}"
+        )
     options = reduction, ignore_index, label_smoothing, logit_scale, softcap
     return LINEAR_CROSS_ENTROPY(x, weight, index_beside(target, x), bias, *options)
 

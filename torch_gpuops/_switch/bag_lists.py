@@ -166,7 +166,12 @@ def look_up(modules: list[Any], ids: Any, offsets: Any, weights: Any) -> Tensor:
         lists = (_for_each_bag(name, given, len(bags)) for name, given in named)
         return _look_up_lists(bags, list(zip(*lists, strict=True)))
 
-    ids, offsets = index_beside(ids, ids), index_beside([] if offsets is None else offsets, ids)
+    if offsets is None:
+        raise RuntimeError(
+            f"{_NAME}: flat ids need offsets, but a tensor of shape {list(ids.shape)} came without "
+            "them. To give each bag its own ids, pass a list"
+        )
+    ids, offsets = index_beside(ids, ids), index_beside(offsets, ids)
     if not (
         ids.dim() == offsets.dim() == 1
         and offsets.shape[0]

@@ -137,7 +137,9 @@ def is_plainly_no_win(x: Tensor, weight: Tensor, transposed: bool) -> bool:
     products, is_float32 = values * n, x.dtype is torch.float32 and not is_any_autocast_enabled()
     if x.is_cpu:
         is_small, is_level = products < _MIN_CPU_WEIGHT, is_float32 and values > _MAX_CPU_ROWS * k
-    elif values <= _MAX_DECODED_ROWS * k and not (is_compiled or torch.is_grad_enabled()):
+    elif values <= _MAX_DECODED_ROWS * k and not (
+        is_compiled or torch.is_grad_enabled() or is_any_autocast_enabled()
+    ):
         return False
     else:
         (long_side, _), (_, larger_product) = _FLOAT32_WINS
