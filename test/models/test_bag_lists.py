@@ -170,3 +170,10 @@ def test_a_stack_of_ids_without_offsets_is_told_to_be_a_list():
     bags = gpuops.nn.EmbeddingBags([torch.nn.EmbeddingBag(5, 4) for _ in range(2)])
     with pytest.raises(RuntimeError, match=r"shape \[2, 3, 1\] came without them.*pass a list"):
         bags(torch.zeros(2, 3, 1, dtype=torch.int64))
+
+
+def test_a_bad_offset_is_named_as_it_was_given():
+    bags = gpuops.nn.EmbeddingBags([torch.nn.EmbeddingBag(5, 4) for _ in range(2)])
+    ids = torch.zeros(6, dtype=torch.int64)
+    with pytest.raises(IndexError, match=r"bag 1 must rise to at most 6, .* offset 1 is 8"):
+        bags([ids, ids], [torch.tensor([0, 3]), torch.tensor([0, 8])])

@@ -1,7 +1,7 @@
 """Which bags of an EmbeddingBags share a call, and how their inputs are joined."""
 
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import torch
@@ -121,6 +121,15 @@ def _reduce_lists(bags: list[_Bag], calls: list[_Call], starts: list[Tensor]) ->
     return _reduce(bags, every_start[1:], torch.cat(ids), weights)
 
 
+def _check_starts(bag: int, starts: Tensor, count: int) -> None:
+    for place, (start, end) in enumerate(pairwise([*starts.tolist(), count])):
+        if start > end:
+            raise IndexError(
+                f"{_NAME}: the offsets of bag {bag} must rise to at most {count}, its number of "
+                f"ids, but offset {place} is {start}, before {end}"
+            ) from None
+
+
 def _look_up_lists(bags: list[_Bag], calls: list[_Call]) -> Tensor:
     results: dict[int, Tensor] = {}
     shares: dict[Any, dict[int, Tensor]] = {}  # the starts of each bag, by its number
@@ -137,7 +146,13 @@ def _look_up_lists(bags: list[_Bag], calls: list[_Call]) -> Tensor:
         )
     for share in shares.values():
         own = [bags[f] for f in share]
-        result = _reduce_lists(own, [calls[f] for f in share], list(share.values()))
+        try:
+            result = _reduce_lists(own, [calls[f] for f in share], list(share.values()))
+        except IndexError:
+            # The operator saw the offsets joined, and would name values that nobody passed.
+            for f, starts in share.items():
+                _check_starts(f, starts, calls[f][0].numel())
+            raise
         if len(own) == len(bags):
             return result
         results.update(
@@ -168,8 +183,8 @@ def look_up(modules: list[Any], ids: Any, offsets: Any, weights: Any) -> Tensor:
 
     if offsets is None:
         raise RuntimeError(
-            f"{_NAME}: flat ids need offsets, but a tensor of shape {list(ids.shape)} came without "
-            "them. To give each bag its own ids, pass a list"
+            f"{_NAME}: flat ids need {len(bags)} * batch + 1 offsets from 0, but ids of shape "
+            f"{list(ids.shape)} came without them. To give each bag its own ids, pass a list"
         )
     ids, offsets = index_beside(ids, ids), index_beside(offsets, ids)
     if not (
