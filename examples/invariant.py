@@ -1,5 +1,7 @@
 """A switched Qwen3's MLP and experts give one token the same bits in any batch.
 
+The MLP's SiLU is PyTorch's, which on a CPU keeps that only for a width of whole vectors, as here.
+
 python examples/invariant.py
 """
 

@@ -165,3 +165,9 @@ def test_a_compiled_model_sends_us_every_product(device, rewritten):
     with torch.no_grad():
         for rows in (slice(7, 8), 7, slice(5, 11)):
             assert_same_bits(compiled(x[rows]), whole[rows].detach())
+
+
+def test_a_switched_module_refuses_a_misspelt_setting(monkeypatch):
+    monkeypatch.setenv("GPUOPS_MATMUL", "invarient")
+    with pytest.raises(ValueError, match=r"GPUOPS_MATMUL must be .* not 'invarient'"):
+        gpuops.accelerate(torch.nn.Linear(4, 4))(torch.randn(2, 4))

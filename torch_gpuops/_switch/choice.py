@@ -96,13 +96,23 @@ def dtype_in_product(tensor: Tensor) -> torch.dtype:
     return torch.get_autocast_dtype(kind) if is_cast else tensor.dtype
 
 
+def _multiplier() -> str | None:
+    """Checked here too, or a misspelt "invariant" would leave products to PyTorch unnoticed."""
+    name = read_environment("GPUOPS_MATMUL")
+    if name and name not in ("auto", "native", "invariant", "torch"):
+        raise ValueError(
+            f"gpuops: GPUOPS_MATMUL must be 'auto', 'native', 'invariant' or 'torch', not '{name}'"
+        )
+    return name
+
+
 def is_native() -> bool:
-    return read_environment("GPUOPS_MATMUL") in ("native", "invariant")
+    return _multiplier() in ("native", "invariant")
 
 
 def is_invariant() -> bool:
     """Then no size may decide who multiplies, or in which dtype."""
-    return read_environment("GPUOPS_MATMUL") == "invariant"
+    return _multiplier() == "invariant"
 
 
 @constant_when_compiled
@@ -148,7 +158,7 @@ def is_plainly_no_win(x: Tensor, weight: Tensor, transposed: bool) -> bool:
             is_level = min(n, k) < long_side and products < larger_product
         else:
             is_level = x.dtype is not torch.float32 and n % 8 == k % 8 == 0
-    setting = read_environment("GPUOPS_MATMUL")
+    setting = _multiplier()
     return setting != "invariant" and (is_small or (is_level and setting != "native"))
 
 
