@@ -137,7 +137,9 @@ Graph.to(self, device)""",
 def test_environment_variables():
     sources = [*(ROOT / "csrc").rglob("*.*"), *(ROOT / "torch_gpuops").rglob("*.py")]
     text = "".join(source.read_text() for source in sources)
-    read = re.findall(r"\b(?:getenv|get_env|environ)\b\W*(?:get\W*)?(\w+)", text)
+    read = re.findall(
+        r'\b(?:getenv|get_env|environ|read_environment)(?:\.get)?[(\[]\s*"(\w+)', text
+    )
     assert set(read) == {"GPUOPS_MATMUL", "GPUOPS_HUGE_PAGES"}
 
 
