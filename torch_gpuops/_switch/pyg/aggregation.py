@@ -23,7 +23,8 @@ def parts_of(aggregation: Any) -> list[Any]:
 
 
 def has_extreme(layer: Any) -> bool:
-    return any(REDUCTIONS.get(type(part), "")[:1] == "a" for part in parts_of(layer.aggr_module))
+    parts = parts_of(layer.aggr_module)
+    return any(REDUCTIONS.get(type(part)) in ("amax", "amin") for part in parts)
 
 
 def why_other_aggregation(layer: Any, is_sorted: bool = False) -> str | None:
