@@ -174,13 +174,19 @@ def test_the_workspace_of_matmul(sizes, dtype, cuda):
     assert workspace_bytes("matmul", a, b) <= 2 * (a.nbytes + b.nbytes) + 64e6
 
 
-@pytest.mark.parametrize("is_tall", [True, False])
-def test_a_large_float32_operand_is_split_a_slab_at_a_time(is_tall, sm90):
-    large, small = (torch.randint(-3, 4, (n, 20_000), device=sm90).float() for n in (9001, 700))
-    a, b = (large, small.T) if is_tall else (small, large.T)
-    bias = torch.randint(-3, 4, (len(a), b.shape[1]), device=sm90).float()
-    assert torch.equal(torch.ops.gpuops.matmul(a, b, bias).double(), a.double() @ b.double() + bias)
-    assert workspace_bytes("matmul", a, b) < 0.6 * large.nbytes
+@pytest.mark.parametrize(
+    "sizes", [(30_001, 700, 6000), (700, 30_001, 6000), (9001, 700, 20_000)], ids=["m", "n", "k"]
+)
+def test_a_large_float32_product_is_made_a_slab_at_a_time(sizes, sm90, monkeypatch):
+    monkeypatch.setenv("GPUOPS_MATMUL", "native")
+    m, n, k = sizes
+    a, b, bias = (torch.randint(-3, 4, s, device=sm90).float() for s in ((m, k), (k, n), (m, n)))
+    # Their parts overflow, in the first slab and in the last.
+    a[0], a[-1] = 0, 0
+    a[0, 0] = a[-1, -1] = 2.0**120
+    exact = a.double() @ b.double() + bias
+    assert torch.equal(torch.ops.gpuops.matmul(a, b, bias), exact.float())
+    assert workspace_bytes("matmul", a, b) < 0.4 * max(a.nbytes, b.nbytes)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)

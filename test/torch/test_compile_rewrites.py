@@ -218,14 +218,21 @@ def test_products_that_we_would_not_speed_up_stay(rewritten, monkeypatch):
 
 
 @pytest.mark.parametrize(("columns", "is_ours"), [(51, True), (64, False)])
-@torch._inductor.config.patch(shape_padding=False)
-def test_hopper_takes_the_odd_products_that_inductor_leaves_unpadded(
+@torch._inductor.config.patch(force_shape_pad=True)
+def test_hopper_takes_misaligned_products_before_inductor_pads_them(
     columns, is_ours, sm90, rewritten, monkeypatch
 ):
     monkeypatch.delenv("GPUOPS_MATMUL")
     x, w = (small_integers(shape, torch.float16, 1).to(sm90) for shape in ((41, 64), (columns, 64)))
-    result, kernels = traced(torch.compile(lambda x, w: (x @ w.T).T @ x, backend="gpuops"), x, w)
-    assert torch.equal(result, (x @ w.T).T @ x) and bool(kernels) == is_ours
+
+    def step(function):
+        leaves = x.clone().requires_grad_(), w.clone().requires_grad_()
+        result = function(*leaves)
+        return result, *torch.autograd.grad(result, leaves, result.detach().sign())
+
+    found, kernels = traced(step, torch.compile(lambda x, w: x @ w.T, backend="gpuops"))
+    assert all(map(torch.equal, found, step(lambda x, w: x @ w.T))) and bool(kernels) == is_ours
+    assert found[0].is_contiguous()
 
 
 @pytest.mark.parametrize(

@@ -70,9 +70,11 @@ def compile_graph(
     options: dict[str, Any] | None = None,
 ) -> Callable[..., Any]:
     compiler, before_split = inductor.compiler(mode, options), partial(_run, [mark_recomputed])
+    before_padding = partial(_run, [partial(rewrite_product, only_misaligned=True)])
     try:
         inductor.add_pass(compiler, inductor.POST_GRAD_HOOK, _rewrite, _identity())
         inductor.add_pass(compiler, inductor.JOINT_HOOK, before_split, _identity())
+        inductor.add_pass(compiler, inductor.UNPADDED_HOOK, before_padding, _identity())
     except Exception as error:
         _warn(error)
     return inductor.compile_with(compiler, module, inputs, keeps_products=is_invariant())

@@ -11,9 +11,6 @@ from .._ops.grouped import GROUPED_MATMUL
 from .._switch.choice import is_invariant, wins_gathering_experts
 from .nodes import Builder, aten, calls, is_zeros, lookup_at, tensor_at
 
-# Storing gathered rows is cheaper once each is multiplied by so many columns.
-_WIDE_EXPERT = 4096
-
 
 def rewrite_grouped_product(node: Any) -> bool:
     """PyTorch's leaves the spare rows unwritten, so our zeros there change nothing."""
@@ -25,7 +22,7 @@ def rewrite_grouped_product(node: Any) -> bool:
         return False
     if is_invariant():
         return Builder(node).replace(Builder(node)(GROUPED_MATMUL.overload, *node.args))
-    values, mask = traced_value(rows), None
+    values, mask, n = traced_value(rows), None, traced_size(matrices.shape[2])
     if calls(rows, aten.where.self) and is_zeros(rows.args[1]):  # transformers masks some rows
         mask, _, rows = rows.args
     lookup = lookup_at(rows, node)
@@ -35,8 +32,7 @@ def rewrite_grouped_product(node: Any) -> bool:
         or tensor_at(lookup.table, (result.dtype,), 2) is None
         or not are_equal(traced_value(rows).shape, values.shape)
         or (mask is not None and not are_equal(traced_value(mask).shape[1:], [1]))
-        or traced_size(matrices.shape[2]) >= _WIDE_EXPERT
-        or not wins_gathering_experts(result.device, result.dtype, count_values(values.shape))
+        or not wins_gathering_experts(result.device, result.dtype, count_values(values.shape), n)
     ):
         return False
     build = Builder(node)

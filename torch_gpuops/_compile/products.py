@@ -1,23 +1,17 @@
 """The rewrite of dense products. A rewrite returns whether it replaced the node."""
 
-from typing import Any
-
 from torch.fx import Node
 
 from .._core.arguments import FLOATS
 from .._core.inductor import traced_value
 from .._core.torch_compat import traced_size
 from .._ops.gemm import MATMUL
-from .._switch.choice import wins_batched, wins_traced_product, wins_with_activation
+from .._switch.choice import wins_batched, wins_misaligned, wins_product, wins_with_activation
 from .activations import activation_after
 from .nodes import Builder, aten, calls, tensor_at
 
 
-def _is_misaligned(matrix: Any) -> bool:
-    return max(map(traced_size, matrix.stride())) * matrix.element_size() % 16 != 0
-
-
-def rewrite_product(node: Node) -> bool:
+def rewrite_product(node: Node, only_misaligned: bool = False) -> bool:
     if node.kwargs or not calls(node, aten.mm.default, aten.addmm.default, aten.bmm.default):
         return False
     result = tensor_at(node, FLOATS)
@@ -27,14 +21,14 @@ def rewrite_product(node: Node) -> bool:
     left, right = traced_value(a), traced_value(b)
     sizes = traced_size(left.shape[-2]), traced_size(right.shape[-1]), traced_size(left.shape[-1])
     setting, after = (result.device, result.dtype, sizes), None
-    if result.dim() == 3:
+    if only_misaligned:
+        wins = result.dim() == 2 and wins_misaligned(sizes, left, right, result)
+    elif result.dim() == 3:
         wins = wins_batched(*setting)
     else:
         after = activation_after(node) if wins_with_activation(*setting) else None
-        is_odd = any(map(_is_misaligned, (left, right, result)))
-        wins = bool(after) or wins_traced_product(
-            *setting, traced_size(right.stride(0)) == 1, is_odd
-        )
+        is_nt = traced_size(right.stride(0)) == 1
+        wins = bool(after) or wins_product(*setting, transposed=is_nt, trains=False, compiled=True)
     if not wins:
         return False
     build = Builder(node)

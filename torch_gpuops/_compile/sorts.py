@@ -3,6 +3,7 @@
 import operator
 from typing import Any, NamedTuple
 
+import torch
 from torch.fx import Node
 
 from .._core.arguments import IDS
@@ -28,6 +29,11 @@ def _origin(index: Node) -> Any:
     return ids.args if calls(ids, aten.select.int) else ids
 
 
+def _narrowed(ids: Node, build: Builder) -> Node:
+    """A sort's lists then take half the memory. An id that names no row still names none."""
+    return build.cast(build(aten.clamp.default, ids, -(2**31), 2**31 - 1), torch.int32)
+
+
 class SharedSorts:
     def __init__(self) -> None:
         self._sorts: dict[Any, Sort] = {}
@@ -46,7 +52,8 @@ class SharedSorts:
         key = self._key(groups, build.place)
         if key not in self._sorts:
             target = build.leading(groups.ids)
-            both = build(SORT_INDEX.overload, target, build.size(groups.table), groups.mode)
+            call = _narrowed(target, build), build.size(groups.table), groups.mode
+            both = build(SORT_INDEX.overload, *call)
             self._sorts[key] = Sort(target, *(build(operator.getitem, both, i) for i in range(2)))
         return self._sorts[key]
 
@@ -54,5 +61,6 @@ class SharedSorts:
         """The other ends of the edges, in sorted order."""
         key = sort, _origin(source)
         if key not in self._neighbours:
-            self._neighbours[key] = build(aten.index.Tensor, build.leading(source), [sort.order])
+            ids = build(aten.index.Tensor, build.leading(source), [sort.order])
+            self._neighbours[key] = _narrowed(ids, build)
         return self._neighbours[key]

@@ -18,6 +18,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from .torch_compat import traced_size
 
+UNPADDED_HOOK = "joint_custom_pre_pass"  # before Inductor pads misaligned products
 JOINT_HOOK = "joint_custom_post_pass"
 POST_GRAD_HOOK = "post_grad_custom_pre_pass"  # before Inductor's own patterns take addmm apart
 _aten = torch.ops.aten

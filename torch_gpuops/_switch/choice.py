@@ -20,6 +20,7 @@ from .._core.torch_compat import (
     hinted,
     is_any_autocast_enabled,
     read_environment,
+    traced_size,
 )
 
 _DEVICES = devices_with_kernels()
@@ -39,6 +40,8 @@ _MIN_BATCHED_SIDE = 512
 _MAX_CPU_ROWS, _MIN_CPU_WEIGHT = 16, 2**16
 # In gathered values.
 _LARGE_LOOKUP, _LARGE_EXPERT_LOOKUP = 2**17, 2**25
+# Storing gathered rows is cheaper once each is multiplied by so many columns.
+_WIDE_EXPERT = 4096
 # Up to here, a GPU is done with PyTorch's bags before the host is done with ours.
 _LARGE_GPU_BAGS = 2**25
 # Up to here the host decides, and PyG's three launches take it less time than our sort does.
@@ -145,6 +148,7 @@ def is_plainly_no_win(x: Tensor, weight: Tensor, transposed: bool) -> bool:
     if is_compiled := is_dynamo_compiling():
         n, k, values = hinted(n), hinted(k), hinted(values)
     products, is_float32 = values * n, x.dtype is torch.float32 and not is_any_autocast_enabled()
+    setting = _multiplier()
     if x.is_cpu:
         is_small, is_level = products < _MIN_CPU_WEIGHT, is_float32 and values > _MAX_CPU_ROWS * k
     elif values <= _MAX_DECODED_ROWS * k and not (
@@ -158,7 +162,6 @@ def is_plainly_no_win(x: Tensor, weight: Tensor, transposed: bool) -> bool:
             is_level = min(n, k) < long_side and products < larger_product
         else:
             is_level = x.dtype is not torch.float32 and n % 8 == k % 8 == 0
-    setting = _multiplier()
     return setting != "invariant" and (is_small or (is_level and setting != "native"))
 
 
@@ -197,17 +200,11 @@ def wins_batched(device: torch.device, dtype: torch.dtype, sizes: tuple[int, int
     return is_native() or (is_large and _is_hopper(device) and not _allows_tf32())
 
 
-def wins_traced_product(
-    device: torch.device,
-    dtype: torch.dtype,
-    sizes: tuple[int, int, int],
-    transposed: bool,
-    is_odd: bool,
-) -> bool:
-    """For the backend. `is_odd` is for misaligned rows, which Inductor has left unpadded."""
-    if is_odd and dtype in HALVES and math.prod(sizes) >= _LARGE_PRODUCT and _is_hopper(device):
-        return True
-    return wins_product(device, dtype, sizes, transposed=transposed, trains=False, compiled=True)
+def wins_misaligned(sizes: tuple[int, int, int], *matrices: Tensor) -> bool:
+    """Over Inductor, which would pad the operands and then slice the result."""
+    is_odd = any(max(map(traced_size, each.stride())) % 8 for each in matrices)
+    is_large = matrices[0].dtype in HALVES and math.prod(sizes) >= _LARGE_PRODUCT
+    return is_odd and is_large and _is_hopper(matrices[0].device)
 
 
 def wins_with_activation(
@@ -233,10 +230,10 @@ def wins_experts(device: torch.device, dtype: torch.dtype, per_expert: int) -> b
     return wins_grouped(device, dtype) and (not (is_large and _allows_tf32()) or is_native())
 
 
-def wins_gathering_experts(device: torch.device, dtype: torch.dtype, values: int) -> bool:
+def wins_gathering_experts(device: torch.device, dtype: torch.dtype, values: int, n: int) -> bool:
     """Over Inductor. PyTorch has a kernel for Hopper, where short calls are bound by the host."""
     is_short = _is_hopper(device) and values < _LARGE_EXPERT_LOOKUP
-    return is_native() or (wins_grouped(device, dtype) and not is_short)
+    return n < _WIDE_EXPERT and (is_native() or (wins_grouped(device, dtype) and not is_short))
 
 
 def wins_lookup(values: int) -> bool:

@@ -88,7 +88,6 @@ void for_each_gemm_launch(const Gemm& gemm, Visit&& visit) {
   while (axes.size() < kBatchAxes) axes.push_back({1, {}});
   for (int64_t i = 0; i < count_points(axes) / axes[0].size / axes[1].size; ++i) {
     GemmLaunch launch = launch_of(gemm.part(locate(axes, i, kBatchAxes)));
-    launch.is_invariant = gemm.is_invariant;
     for (size_t a = 0; a < kBatchAxes; ++a) {
       launch.batch_size[a] = axes[a].size;
       std::copy(axes[a].stride.begin(), axes[a].stride.end(), launch.batch_stride[a]);

@@ -96,28 +96,54 @@ bool repays_bf16x3_split(const GroupedGemm& job) {
          double(job.gemm.n) * job.gemm.k * job.groups.count <= kMaxCheapWeights;
 }
 
+std::optional<GemmOperand> Slabs::shared() const {
+  if (side == &GemmLaunch::k) return {};
+  return side == &GemmLaunch::m ? kB : kA;
+}
+
 GemmLaunch Slabs::at(const GemmLaunch& gemm, int64_t first) const {
   GemmLaunch slab = gemm;
-  int64_t& length = cut == kA ? slab.m : slab.n;
-  length = smaller(lines, length - first);
-  for (const GemmOperand which : {cut, kBias, kC}) {
+  slab.*side = smaller(length, gemm.*side - first);
+  const auto skip = [&](GemmOperand which, bool rows) {
     Matrix& matrix = slab.matrix[which];
     if (matrix.data)
-      matrix.data += first * (cut == kA ? matrix.row_stride : matrix.column_stride) * sizeof(float);
+      matrix.data += first * (rows ? matrix.row_stride : matrix.column_stride) * sizeof(float);
+  };
+  if (const std::optional<GemmOperand> whole = shared()) {
+    for (const GemmOperand which : {*whole == kA ? kB : kA, kBias, kC}) skip(which, *whole == kB);
+  } else if (first > 0) {
+    skip(kA, false), skip(kB, true);
+    slab.matrix[kBias] = slab.matrix[kC];
   }
   return slab;
 }
 
-std::optional<Slabs> plan_slabs(const GemmLaunch& gemm) {
-  // A slab must still have the tiles to fill the chip, with a few splits of K.
-  constexpr int64_t kSlabBytes = 192 << 20, kLineUnit = 256, kMinSums = 64 * 128 * 128;
+std::optional<Slabs> plan_slabs(const GemmLaunch& gemm, const Chip& chip) {
+  constexpr int64_t kPartBytes = 2 * kBf16x3Parts, kTileSide = 128;
+  constexpr int64_t kUncutBytes = 64 << 20, kSlabBytes = 128 << 20;
+  // With these, a slab's launches cost it 2%, and a pass over c or over the shared operand 5%.
+  constexpr int64_t kSlabProducts = 30'000'000'000, kMinK = 3072, kMinLines = 1024;
   if (gemm.dtypes[kA] != DType::kFloat32 || gemm.batch() > 1) return {};
-  const int64_t length = larger(gemm.m, gemm.n);
-  const int64_t most =
-      std::max(kSlabBytes / (2 * kBf16x3Parts * gemm.k), kMinSums / smaller(gemm.m, gemm.n));
-  if (length < 2 * larger(most, kLineUnit)) return {};
-  return Slabs{gemm.m >= gemm.n ? kA : kB,
-               round_up(ceil_div(length, length / larger(most, 1)), kLineUnit)};
+  const int64_t longer = larger(gemm.m, gemm.n), shorter = smaller(gemm.m, gemm.n);
+  if (gemm.k > longer && !gemm.is_invariant) {
+    const int64_t count = gemm.k / larger(kSlabBytes / (kPartBytes * (gemm.m + gemm.n)), kMinK);
+    if (count > 1) return Slabs{&GemmLaunch::k, round_up(ceil_div(gemm.k, count), kTileSide)};
+  }
+  if (longer * gemm.k <= kUncutBytes / kPartBytes) return {};
+  const int64_t across = ceil_div(shorter, kTileSide);
+  const int64_t lines =
+      std::min(kSlabProducts / (shorter * gemm.k), kSlabBytes / (kPartBytes * gemm.k));
+  const int64_t least = larger(larger(lines, kMinLines) / kTileSide, chip.sm_count / across);
+  // Of the lengths near that, the one whose tiles best fill their last wave.
+  const auto fill = [&](int64_t down) {
+    return double(down * across) / round_up(down * across, chip.sm_count);
+  };
+  int64_t best = least;
+  for (int64_t down = least; down <= least + smaller(least / 3, chip.sm_count); ++down) {
+    if (fill(down) > fill(best)) best = down;
+  }
+  if (longer < 2 * best * kTileSide) return {};
+  return Slabs{gemm.m >= gemm.n ? &GemmLaunch::m : &GemmLaunch::n, best * kTileSide};
 }
 
 bool suits_fusion(const GemmLaunch& gemm, const Fusion& fusion) {

@@ -48,15 +48,18 @@ bool suits_tensor_cores(const GroupedGemm& job);
 // float32 weights are all split first, idle groups' too. A few rows would not repay that.
 bool repays_bf16x3_split(const GroupedGemm& job);
 
-// The parts of a large float32 operand are made for some of its lines at a time.
+// A large float32 product is made a slab at a time, which bounds the memory for its parts.
 struct Slabs {
-  GemmOperand cut;
-  int64_t lines;
+  int64_t GemmLaunch::* side;  // that is cut
+  int64_t length;
 
+  // The operand that every slab reads whole.
+  std::optional<GemmOperand> shared() const;
+  // Along K, a slab adds to what the ones before it left in c.
   GemmLaunch at(const GemmLaunch& gemm, int64_t first) const;
 };
 
-std::optional<Slabs> plan_slabs(const GemmLaunch& gemm);
+std::optional<Slabs> plan_slabs(const GemmLaunch& gemm, const Chip& chip);
 
 // Whether the kernels can fuse this, for a product that suits them.
 bool suits_fusion(const GemmLaunch& gemm, const Fusion& fusion);

@@ -46,10 +46,11 @@ bool is_readable(const GroupedGemm& job, GemmOperand which) {
 
 }  // namespace
 
-Preparation::Preparation(DType dtype, const Queue& queue) : dtype_(dtype), queue_(queue) {
-  if (dtype != DType::kFloat32) return;
-  needs_repair_ = reinterpret_cast<uint32_t*>(allocate(sizeof(uint32_t)));
-  if constexpr (kernels::kHasSm90) kernels::sm90::clear_flag(needs_repair_, queue.stream);
+uint32_t* Preparation::repair_flag() {
+  if (dtype_ != DType::kFloat32) return nullptr;
+  auto* const flag = reinterpret_cast<uint32_t*>(allocate(sizeof(uint32_t)));
+  if constexpr (kernels::kHasSm90) kernels::sm90::clear_flag(flag, queue_.stream);
+  return flag;
 }
 
 Operand Preparation::operand(const GemmLaunch& gemm, GemmOperand which) {

@@ -9,7 +9,7 @@ namespace gpuops::gpu {
 // Owns the workspace of one product. Only the sm90 family takes float32.
 class Preparation {
  public:
-  Preparation(DType dtype, const Queue& queue);
+  Preparation(DType dtype, const Queue& queue) : dtype_(dtype), queue_(queue) {}
 
   // Operand kA or kB: in place if it is aligned, else a padded copy, or parts for float32.
   Operand operand(const GemmLaunch& gemm, GemmOperand which);
@@ -22,7 +22,8 @@ class Preparation {
   // It is quicker when the operand needs a copy anyway, and few of its rows are picked.
   void gather_if_quicker(GroupedGemm& job);
 
-  uint32_t* needs_repair() const { return needs_repair_; }
+  // A cleared flag for float32, and otherwise null.
+  uint32_t* repair_flag();
 
   // Null without splits.
   char* partials(const GemmLaunch& gemm, int splits);
@@ -34,7 +35,6 @@ class Preparation {
   const DType dtype_;
   const Queue& queue_;
   c10::SmallVector<at::Tensor, 4> held_;
-  uint32_t* needs_repair_ = nullptr;
 };
 
 }  // namespace gpuops::gpu

@@ -2,6 +2,7 @@
 #include "gpu/gemm/cuda/operands.h"
 #include "gpu/gemm/families.h"
 #include "gpu/gemm/groups.h"
+#include "gpu/gemm/sm90/head.h"
 #include "gpu/gemm/sm90/memo.h"
 #include "kernels/gemm/sm90/launch.h"
 #include "ops/diagnostics.h"
@@ -15,22 +16,33 @@ Sm90Choice choice_of(const GemmLaunch& gemm, const Fusion& fusion, const Chip& c
   return remembered_choice(gemm, fusion, tf32, chip);
 }
 
-// `ready` has the operands that are prepared already.
-void multiply_tiles(const GemmLaunch& gemm, const Fusion& fusion, const Sm90Plan& plan,
-                    const Queue& queue, const std::array<const Operand*, 2>& ready = {}) {
-  Preparation preparation(gemm.dtypes[kA], queue);
+// What the slabs of one product have in common.
+struct Shared {
+  uint32_t* needs_repair;
+  std::optional<Operand> operands[2];
+};
+
+kernels::sm90::DenseLaunch prepare(const GemmLaunch& gemm, const Fusion& fusion,
+                                   const Sm90Plan& plan, const Shared& shared,
+                                   Preparation& preparation, const Queue& queue) {
   const auto operand = [&](GemmOperand which) {
-    return ready[which] ? *ready[which] : preparation.operand(gemm, which);
+    return shared.operands[which] ? *shared.operands[which] : preparation.operand(gemm, which);
   };
-  const kernels::sm90::DenseLaunch launch{gemm,
-                                          fusion,
-                                          operand(kA),
-                                          operand(kB),
-                                          plan,
-                                          preparation.partials(gemm, plan.stored_splits()),
-                                          preparation.needs_repair(),
-                                          queue.chip,
-                                          queue.stream};
+  return {gemm,
+          fusion,
+          operand(kA),
+          operand(kB),
+          plan,
+          preparation.partials(gemm, plan.stored_splits()),
+          shared.needs_repair,
+          queue.chip,
+          queue.stream};
+}
+
+void multiply_tiles(const GemmLaunch& gemm, const Fusion& fusion, const Sm90Plan& plan,
+                    const Shared& shared, const Queue& queue) {
+  Preparation preparation(gemm.dtypes[kA], queue);
+  const auto launch = prepare(gemm, fusion, plan, shared, preparation, queue);
   note_kernel(kSm90Tiles[plan.tile].name);
   if (plan.sharers() > 1) note_kernel("clustered");
   if (!fusion.activation.is_none()) note_kernel("sm90_activation");
@@ -44,21 +56,36 @@ void multiply_tiles(const GemmLaunch& gemm, const Fusion& fusion, const Sm90Plan
     note_kernel("split_k");
     kernels::sum_partials(gemm, launch.partials, plan.splits, queue.stream);
   }
-  // The host cannot wait to learn whether the parts were enough, so the device decides.
-  if (launch.needs_repair)
-    kernels::repair_product(gemm, launch.needs_repair, queue.chip, queue.stream);
 }
 
-void multiply_slabs(const GemmLaunch& gemm, const Slabs& slabs, const Queue& queue) {
+void multiply_on_tensor_cores(const GemmLaunch& gemm, const Fusion& fusion, const Sm90Plan& plan,
+                              const Queue& queue) {
   Preparation preparation(gemm.dtypes[kA], queue);
-  const GemmOperand other = slabs.cut == kA ? kB : kA;
-  const Operand whole = preparation.operand(gemm, other);
-  std::array<const Operand*, 2> ready{};
-  ready[other] = &whole;
-  for (int64_t first = 0; first < (slabs.cut == kA ? gemm.m : gemm.n); first += slabs.lines) {
-    const GemmLaunch slab = slabs.at(gemm, first);
-    multiply_tiles(slab, {}, *plan_sm90(slab, {}, queue.chip), queue, ready);
+  Shared shared{preparation.repair_flag()};
+  if (const std::optional<Slabs> slabs = plan_slabs(gemm, queue.chip)) {
+    if (const auto whole = slabs->shared())
+      shared.operands[*whole] = preparation.operand(gemm, *whole);
+    for (int64_t first = 0; first < gemm.*slabs->side; first += slabs->length) {
+      const GemmLaunch slab = slabs->at(gemm, first);
+      multiply_tiles(slab, {}, *plan_sm90(slab, {}, queue.chip), shared, queue);
+    }
+  } else {
+    multiply_tiles(gemm, fusion, plan, shared, queue);
   }
+  // The host cannot wait to learn whether the parts were enough, so the device decides.
+  if (shared.needs_repair)
+    kernels::repair_product(gemm, shared.needs_repair, queue.chip, queue.stream);
+}
+
+void multiply_head(const HeadProduct& product, const Queue& queue) {
+  const GemmLaunch& gemm = product.gemm;
+  const Sm90Plan plan = plan_head_product(product, queue.chip);
+  const Fusion none{};
+  Preparation preparation(gemm.dtypes[kA], queue);
+  const auto launch = prepare(gemm, none, plan, {}, preparation, queue);
+  note_kernel("sm90_head");
+  kernels::sm90::multiply_head(launch, product);
+  if (plan.splits > 1) kernels::sum_partials(gemm, launch.partials, plan.splits, queue.stream);
 }
 
 Offer offer(const GemmLaunch& gemm, const Fusion& fusion, const Chip& chip) {
@@ -67,11 +94,8 @@ Offer offer(const GemmLaunch& gemm, const Fusion& fusion, const Chip& chip) {
 
 void multiply(const GemmLaunch& gemm, const Fusion& fusion, const Queue& queue) {
   const Sm90Choice choice = choice_of(gemm, fusion, queue.chip);
-  if (choice.kernel == GemmKernel::kTensorCores) {
-    const std::optional<Slabs> slabs = plan_slabs(gemm);
-    return slabs ? multiply_slabs(gemm, *slabs, queue)
-                 : multiply_tiles(gemm, fusion, choice.plan, queue);
-  }
+  if (choice.kernel == GemmKernel::kTensorCores)
+    return multiply_on_tensor_cores(gemm, fusion, choice.plan, queue);
   if (choice.kernel == GemmKernel::kSimt) return kSimtKernels.multiply(gemm, fusion, queue);
   note_kernel("sm90_gemv");
   kernels::sm90::multiply_gemv(for_gemv(gemm), queue.chip, queue.stream);
@@ -93,6 +117,7 @@ void multiply_groups(const GroupedGemm& job, const Fusion& fusion, const Queue& 
   const int tile = plan_sm90(job, fusion, queue.chip);
   const GroupSchedule schedule(job, kSm90Tiles[tile].shape, queue, fusion);
   Preparation preparation(job.gemm.dtypes[kA], queue);
+  uint32_t* const needs_repair = preparation.repair_flag();
   GroupedGemm prepared = job;
   preparation.gather_if_quicker(prepared);
   const kernels::sm90::GroupedLaunch launch{
@@ -102,7 +127,7 @@ void multiply_groups(const GroupedGemm& job, const Fusion& fusion, const Queue& 
       job.groups_along_k ? preparation.rows(prepared, kB) : preparation.operand(job.gemm, kB),
       tile,
       schedule.table(),
-      preparation.needs_repair(),
+      needs_repair,
       queue.chip,
       queue.stream};
 
