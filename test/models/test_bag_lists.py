@@ -91,6 +91,22 @@ def test_matrices_of_ids_shared_offsets_and_mixed_dtypes(device):
     torch.testing.assert_close(found.cpu(), looped(bags, ids, [starts] * 3))
 
 
+@only("cpu", "cuda")
+@pytest.mark.parametrize("sizes", [(3, 3, 3), (3, 1, 3)], ids=str)
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64], ids=str)
+def test_bags_of_a_fixed_size(sizes, dtype, device):
+    bags = make_bags(device, sparse=True)
+    ids = [torch.randint(4, (BATCH, size), dtype=dtype).to(device) for size in sizes]
+    assert_alike(bags, [ids], ids)
+
+
+@only("cpu", "cuda")
+def test_as_many_ids_in_each_table_but_in_other_bags(device):
+    bags, ids = make_bags(device), list(torch.randint(4, (3, 6)).to(device))
+    starts = list(torch.tensor([[0, 0, 2, 6], [0, 1, 2, 3], [0, 5, 5, 5]]).to(device))
+    assert_alike(bags, [ids, starts], ids, starts)
+
+
 def test_weights_get_their_gradient():
     bags = make_bags()
     lists, module = make_lists(bags), gpuops.nn.EmbeddingBags(bags)

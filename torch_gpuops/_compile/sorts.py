@@ -3,7 +3,6 @@
 import operator
 from typing import Any, NamedTuple
 
-import torch
 from torch.fx import Node
 
 from .._core.arguments import IDS
@@ -31,7 +30,8 @@ def _origin(index: Node) -> Any:
 
 def _narrowed(ids: Node, build: Builder) -> Node:
     """A sort's lists then take half the memory. An id that names no row still names none."""
-    return build.cast(build(aten.clamp.default, ids, -(2**31), 2**31 - 1), torch.int32)
+    ids = build(aten.clamp_max.default, build(aten.clamp_min.default, ids, -(2**31)), 2**31 - 1)
+    return build.cast(ids, IDS[0])
 
 
 class SharedSorts:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 from torch.nn import functional
 
 from .._core.arguments import FLOATS, IDS, index_beside
@@ -14,7 +15,7 @@ from .._ops.tables import EMBEDDING_BAGS
 from .choice import is_plain
 from .embeddings import ends_at_the_last_id, why_unmatched
 from .linear import NOT_PLAIN, PATCHED
-from .steps import is_own, report, why_not_skipped
+from .steps import is_own, report, why_class_not_skipped, why_instance_not_skipped
 
 _NAME = "gpuops::EmbeddingBags"
 _Call = tuple[Any, Any, Any]  # a bag's ids, offsets and weights
@@ -33,24 +34,34 @@ def _is_plain(tensor: Any, dtypes: tuple[torch.dtype, ...], beside: Tensor | Non
     )
 
 
-def _why_alone(bag: Any) -> str | None:
-    if not isinstance(bag, torch.nn.EmbeddingBag):
+def _why_class_alone(kind: type) -> str | None:
+    if not issubclass(kind, torch.nn.EmbeddingBag):
         return "a module in it is not an EmbeddingBag"
+    if not (
+        is_own(torch.nn.EmbeddingBag.forward, "torch.nn")
+        and is_own(functional.embedding_bag, "torch.nn")
+    ):
+        return PATCHED
+    library = "torch_gpuops" if kind.__module__ == "torch_gpuops.nn" else "torch.nn"
+    return why_class_not_skipped(kind, "bag", library)
+
+
+def _why_alone(bag: Any) -> str | None:
     if bag.padding_idx is not None:
         return "a bag has a padding_idx"
-    library = "torch_gpuops" if type(bag).__module__ == "torch_gpuops.nn" else "torch.nn"
-    return why_unmatched(bag) or why_not_skipped(bag, "bag", library)
+    return why_unmatched(bag) or why_instance_not_skipped(bag, "bag")
 
 
 def _inspect(bags: list[Any]) -> list[_Bag]:
-    is_patched = not (
-        is_own(torch.nn.EmbeddingBag.forward, "torch.nn")
-        and is_own(functional.embedding_bag, "torch.nn")
-    )
-    found = []
+    """It runs in every step, for dozens of bags, so neighbours share what they can."""
+    found, last_class, why_class = [], None, None
     for bag in bags:
-        reason = PATCHED if is_patched else _why_alone(bag)
-        table = None if reason else bag.weight
+        if type(bag) is not last_class:
+            last_class, why_class = type(bag), _why_class_alone(type(bag))
+        reason = why_class or _why_alone(bag)
+        table = None if reason else bag._parameters.get("weight")  # Module.__getattr__ is slow
+        if not reason and table is None:
+            table = bag.weight
         if table is not None and _is_plain(table, FLOATS):
             found.append(_Bag(bag, table, (bag.mode, bag.sparse, table.dtype, table.device)))
         else:
@@ -87,10 +98,18 @@ def _split_flat(
     return calls
 
 
-def _starts_of(bag: Any, table: Tensor, ids: Any, offsets: Any, weights: Any) -> Tensor | None:
+def _even_starts(ids: Tensor, made: dict[Any, Tensor]) -> Tensor:
+    """Ids of one shape share a launch. A symbolic shape has no hash."""
+    key = len(made) if is_compiling() else (ids.shape, ids.device)
+    if key not in made:
+        made[key] = torch.arange(0, ids.numel(), ids.shape[1], device=ids.device)
+    return made[key]
+
+
+def _starts_of(bag: Any, table: Tensor, call: _Call, made: dict[Any, Tensor]) -> Tensor | None:
     """Where each of its bags starts. None leaves the call, and any error, to the bag."""
-    # torch.jit would store these lengths as constants.
-    if torch.jit.is_tracing() or not _is_plain(ids, IDS, table):
+    ids, offsets, weights = call
+    if not _is_plain(ids, IDS, table):
         return None
     if not (
         weights is None
@@ -100,7 +119,7 @@ def _starts_of(bag: Any, table: Tensor, ids: Any, offsets: Any, weights: Any) ->
     if offsets is None:
         # With the flag, torch 2.9 drops the last row's bag.
         fits = ids.dim() == 2 and ids.numel() > 0 and not bag.include_last_offset
-        return torch.arange(0, ids.numel(), ids.shape[1], device=ids.device) if fits else None
+        return _even_starts(ids, made) if fits else None
     if not (_is_plain(offsets, IDS, table) and ids.dim() == offsets.dim() == 1):
         return None
     if offsets.shape[0] <= bag.include_last_offset:
@@ -112,11 +131,16 @@ def _starts_of(bag: Any, table: Tensor, ids: Any, offsets: Any, weights: Any) ->
 
 def _reduce_lists(bags: list[_Bag], calls: list[_Call], starts: list[Tensor]) -> Tensor:
     ids = [each if each.dim() == 1 else each.flatten() for each, _, _ in calls]
-    *firsts, count = accumulate([each.shape[0] for each in ids], initial=0)
-    assert_without_waiting(
-        (torch.stack(starts)[:, 0] == 0).all(), f"{_NAME}: offsets must start at 0"
-    )
-    every_start = torch.cat([*add_to_each(starts, firsts), starts[0].new_full((1,), count)])
+    lengths, stacked = [each.shape[0] for each in ids], torch.stack(starts)
+    *firsts, count = accumulate(lengths, initial=0)
+    assert_without_waiting((stacked[:, 0] == 0).all(), f"{_NAME}: offsets must start at 0")
+    if not is_compiling() and lengths[0] and lengths.count(lengths[0]) == len(lengths):
+        # Bags of a fixed size need no tensor for each table.
+        steps = torch.arange(0, count, lengths[0], device=stacked.device)
+        moved = [(stacked + steps.unsqueeze(1)).flatten()]
+    else:
+        moved = list(add_to_each(starts, firsts))
+    every_start = torch.cat([*moved, stacked.new_full((1,), count)])
     weights = None if calls[0][2] is None else torch.cat([each.flatten() for _, _, each in calls])
     return _reduce(bags, every_start[1:], torch.cat(ids), weights)
 
@@ -133,8 +157,10 @@ def _check_starts(bag: int, starts: Tensor, count: int) -> None:
 def _look_up_lists(bags: list[_Bag], calls: list[_Call]) -> Tensor:
     results: dict[int, Tensor] = {}
     shares: dict[Any, dict[int, Tensor]] = {}  # the starts of each bag, by its number
+    made: dict[Any, Tensor] = {}
+    is_traced = torch.jit.is_tracing()  # which would store lengths as constants
     for f, ((module, table, kind), call) in enumerate(zip(bags, calls, strict=True)):
-        starts = None if kind is None else _starts_of(module, table, *call)
+        starts = None if kind is None or is_traced else _starts_of(module, table, call, made)
         if starts is None:
             results[f] = module(*call)
         else:

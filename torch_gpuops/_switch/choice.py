@@ -6,7 +6,7 @@ docs/performance has the figures behind these rules.
 import functools
 import math
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -59,6 +59,7 @@ _MIN_MESSAGE_WIDTH = 8
 # PyG's softmax takes some twenty operators with its backward, as long as rows of these widths do.
 _CPU_WIDTH_OF_SOFTMAX, _GPU_WIDTH_OF_SOFTMAX = 32, 128
 
+_PLAIN_TYPES = Tensor, torch.nn.Parameter
 _Fact = TypeVar("_Fact")
 
 
@@ -80,11 +81,10 @@ def _generation(device: torch.device) -> int:
     return torch.cuda.get_device_capability(device)[0] if is_ours else 0
 
 
-def is_plain(tensor: object, dtypes: tuple[torch.dtype, ...], beside: Tensor | None = None) -> bool:
+def is_plain(tensor: Any, dtypes: tuple[torch.dtype, ...], beside: Tensor | None = None) -> bool:
     """A strided tensor of no subclass, on the device of `beside`, or else on one of ours."""
     return (
-        isinstance(tensor, Tensor)
-        and type(tensor) in (Tensor, torch.nn.Parameter)
+        type(tensor) in _PLAIN_TYPES
         and (tensor.dtype in dtypes and tensor.layout == torch.strided and not tensor.is_nested)
         and (has_kernels(tensor.device) if beside is None else tensor.device == beside.device)
     )

@@ -95,16 +95,24 @@ def only_moves_inputs(module: Any) -> bool:
     )
 
 
-def why_not_skipped(child: Module, name: str, library: str) -> str | None:
-    """For a submodule whose work we would do without calling it."""
-    if torch_compat.has_hooks(child):
-        return f"its {name} has a hook"
+def why_class_not_skipped(kind: type, name: str, library: str) -> str | None:
     if torch_compat.count_global_hooks() > HOOKS_PER_LISTENER * len(listeners):
         return f"a hook for all modules would miss its {name}"
+    is_own_forward = is_unpatched(kind, "forward", library)
+    return None if is_own_forward else f"the forward of its {name} has been replaced"
+
+
+def why_instance_not_skipped(child: Module, name: str) -> str | None:
+    if torch_compat.has_hooks(child):
+        return f"its {name} has a hook"
     is_wrapped = "forward" in child.__dict__ and not only_moves_inputs(child)
-    if is_wrapped or not is_unpatched(type(child), "forward", library):
-        return f"the forward of its {name} has been replaced"
-    return None
+    return f"the forward of its {name} has been replaced" if is_wrapped else None
+
+
+def why_not_skipped(child: Module, name: str, library: str) -> str | None:
+    """For a submodule whose work we would do without calling it."""
+    reason = why_instance_not_skipped(child, name)
+    return reason or why_class_not_skipped(type(child), name, library)
 
 
 def why_intercepted() -> str | None:

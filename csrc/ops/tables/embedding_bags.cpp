@@ -8,6 +8,7 @@
 #include "ops/operators.h"
 #include "ops/tables/summed_tables.h"
 #include "plan/tables/bags.h"
+#include "torch_compat/sparse.h"
 
 namespace gpuops {
 namespace {
@@ -151,7 +152,7 @@ Tensors sum_compactly(const Call& call, SummedTables& summed, c10::SymIntArrayRe
         temporary(call, {count, table.width}, like.scalar_type(), like.device());
     table.target = writable(values), table.first_run = first[f];
     table.distinct_ids = ids.mutable_data_ptr<int64_t>();
-    results.push_back(sparse_rows(ids, values, rows[f]));
+    results.push_back(bare_sparse_rows(ids, values, rows[f].expect_int()));
   }
   summed.sum({RowRule::kStoreCompact}, factors, runs.const_data_ptr<int32_t>() + 1);
   return results;
