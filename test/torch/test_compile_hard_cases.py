@@ -236,9 +236,11 @@ def test_messages_that_inductor_fuses_are_not_stored(rewritten):
 
 
 @pytest.mark.parametrize("error", [RuntimeError, IndexError])
-def test_a_bad_index_is_inductors_error_and_eager_pytorchs(error, rewritten):
+@pytest.mark.parametrize("index", [NODES, 2**32 + 1, -(2**32)])
+@pytest.mark.parametrize("is_source", [True, False])
+def test_a_bad_index_is_inductors_error_and_eager_pytorchs(error, index, is_source, rewritten):
     x, w, s, t = inputs("cpu")
-    s[3] = NODES
+    (s if is_source else t)[3] = index
     with pytest.raises(error, match="gpuops::"):
         torch.compile(summed, backend="gpuops")(x, w, s, t)
 
