@@ -8,7 +8,7 @@
 #include "plan/index/sort.h"
 #include "plan/loss/cross_entropy.h"
 #include "plan/moe/moe.h"
-#include "plan/quantized/packed.h"
+#include "plan/quantized/skinny.h"
 #include "plan/reduce/scatter_launch.h"
 #include "plan/reduce/segment_launch.h"
 #include "plan/tables/launch.h"
@@ -96,7 +96,7 @@ void combine(const CombineJob& job, Stream stream);
 
 // A dense product has no table.
 void multiply_packed(const GroupedGemm& job, const GroupTable& table, const PackedMatrices& weights,
-                     int row_tiles, const Chip& chip, Stream stream);
+                     const SkinnyPlan& plan, Stream stream);
 // `leading_step` is how much of the end of K an invariant job sums first.
 void decode_experts(const DecodeJob& job, int leading_step, const Chip& chip, Stream stream);
 

@@ -175,7 +175,9 @@ def test_the_workspace_of_matmul(sizes, dtype, cuda):
 
 
 @pytest.mark.parametrize(
-    "sizes", [(30_001, 700, 6000), (700, 30_001, 6000), (9001, 700, 20_000)], ids=["m", "n", "k"]
+    "sizes",
+    [(30_001, 700, 6000), (700, 30_001, 6000), (9001, 700, 20_000), (701, 9001, 22_001)],
+    ids=str,
 )
 def test_a_large_float32_product_is_made_a_slab_at_a_time(sizes, sm90, monkeypatch):
     monkeypatch.setenv("GPUOPS_MATMUL", "native")

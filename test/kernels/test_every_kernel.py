@@ -14,6 +14,7 @@ from support.kernels import (
     PACKED_TILES,
     PING_PONG_TILES,
     SIMT_TILES,
+    SKINNY_COLUMNS,
     SM80_TILES,
     SM90_TILES,
     SQUARE_TILE,
@@ -218,6 +219,10 @@ def skinny_products():
     for format in FORMATS:
         for call in packed_products(format, 77, (3, 11, 40), 7):
             yield "sm80_decode" if call[0] == "moe" else "sm80_packed", *call
+    for number, (rows, widths) in enumerate(SKINNY_COLUMNS.items()):
+        for columns in widths:
+            with forced_plan("skinny", columns=columns):
+                yield "sm80_packed", *next(packed_products(FORMATS[number], 104, (rows - 1,), 0))
 
 
 def sm90_packed():

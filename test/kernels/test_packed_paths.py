@@ -3,7 +3,7 @@
 import pytest
 import torch
 from support import reference
-from support.kernels import PACKED_TILES, forced_plan, traced
+from support.kernels import PACKED_TILES, SKINNY_COLUMNS, forced_plan, traced
 from support.random_quantized import FORMATS
 from support.tensors import FLOATS, assert_equal, assert_near, moved, name_of, offset
 
@@ -79,6 +79,30 @@ def test_any_number_of_rows_and_a_ragged_weight(n, k, rows, format, reader):
     found, kernels = linear(x, *stored, format, bias=bias.cuda())
     assert reader in kernels or (n % 2 and "sm80_packed" in kernels)
     assert_near(found, reference.matmul(x, stored[0], bias, False, True, "none", stored[1], format))
+
+
+@each_half
+@each_format
+@pytest.mark.parametrize("scale_type", FLOATS[1:3], ids=name_of)
+@pytest.mark.parametrize(("n", "k"), [(203, 96), (328, 4256)])
+def test_each_shape_of_the_skinny_blocks(n, k, scale_type, format, dtype, sm80):
+    values, scales = parts(gpuops.quantize((torch.randn(n, k) * torch.rand(n, 1)) / 8, format))
+    scales, bias = scales if format == "mxfp4" else scales.to(scale_type), torch.randn(n).to(dtype)
+    for rows, widths in SKINNY_COLUMNS.items():
+        x = torch.randn(rows - 1, k).to(dtype)
+        expected = reference.matmul(x, values, bias, False, True, "none", scales, format)
+        for columns in widths:
+            with forced_plan("skinny", columns=columns):
+                found, kernels = linear(x, values, scales, format, bias=bias.cuda())
+            assert kernels == {"sm80_packed"}
+            assert_near(found, expected)
+
+
+def test_an_infinite_input_at_the_end_of_a_ragged_k_stays_infinite(reader):
+    x = torch.ones(2, 160).bfloat16()
+    x[0, -1] = torch.inf
+    found, _ = linear(x, *parts(gpuops.quantize(torch.ones(6, 160).bfloat16(), "int4")), "int4")
+    assert found[0].isposinf().all() and found[1].isfinite().all()
 
 
 def test_what_the_kernel_cannot_load_is_expanded(sm80, monkeypatch):
@@ -189,6 +213,19 @@ def test_tiles_split_a_long_k(activation, tile, format, sm90):
         found, kernels = traced(torch.ops.gpuops.matmul, *call)
     assert {"sm90_packed", "split_k"} <= kernels
     assert_near(found.cpu(), reference.matmul(*on_cpu(call)))
+
+
+@each_format
+@pytest.mark.parametrize("activation", ["none", "swiglu"])
+def test_a_last_wave_that_would_leave_sms_idle_is_a_launch_of_its_own(activation, format, sm90):
+    n = (torch.cuda.get_device_properties(sm90).multi_processor_count + 9) * 128 - 6
+    weight, x = on_cuda(format, n, 4096), torch.randn(250, 4096).bfloat16().cuda()
+    options = {"bias": torch.randn(n).bfloat16().cuda(), "transpose_b": True}
+    found, kernels = traced(gpuops.matmul, x, weight, activation=activation, **options)
+    exact = torch.addmm(options["bias"].double(), x.double(), weight.dequantize(x.dtype).double().T)
+    gates, values = exact.chunk(2, 1)
+    assert "split_k" in kernels  # which a single launch of so many tiles never is
+    assert_near(found, exact if activation == "none" else gates * gates.sigmoid() * values)
 
 
 @pytest.mark.parametrize("tile", PACKED_TILES)

@@ -13,7 +13,9 @@ PING_PONG_TILES = ["sm90_128x192_ping_pong", "sm90_128x128_ping_pong"]
 # Only plain, swapped products have this one.
 TALL_TILE = "sm90_256x192"
 # For quantised weights.
-PACKED_TILES = ["sm90_128x256", "sm90_128x64"]
+PACKED_TILES = ["sm90_128x256", "sm90_128x64", "sm90_192x192"]
+# Of the skinny product's blocks, for the most rows that each takes.
+SKINNY_COLUMNS = {8: [16, 32], 16: [16, 32, 48, 64], 32: [32, 64, 96]}
 SM80_TILES = ["sm80_128x256", "sm80_128x128", "sm80_64x128"]
 SIMT_TILES = [16, 32, 64, 128]
 
@@ -26,6 +28,7 @@ def cap_features(name):
 def forced_plan(tile, splits=1, columns=0, swapped=False, cluster=(1, 1)):
     """A GPU multiplies on this tile where it can, whatever the tuning says. None is no tile."""
     families = (
+        (1, ["skinny"]),
         (3, SIMT_TILES),
         (2, SM80_TILES),
         (2, [*SM90_TILES, SQUARE_TILE, *PING_PONG_TILES, TALL_TILE, PACKED_TILES[1]]),

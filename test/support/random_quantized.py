@@ -44,7 +44,7 @@ def quantized(random, kind):
             2 * random.randint(1, 200),
             32 * random.randint(1, 20),
         )
-        m, flag = round(17 * 200 ** random.random()), True
+        m, flag = round(33 * 100 ** random.random()), True
     depth, width = (k, n) if flag else (n, k)
     op = random.choice(["dequantize", "matmul", "matmul", "grouped_matmul", "moe"])
     if op == "dequantize":

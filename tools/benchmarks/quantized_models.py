@@ -40,7 +40,8 @@ def _packed_twin(plain: Any, format: Any) -> Any:
     return twin
 
 
-def _decoding(data: Data) -> Case:
+def _decoding(count: int, data: Data) -> Case:
+    """So many greedy tokens. The host waits for the device only after the last."""
     from transformers import StaticCache
 
     plain = random_model("llama", data, **_LLAMA_8B).eval()
@@ -50,13 +51,19 @@ def _decoding(data: Data) -> Case:
         cache, turns = StaticCache(model.config, _CACHED_TOKENS), itertools.count(1)
         forward = torch.compile(model.forward, mode=mode, fullgraph=True) if mode else model
 
-        @torch.no_grad()
-        def step() -> Tensor:
+        def logits_after(last: Tensor) -> Tensor:
             turn = next(turns)
             if turn % _CACHED_TOKENS == 0:
                 cache.reset()
             # As in generate, an eager call makes the cache's tensors.
-            return (model if turn == 1 else forward)(token, past_key_values=cache).logits.float()
+            return (model if turn == 1 else forward)(last, past_key_values=cache).logits.float()
+
+        @torch.no_grad()
+        def step() -> Tensor:
+            first = logits = logits_after(token)
+            for _ in range(count - 1):
+                logits = logits_after(logits.argmax(-1))
+            return first
 
         return step
 
@@ -92,7 +99,10 @@ def _lora(data: Data) -> Case:
 def quantized_model_rows(data: Data) -> dict[str, Callable[[], Case]]:
     if data.device != "cuda" or not find_spec("transformers"):
         return {}
-    rows: dict[str, Callable[[], Case]] = {"Llama 3 8B int4, a token": partial(_decoding, data)}
+    rows: dict[str, Callable[[], Case]] = {
+        "Llama 3 8B int4, a token": partial(_decoding, 1, data),
+        "Llama 3 8B int4, 16 tokens": partial(_decoding, 16, data),
+    }
     if find_spec("peft"):
         rows["gpt-oss-20b, 6 layers, LoRA"] = partial(_lora, data)
     return rows

@@ -110,7 +110,8 @@ def _case(ours: Function, peers: dict[str, Function]) -> Case:
     return Case(tuple, ours, peers, 0, reference, compiles=False, is_step=True, max_error=1e-3)
 
 
-def _whole_step(shape: _Shape, is_one_call: bool, device: str) -> Case:
+def _whole_step(shape: _Shape, call: str, device: str) -> Case:
+    """`call` is how ours looks up: in a "loop", or at once, from "lists" or from "flat" ids."""
     data = Data(device, torch.float32)
     sparse = _training(shape, True, torch.optim.Adagrad, data)
     sparse.model.to(device)
@@ -119,8 +120,11 @@ def _whole_step(shape: _Shape, is_one_call: bool, device: str) -> Case:
         for each in (_dense_adagrad(device), gpuops.optim.Adagrad)
     )
 
+    if call == "flat":
+        ours.batches = [(features, *_flat(*lists)) for features, *lists in ours.batches]
+
     def wrap(model: Any) -> nn.Module:
-        if is_one_call:
+        if call != "loop":
             model.bags = gpuops.nn.EmbeddingBags(model.bags)
         return model
 
@@ -178,8 +182,9 @@ def table_rows(device: str) -> dict[str, Callable[[], Case]]:
     rows: dict[str, Callable[[], Case]] = {}
     for shape in _shapes(device):
         size = f"{shape.batch}x{shape.bag}"
-        rows[f"step {size} optimizer"] = partial(_whole_step, shape, False, device)
-        rows[f"step {size} one call"] = partial(_whole_step, shape, True, device)
+        rows[f"step {size} optimizer"] = partial(_whole_step, shape, "loop", device)
+        rows[f"step {size} one call"] = partial(_whole_step, shape, "lists", device)
+        rows[f"step {size} one call, flat"] = partial(_whole_step, shape, "flat", device)
         for rule in ("adagrad", "rowwise", "adam"):
             rows[f"tables {size} {rule}"] = partial(_tables_alone, shape, rule, device)
         variants = {

@@ -16,11 +16,13 @@ GPUOPS_DEVICE uint32_t load_scale(ScaleType type, const char* at) {
                                        : *reinterpret_cast<const uint16_t*>(at);
 }
 
+// Written without branches, which would cut the loops that call it into short blocks.
 GPUOPS_DEVICE float widen_scale(ScaleType type, uint32_t bits) {
-  return type == ScaleType::kE8m0 ? e8m0_to_float(bits)
-         : type == ScaleType::kFloat16
-             ? widen(Float16{static_cast<uint16_t>(bits)})
-             : bit_cast<float>(bits << (type == ScaleType::kFloat32 ? 0 : 16));
+  const bool is_e8m0 = type == ScaleType::kE8m0;
+  const int shift = is_e8m0 ? 23 : type == ScaleType::kFloat32 ? 0 : 16;
+  const uint32_t moved = bits << shift | (is_e8m0 & is_e8m0_extreme(bits) ? 1 << 22 : 0);
+  const float half = widen(Float16{static_cast<uint16_t>(bits)});
+  return type == ScaleType::kFloat16 ? half : bit_cast<float>(moved);
 }
 
 // Unscaled, from the lowest bits of `code`. The floating formats are float16's bits, with another

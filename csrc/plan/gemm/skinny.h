@@ -12,10 +12,10 @@ constexpr int kSkinnyTileRows = 8, kMaxRowTiles = 4;
 // loading the rows for each strip does.
 constexpr int kMaxSkinnyRows = 2 * kMaxRowTiles * kSkinnyTileRows;
 
-// 1, 2 or kMaxRowTiles. Groups are uneven, so they get room for more than their mean.
-inline int skinny_row_tiles(int64_t rows, int64_t groups) {
-  const int64_t most = groups == 1 ? rows : ceil_div(3 * rows, 2 * groups);
-  return most <= kSkinnyTileRows ? 1 : most <= 2 * kSkinnyTileRows ? 2 : kMaxRowTiles;
+// A warp's sums meet the others' in shared memory, in rows that are padded to spread over the
+// banks.
+constexpr int skinny_sum_bytes(int row_tiles, int columns) {
+  return row_tiles * kSkinnyTileRows * (columns + 4) * sizeof(float);
 }
 
 // Whether the kernels can load half-type rows as aligned vectors, and count in 32 bits.
@@ -25,10 +25,11 @@ inline bool suits_skinny(const Matrix& rows, int64_t n, int64_t k) {
 }
 
 // Whether a product sums along the rows of a quantised weight, and those are whole aligned vectors.
-// Kernels count along a row's scales in 32 bits.
+// Kernels hold the strides of rows, and count along a row's scales, in 32 bits.
 inline bool has_aligned_values(const PackedFactor& weight) {
   const PackedMatrices& packed = weight.packed;
   return weight.is_transposed &&
+         (packed.value_strides[1] | packed.scale_strides[1]) < kInt32Bound &&
          packed.columns / packed.block_columns * packed.scale_strides[2] < kInt32Bound &&
          widest_word(address_of(packed.values) | packed.value_strides[0] | packed.value_strides[1] |
                      packed.columns) == kWidestWord;

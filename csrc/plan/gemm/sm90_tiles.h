@@ -38,7 +38,7 @@ constexpr uint32_t kForwardUses =
 
 constexpr Sm90Tile kSm90Tiles[] = {
     {"sm90_128x256", {128, 256}, kForwardUses | kGradientUse | kPackedUse},
-    {"sm90_192x192", {192, 192}, kPlainUse | kSwappedUse},
+    {"sm90_192x192", {192, 192}, kPlainUse | kSwappedUse | kPackedUse},
     // Two blocks to an SM leave too few registers for the backward epilogue.
     {"sm90_64x128", {64, 128}, kForwardUses},
     // float32 keeps two sets of sums, which leaves registers for no wider a tile.
@@ -48,7 +48,7 @@ constexpr Sm90Tile kSm90Tiles[] = {
     {"sm90_256x192", {256, 192}, kSwappedUse},
     {"sm90_128x64", {128, 64}, kPackedUse}};
 constexpr int kSm90TileCount = std::size(kSm90Tiles);
-constexpr int kWideTile = 0, kNarrowTile = kSm90TileCount - 1;
+constexpr int kWideTile = 0, kSquareTile = 1, kNarrowTile = kSm90TileCount - 1;
 
 // One stage of the pipeline covers this much of K: 128 bytes, the span of the swizzle.
 constexpr int kBlockK = 64;

@@ -101,7 +101,7 @@ std::optional<GemmOperand> Slabs::shared() const {
   return side == &GemmLaunch::m ? kB : kA;
 }
 
-GemmLaunch Slabs::at(const GemmLaunch& gemm, int64_t first) const {
+GemmLaunch Slabs::at(const GemmLaunch& gemm, int64_t first, char* spare) const {
   GemmLaunch slab = gemm;
   slab.*side = smaller(length, gemm.*side - first);
   const auto skip = [&](GemmOperand which, bool rows) {
@@ -111,18 +111,21 @@ GemmLaunch Slabs::at(const GemmLaunch& gemm, int64_t first) const {
   };
   if (const std::optional<GemmOperand> whole = shared()) {
     for (const GemmOperand which : {*whole == kA ? kB : kA, kBias, kC}) skip(which, *whole == kB);
-  } else if (first > 0) {
-    skip(kA, false), skip(kB, true);
-    slab.matrix[kBias] = slab.matrix[kC];
+    return slab;
   }
+  skip(kA, false), skip(kB, true);
+  const Matrix sums[] = {gemm.matrix[kC], {spare, gemm.n, 1}};
+  const int64_t later = (gemm.k - first - 1) / length;
+  slab.matrix[kC] = sums[later % 2];
+  if (first > 0) slab.matrix[kBias] = sums[1 - later % 2];
   return slab;
 }
 
 std::optional<Slabs> plan_slabs(const GemmLaunch& gemm, const Chip& chip) {
   constexpr int64_t kPartBytes = 2 * kBf16x3Parts, kTileSide = 128;
   constexpr int64_t kUncutBytes = 64 << 20, kSlabBytes = 128 << 20;
-  // With these, a slab's launches cost it 2%, and a pass over c or over the shared operand 5%.
-  constexpr int64_t kSlabProducts = 30'000'000'000, kMinK = 3072, kMinLines = 1024;
+  // With these, a slab's launches cost it 2%, and a pass over c or the shared operand 5 to 7%.
+  constexpr int64_t kSlabProducts = 30'000'000'000, kMinK = 2048, kMinLines = 1024;
   if (gemm.dtypes[kA] != DType::kFloat32 || gemm.batch() > 1) return {};
   const int64_t longer = larger(gemm.m, gemm.n), shorter = smaller(gemm.m, gemm.n);
   if (gemm.k > longer && !gemm.is_invariant) {

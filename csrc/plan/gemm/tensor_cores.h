@@ -55,8 +55,9 @@ struct Slabs {
 
   // The operand that every slab reads whole.
   std::optional<GemmOperand> shared() const;
-  // Along K, a slab adds to what the ones before it left in c.
-  GemmLaunch at(const GemmLaunch& gemm, int64_t first) const;
+  // Along K, a slab's bias is the sums of those before it. Tiles may overlap, so it cannot add in
+  // place: slabs take turns at c and at `spare`, which has room for c's values.
+  GemmLaunch at(const GemmLaunch& gemm, int64_t first, char* spare) const;
 };
 
 std::optional<Slabs> plan_slabs(const GemmLaunch& gemm, const Chip& chip);

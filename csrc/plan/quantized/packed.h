@@ -31,10 +31,11 @@ struct PackedMatrices {
   }
 };
 
+// As an exponent, 0 and 255 need the top bit of the fraction too, to be 2^-127 and NaN.
+GPUOPS_HOST_DEVICE bool is_e8m0_extreme(uint32_t byte) { return byte - 1 >= 254; }
+
 GPUOPS_HOST_DEVICE float e8m0_to_float(uint8_t byte) {
-  return bit_cast<float>(byte == 0     ? 0x00400000u
-                         : byte == 255 ? 0x7fc00000u
-                                       : uint32_t{byte} << 23);
+  return bit_cast<float>(uint32_t{byte} << 23 | uint32_t{is_e8m0_extreme(byte)} << 22);
 }
 
 // Part of each matrix. Its first column is a multiple of kScaleUnit.

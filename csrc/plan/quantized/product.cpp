@@ -1,5 +1,6 @@
 #include "plan/quantized/product.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "plan/gemm/grouped_launch.h"
@@ -7,10 +8,8 @@
 namespace gpuops {
 namespace {
 
-static_assert(kSm90Tiles[kWideTile].uses & kSm90Tiles[kNarrowTile].uses & kPackedUse);
-constexpr int kWideTokens = kSm90Tiles[kWideTile].shape.columns,
-              kNarrowTokens = kSm90Tiles[kNarrowTile].shape.columns;
-constexpr int kTileRows = kSm90Tiles[kWideTile].shape.rows;
+constexpr int kPackedTiles[] = {kNarrowTile, kWideTile, kSquareTile};
+constexpr int kNarrowTokens = kSm90Tiles[kNarrowTile].shape.columns;
 
 // The skinny kernel shares out K, so it is not invariant.
 bool takes_skinny(const GemmLaunch& gemm, int64_t weights, const PackedFactor& b,
@@ -27,9 +26,8 @@ bool takes_tiles(const GemmLaunch& gemm, const PackedFactor& b, const Chip& chip
 }
 
 bool is_forced_to_tiles(const Chip& chip) {
-  const int tile = chip.forced.tiling.tile;
   return chip.forced.kernel == GemmKernel::kTensorCores &&
-         (tile == kWideTile || tile == kNarrowTile);
+         std::count(kPackedTiles, std::end(kPackedTiles), chip.forced.tiling.tile);
 }
 
 // The nearest that can run. No tokens means the tile's whole width.
@@ -41,38 +39,88 @@ PackedTiling complete(const GemmLaunch& gemm, int tile, int64_t tokens, int64_t 
                        token_unit(columns)))};
 }
 
-// In microseconds on an H100, without the launch. Widening and multiplying share the warps that
-// issue them, so their times add up.
+int64_t tile_count(const GemmLaunch& gemm, const PackedTiling& tiling) {
+  return ceil_div(gemm.n, kSm90Tiles[tiling.tile].shape.rows) * ceil_div(gemm.m, tiling.tokens);
+}
+
+// In microseconds on an H100. Widening and multiplying share the warps that issue them, so their
+// times add up.
 double time_of(const GemmLaunch& gemm, const PackedTiling& tiling, bool is_fp8, const Chip& chip) {
-  constexpr double kWidening = 0.27, kStepPerToken = 0.0015, kFp8Step = 1.2, kTileEnd = 1.5;
-  constexpr double kPairedTile = 0.87;  // the share of its time that it takes beside a second block
-  constexpr double kPerMemoryByte = 3.6e-7, kSplitLaunch = 1.5, kPerPartialByte = 4e-7;
-  const int64_t waves = ceil_div(
-      ceil_div(gemm.n, kTileRows) * ceil_div(gemm.m, tiling.tokens) * tiling.splits, chip.sm_count);
-  const double step = (kWidening + kStepPerToken * tiling.tokens) * (is_fp8 ? kFp8Step : 1);
+  constexpr double kLaunch = 2, kWidening = 0.29, kStepPerToken = 0.0014, kTileEnd = 0.75;
+  // Against a tile of two consumers that has its SM to itself.
+  constexpr double kThreeConsumers = 1.42, kBesideSecondBlock = 0.88;
+  constexpr double kPerMemoryByte = 4.5e-7, kSplitLaunch = 4.5, kPerPartialByte = 4.7e-7;
+  const int64_t waves = ceil_div(tile_count(gemm, tiling) * tiling.splits, chip.sm_count);
+  const double step = (kWidening + kStepPerToken * tiling.tokens) *
+                      (tiling.tile == kSquareTile ? kThreeConsumers : 1);
   const double tile = (steps_per_packed_split(gemm.k, tiling.splits) * step + kTileEnd) *
-                      (tiling.tile == kNarrowTile && waves > 1 ? kPairedTile : 1);
+                      (tiling.tile == kNarrowTile && waves > 1 ? kBesideSecondBlock : 1);
   const double summing = kSplitLaunch + kPerPartialByte * partial_bytes(gemm, tiling.splits);
-  return std::max(waves * tile, kPerMemoryByte * gemm.n * gemm.k / (is_fp8 ? 1 : 2)) +
+  return kLaunch + std::max(waves * tile, kPerMemoryByte * gemm.n * gemm.k / (is_fp8 ? 1 : 2)) +
          (tiling.splits > 1) * summing;
 }
 
-PackedTiling quickest_tiling(const GemmLaunch& gemm, bool is_fp8, const Chip& chip) {
-  constexpr int64_t kMaxSplits = 8;
-  PackedTiling best{};
-  double least = HUGE_VAL;
-  for (int most = kNarrowTokens; most <= kWideTokens; most += token_unit(kWideTokens)) {
-    const int64_t parts = ceil_div(gemm.m, most), tokens = ceil_div(gemm.m, parts);
-    const int64_t filling = chip.sm_count / (parts * ceil_div(gemm.n, kTileRows));
-    for (const int64_t splits : {int64_t{1}, smaller(filling, kMaxSplits)}) {
-      const PackedTiling tiling =
-          complete(gemm, tokens > kNarrowTokens ? kWideTile : kNarrowTile, tokens, splits);
-      if (const double time = time_of(gemm, tiling, is_fp8, chip); time < least)
-        best = tiling, least = time;
+// Calls visit() with each way to cut the tokens that is worth timing, with K whole.
+template <class Visit>
+void for_each_tiling(const GemmLaunch& gemm, Visit visit) {
+  for (const int tile : kPackedTiles) {
+    const int columns = kSm90Tiles[tile].shape.columns;
+    const int64_t fewest = ceil_div(gemm.m, columns);
+    for (int64_t parts = fewest; parts <= fewest + (tile == kNarrowTile ? 0 : 3); ++parts) {
+      const int64_t tokens = ceil_div(gemm.m, parts);
+      if (tokens <= kNarrowTokens && tile != kNarrowTile) break;
+      visit(complete(gemm, tile, tokens, 1));
     }
-    if (parts == 1) break;
   }
+}
+
+struct TimedPlan {
+  PackedPlan plan;
+  double time = HUGE_VAL;
+};
+
+TimedPlan quickest_launch(const GemmLaunch& gemm, bool is_fp8, const Chip& chip) {
+  constexpr int64_t kMaxSplits = 8;
+  TimedPlan best{};
+  const auto consider = [&](const PackedTiling& tiling) {
+    if (const double time = time_of(gemm, tiling, is_fp8, chip); time < best.time)
+      best = {{PackedKernel::kTiles, tiling}, time};
+  };
+  for_each_tiling(gemm, [&](const PackedTiling& whole) {
+    consider(whole);
+    if (const int64_t filling = chip.sm_count / tile_count(gemm, whole); filling > 1)
+      consider(complete(gemm, whole.tile, whole.tokens, smaller(filling, kMaxSplits)));
+  });
   return best;
+}
+
+// A last wave that leaves SMs idle may do better as a launch of its own.
+PackedPlan quickest_plan(const GemmLaunch& gemm, bool is_fp8, const Chip& chip) {
+  // It takes the host longer, and an activation is then a pass of its own.
+  constexpr double kSecondLaunch = 4;
+  constexpr int64_t kMaxWaves = 4;
+  TimedPlan best = quickest_launch(gemm, is_fp8, chip);
+  if (gemm.is_invariant || gemm.m <= kNarrowTokens) return best.plan;
+  for_each_tiling(gemm, [&](const PackedTiling& tiling) {
+    const int64_t waves = tile_count(gemm, tiling) / chip.sm_count;
+    const int64_t tiles_n = waves * chip.sm_count / ceil_div(gemm.m, tiling.tokens);
+    GemmLaunch first = gemm, rest = gemm;
+    first.n = tiles_n * kSm90Tiles[tiling.tile].shape.rows / kFp8Block * kFp8Block;
+    rest.n -= first.n;
+    if (waves > kMaxWaves || first.n == 0 || rest.n <= 0) return;
+    const double time = time_of(first, tiling, is_fp8, chip) + kSecondLaunch;
+    if (time >= best.time) return;
+    const TimedPlan second = quickest_launch(rest, is_fp8, chip);
+    if (time + second.time < best.time)
+      best = {{PackedKernel::kTiles, tiling, first.n, second.plan.tiling}, time + second.time};
+  });
+  return best.plan;
+}
+
+// One pass with the most rows is quicker than the tiles only on a weight that is not large.
+bool is_quicker_skinny(const GemmLaunch& gemm) {
+  constexpr int64_t kLargeWeight = 56'000'000;
+  return gemm.m <= (gemm.n * gemm.k < kLargeWeight ? kMaxRowTiles : 2) * kSkinnyTileRows;
 }
 
 }  // namespace
@@ -82,13 +130,9 @@ PackedPlan plan_packed(const GemmLaunch& gemm, const PackedFactor& b, const Chip
   const Tiling& forced = chip.forced.tiling;
   if (tiles && is_forced_to_tiles(chip))
     return {PackedKernel::kTiles, complete(gemm, forced.tile, forced.columns, forced.splits)};
-  if (takes_skinny(gemm, 1, b, chip) && (!tiles || gemm.m <= 2 * kSkinnyTileRows))
+  if (takes_skinny(gemm, 1, b, chip) && (!tiles || is_quicker_skinny(gemm)))
     return {PackedKernel::kSkinny};
-  // From here on, fp8 is widened so often that expanding it once is quicker.
-  constexpr int64_t kManyFp8Rows = 3072;
-  const bool is_fp8 = b.packed.format == Format::kFp8;
-  if (!tiles || (is_fp8 && gemm.m >= kManyFp8Rows)) return {};
-  return {PackedKernel::kTiles, quickest_tiling(gemm, is_fp8, chip)};
+  return tiles ? quickest_plan(gemm, b.packed.format == Format::kFp8, chip) : PackedPlan{};
 }
 
 PackedPlan plan_packed(const GroupedGemm& job, const PackedFactor& b, const Chip& chip) {

@@ -7,7 +7,7 @@
 
 namespace gpuops {
 
-// A tile's rows are 128 rows of the weight, and its columns are tokens: rows of a.
+// A tile's rows are rows of the weight, and its columns are tokens: rows of a.
 struct PackedTiling {
   int tile, splits;
   int tokens;  // the most that one tile takes
@@ -29,6 +29,10 @@ enum class PackedKernel : uint8_t { kNone, kSkinny, kTiles };
 struct PackedPlan {
   PackedKernel kernel;
   PackedTiling tiling;
+  // Unless 0, the first launch takes so many rows of the weight, whose tiles fill its waves. A
+  // second takes the rest, cut in its own way.
+  int64_t first_rows;
+  PackedTiling rest;
 };
 
 PackedPlan plan_packed(const GemmLaunch& gemm, const PackedFactor& b, const Chip& chip);

@@ -27,10 +27,10 @@ class Preparation {
 
   // Null without splits.
   char* partials(const GemmLaunch& gemm, int splits);
+  char* allocate(int64_t bytes);
 
  private:
   Operand copy_of(Operand operand, const Matrix& lines);
-  char* allocate(int64_t bytes);
 
   const DType dtype_;
   const Queue& queue_;

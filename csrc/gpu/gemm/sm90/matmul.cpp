@@ -63,10 +63,11 @@ void multiply_on_tensor_cores(const GemmLaunch& gemm, const Fusion& fusion, cons
   Preparation preparation(gemm.dtypes[kA], queue);
   Shared shared{preparation.repair_flag()};
   if (const std::optional<Slabs> slabs = plan_slabs(gemm, queue.chip)) {
-    if (const auto whole = slabs->shared())
-      shared.operands[*whole] = preparation.operand(gemm, *whole);
+    const std::optional<GemmOperand> whole = slabs->shared();
+    if (whole) shared.operands[*whole] = preparation.operand(gemm, *whole);
+    char* const spare = whole ? nullptr : preparation.allocate(gemm.m * gemm.n * sizeof(float));
     for (int64_t first = 0; first < gemm.*slabs->side; first += slabs->length) {
-      const GemmLaunch slab = slabs->at(gemm, first);
+      const GemmLaunch slab = slabs->at(gemm, first, spare);
       multiply_tiles(slab, {}, *plan_sm90(slab, {}, queue.chip), shared, queue);
     }
   } else {

@@ -32,6 +32,17 @@ GPUOPS_DEVICE Word16 load_streaming(const void* from, bool exists) {
   return word;
 }
 
+GPUOPS_DEVICE void prefetch_to_l2(const void* sector) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(sector));
+}
+
+// Whole aligned vectors. Before 9.0 it does nothing.
+GPUOPS_DEVICE void prefetch_to_l2(const void* address, uint32_t bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
+#endif
+}
+
 // Starts copying 16 bytes, of which the first `bytes` are read and the rest are zeros.
 GPUOPS_DEVICE void cp_async(uint32_t to, const void* from, uint32_t bytes) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes)

@@ -4,21 +4,8 @@
 
 #include "kernels/gemm/epilogue.cuh"
 #include "kernels/gemm/sm80/skinny_steps.cuh"
-#include "plan/chip.h"
 
 namespace gpuops::kernels::sm80 {
-
-// The threads of each of so many blocks. Fewer warps each do more for what their start and their
-// end cost, but there must be enough to fill the chip once.
-template <class Step>
-int skinny_threads(int64_t blocks, int64_t k, const Chip& chip) {
-  int warps = Step::kWarps;
-  const int64_t room = int64_t{chip.sm_count} * Step::kWarps * Step::kBlocksAtOnce;
-  while (warps > Step::kFewestWarps &&
-         (blocks * warps > room || warps * Step::kStepK * Step::kDepth > k))
-    warps /= 2;
-  return warps * kWarp;
-}
 
 template <class T, class Step, bool InOrder = false>
 class StripProduct {
@@ -26,6 +13,8 @@ class StripProduct {
 
  public:
   static constexpr int kRows = Step::kRowTiles * kSkinnyTileRows;
+  // Of dynamic shared memory, for each warp.
+  static constexpr int kSharedBytes = skinny_sum_bytes(Step::kRowTiles, 2 * Step::kSide);
 
   // `leading_step` is how much of the end of K an invariant product sums first.
   GPUOPS_DEVICE StripProduct(const typename Step::Weights& weights, int64_t matrix,
@@ -37,35 +26,42 @@ class StripProduct {
 
   // Comes before each multiply(). It reads no row, so it may come before the rows are written.
   GPUOPS_DEVICE void start() {
+    const auto place = columns_.locate(stretch_of(first_k()));
 #pragma unroll
-    for (int i = 0; i < Step::kDepth; ++i) load_weights(steps_[i], first_k() + i * round_k());
+    for (int part = 0; part < Step::kParts; ++part) step_.load(columns_, place, part);
   }
 
-  // row_at(i) gives each of kRows rows, or null for zeros. The whole block must call it.
-  template <class RowAt>
-  GPUOPS_DEVICE void multiply(RowAt row_at) {
-    const T* rows[Step::kRowTiles];
+  // A lane's rows. row_at(i) gives each of kRows, or null for zeros.
+  struct Rows {
+    const T* at[Step::kRowTiles];
+
+    template <class RowAt>
+    GPUOPS_DEVICE explicit Rows(RowAt row_at) {
 #pragma unroll
-    for (int i = 0; i < Step::kRowTiles; ++i) rows[i] = row_at(i * kSkinnyTileRows + lane() / 4);
-    const auto load_rows = [&](Step& step, int k) { step.load_rows(rows, start_of(k), end_of(k)); };
-#pragma unroll
-    for (int i = 0; i < Step::kDepth; ++i) load_rows(steps_[i], first_k() + i * round_k());
+      for (int i = 0; i < Step::kRowTiles; ++i) at[i] = row_at(i * kSkinnyTileRows + lane() / 4);
+    }
+  };
+
+  // The whole block must call it.
+  GPUOPS_DEVICE void multiply(const Rows& rows) {
+    step_.load_rows(rows.at, stretch_of(first_k()));
 
     float acc[kTiles][4] = {};
     const int end = lead_ + last_k_;
 #pragma unroll 1
-    for (int first = first_k(); first < end; first += Step::kDepth * round_k()) {
+    for (int k = first_k(); k < end; k += round_k()) {
+      const int next = k + round_k();
+      const auto place = columns_.locate(stretch_of(next));
 #pragma unroll
-      for (int i = 0; i < Step::kDepth; ++i) {
-        const int k = first + i * round_k(), next = k + Step::kDepth * round_k();
-        if (k >= end) break;
+      for (int part = 0; part < Step::kParts; ++part) {
         if constexpr (InOrder) {
-          multiply_in_turn(steps_[i], acc, k == 0, k + Step::kStepK >= end);
+          multiply_in_turn(acc, k == 0, k + Step::kStepK >= end);
         } else {
-          steps_[i].multiply(columns_, acc);
+          step_.multiply(columns_, part, acc);
         }
-        if (next < end) load_weights(steps_[i], next), load_rows(steps_[i], next);
+        if (next < end) step_.load(columns_, place, part);
       }
+      if (next < end) step_.load_rows(rows.at, stretch_of(next));
     }
 #pragma unroll
     for (int i = 0; i < kTiles * 4; ++i) {
@@ -76,43 +72,46 @@ class StripProduct {
     __syncthreads();
   }
 
-  // After multiply(), and until a barrier lets the next one begin. `place` is in the strip.
-  static GPUOPS_DEVICE float sum(int row, int place) {
-    float total = 0;
+  // After multiply(), and until a barrier lets the next one begin. `place` is in the strip, and a
+  // multiple of Count.
+  template <int Count = 1>
+  static GPUOPS_DEVICE Pack<float, Count> sums(int row, int place) {
+    Pack<float, Count> total = {};
+#pragma unroll 4
+    for (int w = 0; w < warps(); ++w) {
+      const auto own = *reinterpret_cast<const Pack<float, Count>*>(&partials()[w][row][place]);
 #pragma unroll
-    for (int w = 0; w < warps(); ++w) total += partials()[w][row][place];
+      for (int i = 0; i < Count; ++i) total.at[i] += own.at[i];
+    }
     return total;
   }
 
  private:
-  using Partials = float[Step::kWarps][kRows][2 * Step::kSide + 4];
+  using Partials = float[kRows][kSharedBytes / kRows / sizeof(float)];
 
-  static GPUOPS_DEVICE Partials& partials() {
-    __shared__ Partials shared;
-    return shared;
+  static GPUOPS_DEVICE Partials* partials() {
+    extern __shared__ __align__(16) float warps_sums[];
+    return reinterpret_cast<Partials*>(warps_sums);
   }
 
   static GPUOPS_DEVICE int warp() { return threadIdx.x / kWarp; }
   static GPUOPS_DEVICE int warps() {
-    return Step::kFewestWarps == Step::kWarps ? Step::kWarps : blockDim.x / kWarp;
+    return Step::kTakesFewerWarps ? blockDim.x / kWarp : Step::kWarps;
   }
   static GPUOPS_DEVICE int round_k() { return warps() * Step::kStepK; }
   static GPUOPS_DEVICE int first_k() { return warp() * Step::kStepK; }
 
   // The end of K, if it is summed first, takes up the first `lead_` of k.
-  GPUOPS_DEVICE int start_of(int k) const { return InOrder && k < lead_ ? last_k_ + k : k - lead_; }
-  GPUOPS_DEVICE int end_of(int k) const { return InOrder && k < lead_ ? end_k_ : last_k_; }
-
-  GPUOPS_DEVICE void load_weights(Step& step, int k) const {
-    step.load(columns_, start_of(k), end_of(k));
+  GPUOPS_DEVICE Stretch stretch_of(int k) const {
+    return InOrder && k < lead_ ? Stretch{last_k_ + k, end_k_} : Stretch{k - lead_, last_k_};
   }
 
   // The warps load side by side, and multiply in turn: each hands its sums to the next. The warp
   // with the last step keeps them, and the others keep zeros.
-  GPUOPS_DEVICE void multiply_in_turn(Step& step, float (&acc)[kTiles][4], bool is_first,
-                                      bool is_last) const {
+  GPUOPS_DEVICE void multiply_in_turn(float (&acc)[kTiles][4], bool is_first, bool is_last) {
+    static_assert(Step::kParts == 1);
     __shared__ float4 handed[kTiles][kWarp];
-    step.put_in_order();
+    step_.put_in_order();
     if (!is_first) {
       bar_sync(1 + warp(), 2 * kWarp);
 #pragma unroll
@@ -121,7 +120,7 @@ class StripProduct {
         memcpy(acc[tile], &sums, sizeof(sums));
       }
     }
-    step.multiply(columns_, acc);
+    step_.multiply(columns_, 0, acc);
     if (is_last) return;
 #pragma unroll
     for (int tile = 0; tile < kTiles; ++tile) {
@@ -133,7 +132,7 @@ class StripProduct {
 
   const typename Step::Columns columns_;
   const int end_k_, lead_, last_k_;
-  Step steps_[Step::kDepth];
+  Step step_;
 };
 
 }  // namespace gpuops::kernels::sm80

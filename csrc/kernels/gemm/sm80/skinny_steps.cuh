@@ -2,8 +2,9 @@
 // from memory straight into the registers of mma.sync, as its 16-row side, and rows are its
 // 8-column side. Which k a lane holds changes only the rounding, as long as weights and rows agree.
 //
-// A step has kWeightTiles x kRowTiles accumulators. kDepth steps of a warp are loading at once.
-// A block has from kFewestWarps to kWarps warps, and an SM holds kBlocksAtOnce of the largest.
+// A step has kWeightTiles x kRowTiles accumulators. Its weights come in kParts parts, each of which
+// is loaded again as soon as it has been multiplied. An SM holds kBlocksAtOnce blocks of kWarps
+// warps. If kTakesFewerWarps, a block may be smaller.
 #pragma once
 
 #include "kernels/gemm/sm80/ptx.cuh"
@@ -25,6 +26,11 @@ struct Strip {
   }
 };
 
+// Where a step starts, and where K ends for it.
+struct Stretch {
+  int k, end_k;
+};
+
 // A stack of plain weights [k, n].
 struct PlainWeights {
   Matrix first;
@@ -43,24 +49,25 @@ GPUOPS_DEVICE void transpose_in_quad(Word16& words) {
   }
 }
 
-// Where weights are contiguous in K, a lane holds four columns: [side][upper 8].
+// Where weights are contiguous in K, a lane holds two columns of each tile, eight apart.
+template <int Tiles>
 struct KMajorLayout {
-  static constexpr int kSide = 16, kWeightTiles = 2;
+  static constexpr int kSide = 8 * Tiles, kWeightTiles = Tiles;
 
   // In the strip, of acc[tile][i].
   static GPUOPS_DEVICE int column_of(int tile, int i) { return 16 * tile + i / 2 * 8 + lane() / 4; }
 
   // Past the edge it takes the edge again, whose sums are not stored.
   static GPUOPS_DEVICE int own_column(const Strip& strip, int i) {
-    return smaller(strip.first[i / 2] + i % 2 * 8 + lane() / 4, strip.end[i / 2] - 1);
+    return smaller(strip.first[i / Tiles] + i % Tiles * 8 + lane() / 4, strip.end[i / Tiles] - 1);
   }
 };
 
 template <class T>
-struct KMajorStep : KMajorLayout {
+struct KMajorStep : KMajorLayout<2> {
   using Weights = PlainWeights;
-  static constexpr int kStepK = 64, kWarps = 4, kFewestWarps = 4, kBlocksAtOnce = 6, kRowTiles = 1,
-                       kDepth = 1;
+  static constexpr int kStepK = 64, kWarps = 4, kBlocksAtOnce = 6, kRowTiles = 1, kParts = 1;
+  static constexpr bool kTakesFewerWarps = false;
   Word16 held[4][2];  // [column][second 32 of K]
   Word16 x[2];
 
@@ -75,9 +82,12 @@ struct KMajorStep : KMajorLayout {
         at[i] = opaque(weights.first.data + first * sizeof(T));
       }
     }
+
+    GPUOPS_DEVICE Stretch locate(Stretch stretch) const { return stretch; }
   };
 
-  GPUOPS_DEVICE void load(const Columns& from, int k, int end_k) {
+  GPUOPS_DEVICE void load(const Columns& from, Stretch stretch, int) {
+    const auto [k, end_k] = stretch;
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       const int own_k = k + lane() % 4 * 8, second = i % 2 * 32;
@@ -86,7 +96,8 @@ struct KMajorStep : KMajorLayout {
     }
   }
 
-  GPUOPS_DEVICE void load_rows(const T* const (&rows)[1], int k, int end_k) {
+  GPUOPS_DEVICE void load_rows(const T* const (&rows)[1], Stretch stretch) {
+    const auto [k, end_k] = stretch;
 #pragma unroll
     for (int second = 0; second < 2; ++second) {
       const int own_k = k + second * 32 + lane() % 4 * 8;
@@ -102,7 +113,7 @@ struct KMajorStep : KMajorLayout {
     transpose_in_quad(x[0]), transpose_in_quad(x[1]);
   }
 
-  GPUOPS_DEVICE void multiply(const Columns&, float (&acc)[2][4]) const {
+  GPUOPS_DEVICE void multiply(const Columns&, int, float (&acc)[2][4]) const {
 #pragma unroll
     for (int second = 0; second < 2; ++second) {
 #pragma unroll
@@ -120,8 +131,8 @@ template <class T>
 struct NMajorStep {
   using Weights = PlainWeights;
   static constexpr int kSide = 64, kWeightTiles = 8;
-  static constexpr int kStepK = 16, kWarps = 8, kFewestWarps = 8, kBlocksAtOnce = 2, kRowTiles = 1,
-                       kDepth = 1;
+  static constexpr int kStepK = 16, kWarps = 8, kBlocksAtOnce = 2, kRowTiles = 1, kParts = 1;
+  static constexpr bool kTakesFewerWarps = false;
   Word16 held[2][4];  // [side][k]
   uint32_t x[2];
 
@@ -138,9 +149,12 @@ struct NMajorStep {
                 smaller(strip.first[i] + lane() / 4 * 8, strip.end[i] - 8);
       }
     }
+
+    GPUOPS_DEVICE Stretch locate(Stretch stretch) const { return stretch; }
   };
 
-  GPUOPS_DEVICE void load(const Columns& from, int k, int end_k) {
+  GPUOPS_DEVICE void load(const Columns& from, Stretch stretch, int) {
+    const auto [k, end_k] = stretch;
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       const int own_k = k + i % 4 / 2 * 8 + lane() % 4 * 2 + i % 2;
@@ -148,7 +162,8 @@ struct NMajorStep {
     }
   }
 
-  GPUOPS_DEVICE void load_rows(const T* const (&rows)[1], int k, int end_k) {
+  GPUOPS_DEVICE void load_rows(const T* const (&rows)[1], Stretch stretch) {
+    const auto [k, end_k] = stretch;
 #pragma unroll
     for (int second = 0; second < 2; ++second) {
       const int own_k = k + second * 8 + lane() % 4 * 2;
@@ -159,7 +174,7 @@ struct NMajorStep {
 
   GPUOPS_DEVICE void put_in_order() {}
 
-  GPUOPS_DEVICE void multiply(const Columns&, float (&acc)[8][4]) const {
+  GPUOPS_DEVICE void multiply(const Columns&, int, float (&acc)[8][4]) const {
     constexpr uint32_t kLowHalves = 0x5410, kHighHalves = 0x7632;
 #pragma unroll
     for (int tile = 0; tile < kWeightTiles; ++tile) {

@@ -9,7 +9,7 @@ namespace gpuops::kernels::sm90 {
 
 using sm80::bar_arrive, sm80::bar_sync;
 using sm80::cp_async, sm80::cp_async_whole_if, sm80::cp_async_wait_all;
-using sm80::kWarp, sm80::lane, sm80::shared_address, sm80::warp_number;
+using sm80::kWarp, sm80::lane, sm80::prefetch_to_l2, sm80::shared_address, sm80::warp_number;
 
 constexpr int kWarpGroup = 128;
 
@@ -161,14 +161,6 @@ GPUOPS_DEVICE void fence_proxy_async() {
 // Arrives once this thread's copies so far have landed.
 GPUOPS_DEVICE void cp_async_mbarrier_arrive(uint32_t barrier) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
-}
-
-GPUOPS_DEVICE void prefetch_to_l2(const void* address, uint32_t bytes) {
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
-}
-
-GPUOPS_DEVICE void prefetch_to_l2(const void* sector) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(sector));
 }
 
 GPUOPS_DEVICE void add_in_l2(float* pair, float first, float second) {

@@ -109,11 +109,11 @@ __global__ void __launch_bounds__(Step::kWarps* sm80::kWarp, Step::kBlocksAtOnce
 
   for (uint32_t first = 0; first < count; first += Product::kRows) {
     if (first > 0) sums.start(), __syncthreads();
-    sums.multiply([&](int i) -> const T* {
+    sums.multiply(typename Product::Rows([&](int i) -> const T* {
       return first + i < count
                  ? product.rows.at<T>(job.assignments_per_row.divide(list[first + i]), 0)
                  : nullptr;
-    });
+    }));
     for (int i = threadIdx.x; i < smaller(count - first, Product::kRows) * kSide; i += blockDim.x) {
       float pair[2];
       int columns[2];
@@ -121,7 +121,8 @@ __global__ void __launch_bounds__(Step::kWarps* sm80::kWarp, Step::kBlocksAtOnce
       for (int j = 0; j < 2; ++j) {
         const int place = alternates ? i % kSide * 2 + j : j * kSide + i % kSide;
         const int column = alternates ? strip.first[0] + place : strip.first[j] + i % kSide;
-        pair[j] = Product::sum(i / kSide, place), columns[j] = column < strip.end[j] ? column : -1;
+        pair[j] = Product::sums(i / kSide, place).at[0],
+        columns[j] = column < strip.end[j] ? column : -1;
       }
       store_pair<T>(job, pair, columns, expert, list[first + i / kSide]);
     }
@@ -136,8 +137,11 @@ void launch_decoding(Decoding job, const typename Step::Weights& weights, const 
   job.strips = FastDivider::of(ceil_div(product.n, 2 * Step::kSide));
   job.assignments_per_row = FastDivider::of(product.assignments_per_row);
   const int64_t blocks = smaller(job.assignments, job.ids.bound) * job.strips.divisor;
-  launch_pdl(decode_kernel<T, Step, InOrder>, blocks,
-             sm80::skinny_threads<Step>(blocks, product.k, chip), stream, job, weights);
+  const int warps =
+      Step::kTakesFewerWarps ? decoding_warps(blocks, product.packed.packed, chip) : Step::kWarps;
+  launch_pdl(decode_kernel<T, Step, InOrder>,
+             {blocks, warps * sm80::kWarp, warps * sm80::StripProduct<T, Step>::kSharedBytes},
+             stream, job, weights);
 }
 
 template <class T, bool InOrder>
@@ -152,7 +156,7 @@ template <class T>
 void launch_packed(const Decoding& job, const Chip& chip, Stream stream) {
   const PackedMatrices& packed = job.product.packed.packed;
   sm80::with_codec<T>(packed, [&](auto codec) {
-    launch_decoding<T, sm80::PackedStep<T, decltype(codec), 1>>(
+    launch_decoding<T, sm80::PackedStep<T, decltype(codec), kDecodingShape>>(
         job, sm80::PackedWeights::of(packed), chip, stream);
   });
 }

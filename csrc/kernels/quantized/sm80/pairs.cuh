@@ -9,10 +9,6 @@ namespace gpuops::kernels::sm80 {
 
 constexpr uint32_t kBothHalves = 0x10001, kSignBits = 0x8000 * kBothHalves;
 
-template <class T>
-constexpr ScaleType kScaleTypeOf =
-    std::is_same_v<T, BFloat16> ? ScaleType::kBFloat16 : ScaleType::kFloat16;
-
 // Adding -0 keeps the sign of a zero.
 template <class T>
 GPUOPS_DEVICE uint32_t multiply_pairs(uint32_t a, uint32_t b) {
@@ -53,14 +49,24 @@ GPUOPS_DEVICE uint32_t nibble_pair(uint32_t codes) {
 // A stack of matrices [n, k].
 struct PackedWeights {
   PackedMatrices packed;
-  FastDivider block_rows, block_columns;
+  uint32_t block_row_bits;  // a block has a power of two of rows, or all of them
+  FastDivider block_columns;
 
   static PackedWeights of(const PackedMatrices& packed) {
-    return {packed, FastDivider::of(packed.block_rows), FastDivider::of(packed.block_columns)};
+    return {packed, uint32_t(smaller(ceil_log2(packed.block_rows), 31)),
+            FastDivider::of(packed.block_columns)};
   }
 
   GPUOPS_DEVICE const char* scales_of(int64_t matrix, uint32_t row) const {
-    return packed.scales_of(matrix, 0) + block_rows.divide(row) * packed.scale_strides[1];
+    return packed.scales_of(matrix, 0) + (row >> block_row_bits) * packed.scale_strides[1];
+  }
+
+  // Asks L2 for a row from `k` on. That is safe even while the kernel ahead may write it.
+  GPUOPS_DEVICE void prefetch(uint32_t row, uint32_t k, uint32_t most_bytes) const {
+    const uint32_t shift = packed.format != Format::kFp8;
+    prefetch_to_l2(packed.values_of(0, row) + (k >> shift),
+                   smaller((uint32_t(packed.columns) - k) >> shift, most_bytes));
+    prefetch_to_l2(scales_of(0, row) + scale_offset(k));
   }
 
   // From the start of a row's scales.
@@ -69,22 +75,30 @@ struct PackedWeights {
   }
 };
 
-// A format as the kernels take it. Four-bit values are scaled in pairs if T holds a scale exactly.
-template <class T, Format F, bool ScalesInPairs>
+// The type that a format's scales usually have. Kernels are a tenth quicker for knowing it.
+template <class T, Format F>
+constexpr ScaleType kUsualScales = F == Format::kMxfp4           ? ScaleType::kE8m0
+                                   : F == Format::kFp8           ? ScaleType::kFloat32
+                                   : std::is_same_v<T, BFloat16> ? ScaleType::kBFloat16
+                                                                 : ScaleType::kFloat16;
+
+// A format as the kernels take it.
+template <class T, Format F, bool HasUsualScales>
 struct Codec {
   static constexpr int kBits = kBitsOf<F>;
+  // Where T holds a scale exactly.
+  static constexpr bool kScalesInPairs =
+      F == Format::kInt4 ? HasUsualScales : F == Format::kMxfp4 && std::is_same_v<T, BFloat16>;
 
   static GPUOPS_DEVICE ScaleType scale_type(const PackedMatrices& packed) {
-    return F == Format::kMxfp4 ? ScaleType::kE8m0
-           : ScalesInPairs     ? kScaleTypeOf<T>
-                               : packed.scale_type;
+    return HasUsualScales ? kUsualScales<T, F> : packed.scale_type;
   }
 
   // What the two below take, from the bits that load_scale() gave.
   static GPUOPS_DEVICE uint32_t factor_of(const PackedMatrices& packed, uint32_t bits) {
-    if (ScalesInPairs && F == Format::kInt4) return bits * kBothHalves;
-    const float scale = widen_scale(scale_type(packed), bits);
-    return ScalesInPairs ? narrow_pair<T>(scale, scale) : bit_cast<uint32_t>(scale);
+    if (kScalesInPairs && F == Format::kInt4) return bits * kBothHalves;
+    if (kScalesInPairs) return (2 * bits + is_e8m0_extreme(bits)) * (kBothHalves << 6);
+    return bit_cast<uint32_t>(widen_scale(scale_type(packed), bits));
   }
 
   // Values 2 * pair and the next, of those in `codes`.
@@ -105,7 +119,7 @@ struct Codec {
     if constexpr (F == Format::kFp8) {
       const auto both = bit_cast<Pack<Float16, 2>>(halves);
       return narrow_pair<T>(widen(both.at[0]) * scale, widen(both.at[1]) * scale);
-    } else if constexpr (ScalesInPairs) {
+    } else if constexpr (kScalesInPairs) {
       return multiply_pairs<T>(nibble_pair<T, F>(halves), factor);
     } else {
       return narrow_pair<T>(widen_code<F>(halves) * scale, widen_code<F>(halves >> 16) * scale);
@@ -116,12 +130,16 @@ struct Codec {
 // Calls visit(codec), with the one that suits the weights.
 #pragma nv_exec_check_disable
 template <class T, class Visit>
-GPUOPS_HOST_DEVICE void with_codec(const PackedMatrices& packed, Visit visit) {
-  if (packed.format == Format::kFp8) return visit(Codec<T, Format::kFp8, false>{});
-  if (packed.format == Format::kMxfp4)
-    return visit(Codec<T, Format::kMxfp4, std::is_same_v<T, BFloat16>>{});
-  packed.scale_type == kScaleTypeOf<T> ? visit(Codec<T, Format::kInt4, true>{})
-                                       : visit(Codec<T, Format::kInt4, false>{});
+__attribute__((always_inline)) GPUOPS_HOST_DEVICE void with_codec(const PackedMatrices& packed,
+                                                                  Visit visit) {
+  constexpr Format kFp8 = Format::kFp8, kInt4 = Format::kInt4;
+  if (packed.format == Format::kMxfp4) return visit(Codec<T, Format::kMxfp4, true>{});
+  if (packed.format == kFp8) {
+    return packed.scale_type == kUsualScales<T, kFp8> ? visit(Codec<T, kFp8, true>{})
+                                                      : visit(Codec<T, kFp8, false>{});
+  }
+  packed.scale_type == kUsualScales<T, kInt4> ? visit(Codec<T, kInt4, true>{})
+                                              : visit(Codec<T, kInt4, false>{});
 }
 
 }  // namespace gpuops::kernels::sm80

@@ -2,6 +2,7 @@
 #include "kernels/gemm/sm80/skinny.cuh"
 #include "kernels/launch.h"
 #include "kernels/quantized/sm80/step.cuh"
+#include "plan/gemm/tensor_cores.h"
 
 namespace gpuops::kernels {
 namespace {
@@ -12,6 +13,7 @@ struct PackedProduct {
   GroupTable table;
   sm80::PackedWeights weights;
   FastDivider strips;
+  bool stores_vectors;
 };
 
 template <class T, class Step>
@@ -19,48 +21,67 @@ __global__ void __launch_bounds__(Step::kWarps* sm80::kWarp, Step::kBlocksAtOnce
     packed_kernel(const __grid_constant__ PackedProduct product) {
 #if __CUDA_ARCH__ >= 800
   using Product = sm80::StripProduct<T, Step>;
-  constexpr int kColumns = 2 * Step::kSide;
+  constexpr uint32_t kColumns = 2 * Step::kSide, kPrefetchedBytes = 512;
   const GemmLaunch& gemm = product.job.gemm;
   const GroupTable& table = product.table;
   const uint32_t number = product.strips.divide(blockIdx.x);
   const auto strip =
       sm80::Strip::of_neighbours(blockIdx.x - number * product.strips.divisor, Step::kSide, gemm.n);
-  pdl_wait();
-  if (table.starts && number >= table.parts()) return;
-  const GroupPart part =
-      table.starts ? table.part(number) : GroupPart{0, number * Product::kRows, uint32_t(gemm.m)};
-  const int rows = smaller(part.end_row - part.first_row, Product::kRows);
-
-  Product sums(product.weights, part.group, strip, gemm.k);
-  sums.start();
-  sums.multiply([&](int i) -> const T* {
-    const int64_t row = i < rows ? product.job.picker.row_at(part.first_row + i) : -1;
+  const int first = strip.first[0], n = gemm.n;
+  // A dense product gets ready while the kernel ahead still runs.
+  GroupPart part{0, number * Product::kRows, uint32_t(gemm.m)};
+  if (table.starts) {
+    pdl_wait();
+    if (number >= table.parts()) return;
+    part = table.part(number);
+  } else if (threadIdx.x < smaller(int{kColumns}, n - first)) {
+    product.weights.prefetch(first + threadIdx.x, 0, kPrefetchedBytes);
+  }
+  const int count = smaller(part.end_row - part.first_row, Product::kRows);
+  const typename Product::Rows rows([&](int i) -> const T* {
+    const int64_t row = i < count ? product.job.picker.row_at(part.first_row + i) : -1;
     return row < 0 ? nullptr : gemm.matrix[kA].at<T>(row, 0);
   });
+  Product sums(product.weights, part.group, strip, gemm.k);
+  pdl_wait();
+  sums.start();
+  sums.multiply(rows);
 
   const Matrix bias = gemm.operand<T>(kBias, part.group, 0);
-  const int place = threadIdx.x % kColumns, column = strip.first[0] + place;
-  for (int i = threadIdx.x / kColumns; i < rows && column < gemm.n; i += blockDim.x / kColumns) {
-    const int64_t row = part.first_row + i;
-    float sum[] = {Product::sum(i, place)};
-    apply_epilogue(sum, gemm.matrix[kBias].data, [&](int) {
-      return *bias.at<T>(row, column);
-    }).template store<T>(0, gemm.matrix[kC], gemm.has_accumulator_result(), row, column);
+  for (uint32_t i = 4 * threadIdx.x; i < count * kColumns; i += 4 * blockDim.x) {
+    const int own = i / kColumns, place = i % kColumns;
+    const uint32_t row = part.first_row + own, column = first + place;
+    Pack<float, 4> totals = Product::template sums<4>(own, place);
+    const Results<float> results = apply_epilogue(totals.at, gemm.matrix[kBias].data, [&](int j) {
+      return *bias.at<T>(row, smaller(column + j, n - 1));
+    });
+    if (product.stores_vectors) {
+      if (column < n)
+        *reinterpret_cast<Pack<T, 4>*>(gemm.matrix[kC].at<T>(row, column)) = results.pack<T, 4>();
+      continue;
+    }
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+      if (column + j < n)
+        results.store<T>(j, gemm.matrix[kC], gemm.has_accumulator_result(), row, column + j);
+    }
   }
 #endif
 }
 
-template <class T, int RowTiles>
-void launch_packed(PackedProduct product, const Chip& chip, Stream stream) {
-  const GemmLaunch& gemm = product.job.gemm;
+template <class T, int Shape = 0>
+void launch_packed(const PackedProduct& product, const SkinnyPlan& plan, Stream stream) {
+  if constexpr (Shape + 1 < kSkinnyShapeCount) {
+    if (plan.shape != Shape) return launch_packed<T, Shape + 1>(product, plan, stream);
+  }
   sm80::with_codec<T>(product.weights.packed, [&](auto codec) {
-    using Step = sm80::PackedStep<T, decltype(codec), RowTiles>;
-    using Product = sm80::StripProduct<T, Step>;
+    using Step = sm80::PackedStep<T, decltype(codec), Shape>;
     const int64_t parts =
-        product.table.starts ? product.table.max_parts : ceil_div(gemm.m, Product::kRows);
-    product.strips = FastDivider::of(ceil_div(gemm.n, 2 * Step::kSide));
-    const int64_t blocks = parts * product.strips.divisor;
-    launch_pdl(packed_kernel<T, Step>, blocks, sm80::skinny_threads<Step>(blocks, gemm.k, chip),
+        product.table.starts ? product.table.max_parts : ceil_div(product.job.gemm.m, plan.rows());
+    allow_all_shared_memory<packed_kernel<T, Step>>();
+    launch_pdl(packed_kernel<T, Step>,
+               {parts * product.strips.divisor, plan.warps * sm80::kWarp,
+                plan.warps * sm80::StripProduct<T, Step>::kSharedBytes},
                stream, product);
   });
 }
@@ -68,14 +89,13 @@ void launch_packed(PackedProduct product, const Chip& chip, Stream stream) {
 }  // namespace
 
 void multiply_packed(const GroupedGemm& job, const GroupTable& table, const PackedMatrices& weights,
-                     int row_tiles, const Chip& chip, Stream stream) {
+                     const SkinnyPlan& plan, Stream stream) {
+  const int columns = 16 * kSkinnyShapes[plan.shape].tiles;
+  const PackedProduct product{job, table, sm80::PackedWeights::of(weights),
+                              FastDivider::of(ceil_div(job.gemm.n, columns)),
+                              has_vector_result(job.gemm)};
   with_type<Float16, BFloat16>(job.gemm.dtypes[kA], [&](auto value) {
-    using T = decltype(value);
-    (row_tiles == 1 ? launch_packed<T, 1>
-     : row_tiles == 2
-         ? launch_packed<T, 2>
-         : launch_packed<T, kMaxRowTiles>)({job, table, sm80::PackedWeights::of(weights)}, chip,
-                                           stream);
+    launch_packed<decltype(value)>(product, plan, stream);
   });
 }
 

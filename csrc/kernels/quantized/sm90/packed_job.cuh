@@ -11,6 +11,7 @@ template <class Tile>
 struct PackedJob {
   using Store = TwinStore<Tile>;
   static constexpr int kProducerRegisters = 32, kUnit = token_unit(Tile::kColumns);
+  static constexpr int kTileTwins = Tile::kRows / 2;
   static constexpr bool kKnowsItsTiles = false;
 
   MappedOperand tokens, values;
@@ -72,12 +73,14 @@ struct PackedJob {
     const int twin = work.twin + Twins::own(), tokens = __shfl_sync(~0u, work.tokens, 0);
     const char *const first = weights.scales_of(work.group, twins.column(twin, 0)),
                       *const second = weights.scales_of(work.group, twins.column(twin, 1));
-    sm80::with_codec<typename Tile::Half>(weights.packed, [&](auto codec) {
+    // Left to itself, nvcc makes calls of such long lambdas, which serialises the products.
+    sm80::with_codec<typename Tile::Half>(weights.packed, [&](auto codec) __attribute__((
+                                                              always_inline)) {
       using Codec = decltype(codec);
       CodeStream<Tile, Codec> codes(pipeline.weights,
                                     {weights, first, second, uint32_t(work.first_step * kBlockK)});
       codes.start_turn(0, work.steps / 2), codes.load(0);
-      with_width<kUnit, Tile::kColumns>(tokens, [&](auto columns) {
+      with_width<kUnit, Tile::kColumns>(tokens, [&](auto columns) __attribute__((always_inline)) {
         multiply_widening<decltype(columns)::value>(acc[0], pipeline, codes, work.steps / 2);
       });
     });
@@ -139,7 +142,7 @@ struct PackedJob {
       if (elect_sync()) {
         mbarrier_expect_tx(stage.full, value_bytes);
         for (int which = 0; which < 2; ++which)
-          tma_load(stage.a + which * kAtomBytes, values.map, value_box(work, step, which),
+          tma_load(stage.a + which * kTileTwins * 128, values.map, value_box(work, step, which),
                    stage.full);
       }
       if (step == 0) prefetch_scales(work);
@@ -152,6 +155,16 @@ template <class Tile>
 GPUOPS_DEVICE PackedPipeline<Tile> pipeline_of(const PackedJob<Tile>& job, char* shared,
                                                const SharedLayout& layout) {
   return {{shared, layout, 1}, {shared + layout.buffers_at, job.value_layout, 1}};
+}
+
+template <class Tile>
+GPUOPS_DEVICE void prefetch_first_tile(const PackedJob<Tile>& job) {
+  constexpr uint32_t kBytes = 128;
+  const int row = threadIdx.x - kWarpGroup;
+  if (job.table.starts || row < 0 || row >= Tile::kRows) return;
+  const auto work = job.work(blockIdx.x);
+  job.weights.prefetch(job.twins.column(work.twin + row / 2, row % 2), work.first_step * kBlockK,
+                       kBytes);
 }
 
 // The values as TMA sees them: 16-bit words, whose two parts are the twins.
@@ -170,6 +183,7 @@ inline Operand twin_operand(const PackedMatrices& packed, const Twins& twins, in
 template <class Tile>
 void launch_packed(const PackedLaunch& launch) {
   constexpr int kSectorBytes = 32, kUnit = PackedJob<Tile>::kUnit;
+  constexpr int kTileTwins = PackedJob<Tile>::kTileTwins;
   constexpr uint32_t kValueStages = 3, kValueStageBytes = Tile::kRows * 128;
   const GemmLaunch& gemm = launch.gemm;
   const PackedMatrices& packed = launch.weights;

@@ -1,13 +1,11 @@
 // A thread's accumulators cover two rows of a weight, which are two columns of the product: a gate
 // and its value, or else neighbours. So any activation finds both in one thread. A tile has the
-// first of 64 such twins in its first 64 rows, and the second ones after them.
+// first of such twins in the first half of its rows, and the second ones in the other.
 #pragma once
 
 #include "kernels/gemm/sm90/persistent.cuh"
 
 namespace gpuops::kernels::sm90 {
-
-constexpr int kTileTwins = 64;
 
 struct Twins {
   int32_t count, step, gap;

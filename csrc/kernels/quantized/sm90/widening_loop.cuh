@@ -27,10 +27,15 @@ static_assert(kTurnK == 4 * kScaleUnit);
 // Four neighbouring lanes share their twins. Each loads one of a turn's scales, a turn ahead.
 template <class Codec>
 class ScaleStream {
+  static constexpr bool kHasOnePerTurn = Codec::kBits == 8;
+  static_assert(kFp8Block == kTurnK);
+
  public:
   GPUOPS_DEVICE ScaleStream(const PackedWeights& weights, const char* first, const char* second,
                             uint32_t k)
-      : weights_(weights), rows_{opaque(first), opaque(second)}, k_(k + lane() % 4 * kScaleUnit) {
+      : weights_(weights),
+        rows_{opaque(first), opaque(second)},
+        k_(kHasOnePerTurn ? k : k + lane() % 4 * kScaleUnit) {
     load();
   }
 
@@ -45,7 +50,7 @@ class ScaleStream {
   }
 
   GPUOPS_DEVICE uint32_t factor(int quarter, int twin) const {
-    return __shfl_sync(~0u, held_[twin], quarter, 4);
+    return kHasOnePerTurn ? held_[twin] : __shfl_sync(~0u, held_[twin], quarter, 4);
   }
 
  private:
@@ -88,8 +93,8 @@ class CodeStream {
   GPUOPS_DEVICE void load(int quarter) {
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
-      const int byte = (4 * quarter + i / 2) * 4 * kPairBytes;
-      codes_[i] = load_shared<kPairBytes>((row_ ^ (byte & ~15)) + byte % 16 + i % 2 * kAtomBytes);
+      const int byte = (4 * quarter + i / 2) * 4 * kPairBytes, twin = i % 2 * Tile::kRows / 2 * 128;
+      codes_[i] = load_shared<kPairBytes>((row_ ^ (byte & ~15)) + byte % 16 + twin);
     }
 #pragma unroll
     for (int i = 0; i < 2; ++i) factors_[i] = scales_.factor(quarter, i);
