@@ -46,6 +46,8 @@ _WIDE_EXPERT = 4096
 _LARGE_GPU_BAGS = 2**25
 # Up to here the host decides, and PyG's three launches take it less time than our sort does.
 _LARGE_GPU_MESSAGES = 2**21
+# From here, a block for each row takes longer than our Python does.
+_MANY_GPU_ROWS = 2**16
 # Up to here, Inductor's atomic additions take less than our launches do.
 _LARGE_GPU_SCATTER = 2**24
 # A gather or a scatter alone gains less than the two fused, and repays our Python only from here.
@@ -270,6 +272,11 @@ def repays_sort_in_backward(width: int) -> bool:
     """Of a gather at the targets. Its sort then serves the aggregation, which is ours if these
     rows are wide, or are only factors."""
     return width == 1 or width >= _MIN_SPARSE_WIDTH
+
+
+def wins_narrow_gather(device: torch.device, edges: int, row_bytes: int) -> bool:
+    """For rows of whole vectors, such as four heads' scores, PyTorch starts a block for each."""
+    return device.type == "cuda" and row_bytes % 16 == 0 and edges >= _MANY_GPU_ROWS
 
 
 def wins_stored_messages(device: torch.device, edges: int, width: int) -> bool:

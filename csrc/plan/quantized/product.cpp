@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "plan/gemm/grouped_launch.h"
 
@@ -9,7 +10,8 @@ namespace gpuops {
 namespace {
 
 constexpr int kPackedTiles[] = {kNarrowTile, kWideTile, kSquareTile};
-constexpr int kNarrowTokens = kSm90Tiles[kNarrowTile].shape.columns;
+constexpr int kWideTokens = kSm90Tiles[kWideTile].shape.columns,
+              kNarrowTokens = kSm90Tiles[kNarrowTile].shape.columns;
 
 // The skinny kernel shares out K, so it is not invariant.
 bool takes_skinny(const GemmLaunch& gemm, int64_t weights, const PackedFactor& b,
@@ -65,11 +67,12 @@ template <class Visit>
 void for_each_tiling(const GemmLaunch& gemm, Visit visit) {
   for (const int tile : kPackedTiles) {
     const int columns = kSm90Tiles[tile].shape.columns;
-    const int64_t fewest = ceil_div(gemm.m, columns);
-    for (int64_t parts = fewest; parts <= fewest + (tile == kNarrowTile ? 0 : 3); ++parts) {
-      const int64_t tokens = ceil_div(gemm.m, parts);
+    const int step = token_unit(kWideTokens);
+    for (int most = columns, last = 0; most == columns || most > kNarrowTokens; most -= step) {
+      const int64_t tokens = ceil_div(gemm.m, ceil_div(gemm.m, most));
       if (tokens <= kNarrowTokens && tile != kNarrowTile) break;
-      visit(complete(gemm, tile, tokens, 1));
+      const PackedTiling tiling = complete(gemm, tile, tokens, 1);
+      if (tiling.tokens != std::exchange(last, tiling.tokens)) visit(tiling);
     }
   }
 }
@@ -132,7 +135,10 @@ PackedPlan plan_packed(const GemmLaunch& gemm, const PackedFactor& b, const Chip
     return {PackedKernel::kTiles, complete(gemm, forced.tile, forced.columns, forced.splits)};
   if (takes_skinny(gemm, 1, b, chip) && (!tiles || is_quicker_skinny(gemm)))
     return {PackedKernel::kSkinny};
-  return tiles ? quickest_plan(gemm, b.packed.format == Format::kFp8, chip) : PackedPlan{};
+  // From here on, a weight is widened so often that expanding it once is quicker.
+  constexpr int64_t kManyRows = 6144;
+  if (!tiles || gemm.m >= kManyRows) return {};
+  return quickest_plan(gemm, b.packed.format == Format::kFp8, chip);
 }
 
 PackedPlan plan_packed(const GroupedGemm& job, const PackedFactor& b, const Chip& chip) {

@@ -22,6 +22,7 @@ from ..choice import (
     repays_groups,
     repays_sort_in_backward,
     wins_messages,
+    wins_narrow_gather,
     wins_stored_messages,
 )
 from ..linear import NO_GAIN, NOT_PLAIN
@@ -104,13 +105,15 @@ class Edges:
     def _gathered(self, rows: Rows) -> Tensor:
         if rows.is_batch:
             return self._select(rows.table.transpose(0, 1), rows.index)
-        # A narrow gather pays only in backward, beside a sort or a softmax that is ours anyway.
+        edges, width = _sizes(rows)
         shares_sort = rows.are_at_targets and trains(rows.table)
-        pays_in_backward = trains(rows.table) and (
-            self._traits.attends or (shares_sort and repays_sort_in_backward(_sizes(rows)[1]))
+        # Any other narrow gather pays only in backward, beside a sort or a softmax of ours.
+        pays = wins_narrow_gather(rows.device, edges, width * rows.table.element_size()) or (
+            trains(rows.table)
+            and (self._traits.attends or (shares_sort and repays_sort_in_backward(width)))
         )
         result = None
-        if _wins_stored(rows) or (pays_in_backward and not is_dynamo_compiling()):
+        if _wins_stored(rows) or (pays and not is_dynamo_compiling()):
             result = attempt(None, self._gather, rows, shares_sort)
         return self._select(rows.table, rows.index) if result is None else result
 

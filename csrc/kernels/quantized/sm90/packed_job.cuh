@@ -214,11 +214,14 @@ void launch_packed(const PackedLaunch& launch) {
       uint32_t(2 * value_box * 128),
       uint32_t(smaller(packed.block_columns * scales_per_sector, gemm.k)),
       {kValueStages, kValueStageBytes, kValueStageBytes}};
+  // Behind the kernel that adds up splits, two blocks may land on one SM while another idles.
+  const int at_once =
+      tiling.splits > 1 && max_work <= launch.chip.sm_count ? 1 : Tile::kBlocksAtOnce;
   const auto layout = SharedLayout::of<Tile>(
       0, tiling.tokens, SharedLayout::kStagesAt + kValueStages * kValueStageBytes, kInt32Bound,
-      Tile::kBlocksAtOnce);
-  launch_persistent<Tile>(
-      job, layout, smaller(max_work, Tile::kBlocksAtOnce * launch.chip.sm_count), 1, launch.stream);
+      at_once);
+  launch_persistent<Tile>(job, layout, smaller(max_work, at_once * launch.chip.sm_count), 1,
+                          launch.stream);
 }
 
 template <class T>
