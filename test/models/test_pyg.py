@@ -275,3 +275,13 @@ def test_compiled_layers_follow_new_edges(name):
     compiled = torch.compile(ours, backend="aot_eager", fullgraph=True)
     for _ in range(2):
         assert assert_alike(compiled, plain, *inputs(rest)) == (True, True)
+
+
+@only("cuda")
+def test_many_narrow_scores_are_gathered_by_us_without_a_gradient(device):
+    ours, plain = twins(pyg.GATConv(WIDTH, 8, heads=4), device, torch.float32)
+    x, edges = torch.randn(999, WIDTH).to(device), torch.randint(999, (2, 2**16)).to(device)
+    with torch.no_grad(), torch.profiler.profile() as profile:
+        found = ours(x, edges)
+    assert "aten::index_select" not in {each.name for each in profile.events()}
+    torch.testing.assert_close(found, plain(x, edges), rtol=1e-4, atol=1e-5)

@@ -37,8 +37,8 @@ struct PackedStep : KMajorLayout<kSkinnyShapes[Shape].tiles> {
     GPUOPS_DEVICE Columns(const Weights& weights, int64_t matrix, const Strip& strip)
         : stack(weights),
           strip(strip),
-          values(opaque(weights.packed.values_of(matrix, 0))),
-          scales(opaque(weights.scales_of(matrix, 0))) {}
+          values(weights.packed.values_of(matrix, 0)),
+          scales(weights.scales_of(matrix, 0)) {}
 
     // Past the end of K a lane takes the last vector again, and multiply() scales it by zero.
     GPUOPS_DEVICE Place locate(Stretch stretch) const {
