@@ -193,3 +193,5 @@ def test_a_bad_offset_is_named_as_it_was_given():
     ids = torch.zeros(6, dtype=torch.int64)
     with pytest.raises(IndexError, match=r"bag 1 must rise to at most 6, .* offset 1 is 8"):
         bags([ids, ids], [torch.tensor([0, 3]), torch.tensor([0, 8])])
+    with pytest.raises(IndexError, match=r"offset 1 is -1, after 0"):
+        bags([ids, ids], [torch.tensor([0, 3]), torch.tensor([0, -1])])

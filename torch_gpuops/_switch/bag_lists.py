@@ -146,11 +146,12 @@ def _reduce_lists(bags: list[_Bag], calls: list[_Call], starts: list[Tensor]) ->
 
 
 def _check_starts(bag: int, starts: Tensor, count: int) -> None:
-    for place, (start, end) in enumerate(pairwise([*starts.tolist(), count])):
-        if start > end:
+    for place, (before, start) in enumerate(pairwise([0, *starts.tolist()])):
+        if not before <= start <= count:
+            after = f", after {before}" if place and start < before else ""
             raise IndexError(
                 f"{_NAME}: the offsets of bag {bag} must rise to at most {count}, its number of "
-                f"ids, but offset {place} is {start}, before {end}"
+                f"ids, but offset {place} is {start}{after}"
             ) from None
 
 

@@ -20,7 +20,7 @@ GPUOPS_DEVICE uint32_t load_scale(ScaleType type, const char* at) {
 GPUOPS_DEVICE float widen_scale(ScaleType type, uint32_t bits) {
   const bool is_e8m0 = type == ScaleType::kE8m0;
   const int shift = is_e8m0 ? 23 : type == ScaleType::kFloat32 ? 0 : 16;
-  const uint32_t moved = bits << shift | (is_e8m0 & is_e8m0_extreme(bits) ? 1 << 22 : 0);
+  const uint32_t moved = bits << shift | uint32_t{is_e8m0 && is_e8m0_extreme(bits)} << 22;
   const float half = widen(Float16{static_cast<uint16_t>(bits)});
   return type == ScaleType::kFloat16 ? half : bit_cast<float>(moved);
 }
