@@ -21,6 +21,8 @@ for check in "${checks[@]}"; do
   # reports the same hazard on a kernel that does nothing else.
   [[ $check == racecheck ]] && tests="not musa and not decoding_in_order"
   [[ $check == initcheck ]] && ours=(--check-api-memory-access no) || ours=(--kernel-name kns=gpuops)
+  # The quantised tiles overflow the table of barriers that synccheck makes by itself.
+  [[ $check == synccheck ]] && ours+=(--num-cuda-barriers 1024)
   compute-sanitizer --tool "$check" "${ours[@]}" --error-exitcode 1 --print-limit 20 --show-backtrace device \
     "$python" -m pytest -q -p no:cacheprovider test/kernels/test_every_kernel.py -k "$tests" \
     >"build/$check.log" 2>&1 &
