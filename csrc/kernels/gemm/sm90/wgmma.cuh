@@ -81,13 +81,18 @@ GPUOPS_DEVICE void wgmma_wait() {
 #define GPUOPS_SUM(i, j, k, l) , "+f"(sums[i]), "+f"(sums[j]), "+f"(sums[k]), "+f"(sums[l])
 
 // clang-format off
-#define GPUOPS_WGMMA_AS(type, columns, A, B, ADDS, FLIP_A, FLIP_B)                                 \
+// `rest` is the text after the sums, and the other arguments are its inputs.
+#define GPUOPS_WGMMA_ASM(type, columns, rest, ...)                                                 \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type               \
-               " {%0, %1, %2, %3" GPUOPS_FIRST_##columns(GPUOPS_NAME) "},"                         \
-               " %" #A ", %" #B ", %" #ADDS ", 1, 1, %" #FLIP_A ", %" #FLIP_B ";"                  \
+               " {%0, %1, %2, %3" GPUOPS_FIRST_##columns(GPUOPS_NAME) "}," rest                    \
                : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                        \
                  GPUOPS_FIRST_##columns(GPUOPS_SUM)                                                \
-               : "l"(a), "l"(b), "n"(int{Adds}), "n"(int{!AIsKMajor}), "n"(int{!BIsKMajor}))
+               : __VA_ARGS__)
+
+#define GPUOPS_WGMMA_AS(type, columns, A, B, ADDS, FLIP_A, FLIP_B)                                 \
+  GPUOPS_WGMMA_ASM(type, columns,                                                                  \
+                   " %" #A ", %" #B ", %" #ADDS ", 1, 1, %" #FLIP_A ", %" #FLIP_B ";",             \
+                   "l"(a), "l"(b), "n"(int{Adds}), "n"(int{!AIsKMajor}), "n"(int{!BIsKMajor}))
 
 // The other arguments number the five operands that follow the sums.
 #define GPUOPS_WGMMA(AS, columns, ...)                                                             \
@@ -100,12 +105,9 @@ GPUOPS_DEVICE void wgmma_wait() {
   }
 
 #define GPUOPS_WGMMA_HELD_AS(type, columns, A0, A1, A2, A3, B)                                     \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type               \
-               " {%0, %1, %2, %3" GPUOPS_FIRST_##columns(GPUOPS_NAME) "},"                         \
-               " {%" #A0 ", %" #A1 ", %" #A2 ", %" #A3 "}, %" #B ", 1, 1, 1, 0;"                   \
-               : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                        \
-                 GPUOPS_FIRST_##columns(GPUOPS_SUM)                                                \
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
+  GPUOPS_WGMMA_ASM(type, columns,                                                                  \
+                   " {%" #A0 ", %" #A1 ", %" #A2 ", %" #A3 "}, %" #B ", 1, 1, 1, 0;",              \
+                   "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
 // clang-format on
 
 #define GPUOPS_WGMMA_OF_EACH_WIDTH(AS)            \
