@@ -87,8 +87,6 @@ TORCH_LIBRARY_IMPL(gpuops, Autograd, library) {
   for_each_operator([&](auto op) {
     library.impl(std::string(kNameOf<decltype(op)>).c_str(), decltype(op)::differentiate);
   });
-  // torch 2.9 has no fallback for PrivateUse1's autograd, and the others' walks every tensor.
-  library.impl(std::string(kNameOf<UpdateRows>).c_str(), torch::CppFunction::makeFallthrough());
 }
 
 TORCH_LIBRARY_IMPL(gpuops, Meta, library) {
