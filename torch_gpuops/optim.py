@@ -23,7 +23,6 @@ _Group = dict[str, Any]
 _State = dict[str, Any]
 # A device and a dtype. Tables of one kind share a call.
 _Kind = tuple[torch.device, torch.dtype]
-_PLAIN = torch.nn.Parameter, Tensor
 _MAX_COUNT = 2**31
 _BY_PYTORCH = "in PyTorch's operators"
 
@@ -32,15 +31,14 @@ def _kind_of(parameter: Tensor, gradient: Tensor, *states: Tensor) -> _Kind | No
     """None unless our kernels can update it and these states, which have its shape."""
     if type(gradient) is not Tensor or not gradient.is_sparse or gradient.sparse_dim() != 1:
         return None
-    if type(parameter) not in _PLAIN or parameter.is_sparse or not parameter.is_contiguous():
+    device, dtype = parameter.device, parameter.dtype
+    if type(parameter) not in (torch.nn.Parameter, Tensor) or parameter.is_sparse:
         return None
-    kind = parameter.device, parameter.dtype
     for each in states:
-        if (each.device, each.dtype) != kind or not each.is_contiguous():
+        if not (each.is_contiguous() and each.dtype is dtype and each.device == device):
             return None
-    return (
-        kind if gradient.dtype is kind[1] and kind[1] in FLOATS and has_kernels(kind[0]) else None
-    )
+    is_ours = gradient.dtype is dtype and dtype in FLOATS and has_kernels(device)
+    return (device, dtype) if is_ours and parameter.is_contiguous() else None
 
 
 def _update(
