@@ -1,4 +1,4 @@
-// A sparse tensor made past the dispatcher, in half the time. A recommender makes dozens a step.
+// A sparse tensor made past the dispatcher, since a recommender makes dozens a step.
 #pragma once
 
 #include <ATen/SparseTensorImpl.h>
