@@ -16,10 +16,12 @@ for check in "${checks[@]}"; do
   # initcheck must also see PyTorch's kernels, which write the inputs. It does not see the writes of
   # TMA, so it would take a result that is read back for unwritten, as a layer reads its own. It
   # takes a shorter cp.async for one of 16 bytes, which would reach into a copy's padding.
-  [[ $check == initcheck ]] && tests="not musa and not sm90_layers and not sm80_padded" || tests="not musa"
+  # Stream-K waits on flags that nothing has written yet.
+  tests="not musa"
+  [[ $check == initcheck ]] && tests+=" and not (sm90_layers or sm80_padded or sm90_stream_k)"
   # racecheck does not see that bar.arrive hands shared memory from one warp to the next: it
   # reports the same hazard on a kernel that does nothing else.
-  [[ $check == racecheck ]] && tests="not musa and not decoding_in_order"
+  [[ $check == racecheck ]] && tests+=" and not decoding_in_order"
   [[ $check == initcheck ]] && ours=(--check-api-memory-access no) || ours=(--kernel-name kns=gpuops)
   # The quantised tiles overflow the table of barriers that synccheck makes by itself.
   [[ $check == synccheck ]] && ours+=(--num-cuda-barriers 1024)

@@ -7,11 +7,9 @@ namespace gpuops::gpu {
 namespace {
 
 PackedOffer offer_of(const PackedPlan& plan) {
-  const bool fuses =
-      plan.kernel == PackedKernel::kTiles && plan.tiling.splits == 1 && !plan.first_rows;
-  return fuses                                ? PackedOffer::kFused
-         : plan.kernel == PackedKernel::kNone ? PackedOffer::kNone
-                                              : PackedOffer::kUnfused;
+  return plan.kernel == PackedKernel::kTiles    ? PackedOffer::kFused
+         : plan.kernel == PackedKernel::kSkinny ? PackedOffer::kUnfused
+                                                : PackedOffer::kNone;
 }
 
 void multiply_packed(const GroupedGemm& job, const PackedFactor& b, const Fusion& fusion,
@@ -29,18 +27,6 @@ void multiply_packed(const GroupedGemm& job, const PackedFactor& b, const Fusion
   }
 }
 
-// The product with so many rows of the weight. `first` starts a block of scales.
-void multiply_rows(GemmLaunch gemm, PackedFactor b, int64_t first, int64_t count,
-                   const PackedTiling& tiling, const Queue& queue) {
-  for (const GemmOperand which : {kBias, kC}) {
-    Matrix& matrix = gemm.matrix[which];
-    if (matrix.data) matrix.data += first * matrix.column_stride * bytes_of(gemm.dtypes[which]);
-  }
-  b.packed.values = b.packed.values_of(0, first), b.packed.scales = b.packed.scales_of(0, first);
-  gemm.n = b.packed.rows = count;
-  multiply_packed({gemm}, b, {}, {PackedKernel::kTiles, tiling}, queue);
-}
-
 }  // namespace
 
 PackedOffer offer(const Gemm& gemm, const PackedFactor& b, const Chip& chip) {
@@ -53,10 +39,7 @@ PackedOffer offer(const GroupedGemm& job, const PackedFactor& b, const Chip& chi
 
 void run_packed(const Gemm& gemm, const PackedFactor& b, const Fusion& fusion, const Queue& queue) {
   const GemmLaunch launch = launch_of(gemm);
-  const PackedPlan plan = plan_packed(launch, b, queue.chip);
-  if (!plan.first_rows) return multiply_packed({launch}, b, fusion, plan, queue);
-  multiply_rows(launch, b, 0, plan.first_rows, plan.tiling, queue);
-  multiply_rows(launch, b, plan.first_rows, launch.n - plan.first_rows, plan.rest, queue);
+  multiply_packed({launch}, b, fusion, plan_packed(launch, b, queue.chip), queue);
 }
 
 void run_packed(const GroupedGemm& job, const PackedFactor& b, const Fusion& fusion,

@@ -8,6 +8,8 @@
 #include "plan/gemm/sm80.h"
 #include "plan/gemm/sm90_choice.h"
 #include "plan/index/gather_launch.h"
+#include "plan/quantized/product.h"
+#include "plan/quantized/stream_k.h"
 #include "plan/reduce/scatter_launch.h"
 
 using namespace gpuops;
@@ -117,6 +119,41 @@ void plan_matmul() {
   show("cluster", plan.cluster()), show("splits", plan.splits), show("blocks", plan.blocks);
 }
 
+// a product with an fp8 weight. It walks stream-K's pieces as the blocks would, one after another.
+void plan_quantized() {
+  const GemmLaunch gemm = read_product();
+  const PackedMatrices weight{Format::kFp8, ScaleType::kFloat32, gemm.n, gemm.k, kAligned,
+                              kAligned,     {0, gemm.k},         {},     1,      gemm.k};
+  const auto [kernel, tiling] = plan_packed(gemm, {weight, true}, kH100);
+  const int64_t blocks = kernel == PackedKernel::kTiles ? tiling.sharing_blocks : 0;
+  show("blocks", blocks);
+  if (!blocks) return;
+  const int64_t rows = kSm90Tiles[tiling.tile].shape.rows, turns = ceil_div(gemm.k, kTurnK);
+  struct Progress {
+    int64_t turns, blocks;
+  };
+  std::vector<Progress> tiles(ceil_div(gemm.n, rows) * ceil_div(gemm.m, tiling.tokens));
+  const StreamK stream_k = StreamK::of(tiles.size(), turns, blocks);
+  int64_t faults = 0, least = kInt32Bound, most = 0;
+  for (int block = 0; block < blocks; ++block) {
+    int64_t own_turns = 0;
+    for (uint32_t round = 0; round < stream_k.rounds(block); ++round) {
+      const TilePiece piece = stream_k.piece(block, round);
+      Progress& tile = tiles.at(piece.tile);
+      faults += piece.turns == 0 || piece.first_turn != tile.turns;
+      tile.turns += piece.turns, own_turns += piece.turns;
+      faults += piece.givers != (tile.turns < turns ? kGives : tile.blocks);
+      faults += piece.givers == kGives && round != stream_k.whole_rounds;
+      faults += piece.givers > 0 && round + 1 != stream_k.rounds(block);
+      ++tile.blocks;
+    }
+    least = smaller(least, own_turns), most = larger(most, own_turns);
+  }
+  for (const Progress& tile : tiles) faults += tile.turns != turns;
+  show("faults", faults), show("spread", most - least);
+  show("workspace", 4 * blocks * rows * tiling.tokens);
+}
+
 // a product whose K is cut, and the number of groups
 void plan_outer() {
   GroupedGemm job{read_product(), true};
@@ -152,6 +189,7 @@ int main() {
      : kind == "gather"  ? plan_gather
      : kind == "scatter" ? plan_scatter
      : kind == "matmul"  ? plan_matmul
+     : kind == "packed"  ? plan_quantized
      : kind == "card"    ? plan_on_card
                          : plan_outer)();
   }

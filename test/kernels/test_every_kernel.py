@@ -227,9 +227,18 @@ def skinny_products():
 
 def sm90_packed():
     for format, tile in itertools.product(FORMATS, PACKED_TILES):
-        with forced_plan(tile, splits=1 + (format == "int4")):
+        with forced_plan(tile):
             for call in packed_products(format, 142, (3, 300), 70):
                 yield tile if call[0] == "matmul" else "sm90_packed", *call
+
+
+def sm90_stream_k():
+    for format, tile in zip(FORMATS, PACKED_TILES, strict=True):
+        with forced_plan(tile, splits=3):
+            for call in itertools.islice(packed_products(format, 142, (3, 300), 0), 2):
+                yield "stream_k", *call
+    with forced_plan(PACKED_TILES[0], splits=2):  # a block then gives and takes
+        yield "stream_k", *next(packed_products("int4", 9002, (5,), 0))
 
 
 def sm80_kernels():
@@ -355,7 +364,9 @@ def test_the_kernels_that_ampere_adds(calls, sm80):
 
 
 @pytest.mark.parametrize(
-    "calls", [sm90_kernels, sm90_layers, sm90_packed], ids=lambda calls: calls.__name__
+    "calls",
+    [sm90_kernels, sm90_layers, sm90_packed, sm90_stream_k],
+    ids=lambda calls: calls.__name__,
 )
 def test_the_kernels_that_an_h100_adds(calls, sm90):
     check(calls, sm90)
@@ -370,7 +381,7 @@ def names_in(*folders):
 
 def test_no_gpu_kernel_is_left_out():
     lists = *PORTABLE, sm80_kernels, skinny_products, sm90_kernels, sm90_layers, sm90_packed
-    listed = {call[0] for calls in lists for call in calls()}
+    listed = {call[0] for calls in (*lists, sm90_stream_k) for call in calls()}
     assert listed == names_in("gpu", "plan")
 
 

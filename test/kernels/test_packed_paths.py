@@ -211,21 +211,52 @@ def test_tiles_split_a_long_k(activation, tile, format, sm90):
     call = *call, weight.scales, format
     with forced_plan(tile, splits=5):
         found, kernels = traced(torch.ops.gpuops.matmul, *call)
-    assert {"sm90_packed", "split_k"} <= kernels
+    assert {"sm90_packed", "stream_k"} <= kernels
     assert_near(found.cpu(), reference.matmul(*on_cpu(call)))
 
 
+def exact_product(format, m, n, k):
+    """Rows, a weight, and their product, whose sums are exact in any order."""
+    x = torch.randint(-1, 2, (m, k), device="cuda").bfloat16()
+    weight = on_cuda(format, n, k)
+    one = 127 if format == "mxfp4" else 1
+    values = weight.values.float().round().to(weight.values.dtype)
+    weight = gpuops.Quantized(values, torch.full_like(weight.scales, one), format)
+    return x, weight, (x.double() @ weight.dequantize(x.dtype).double().T).bfloat16()
+
+
 @each_format
-@pytest.mark.parametrize("activation", ["none", "swiglu"])
-def test_a_last_wave_that_would_leave_sms_idle_is_a_launch_of_its_own(activation, format, sm90):
-    n = (torch.cuda.get_device_properties(sm90).multi_processor_count + 9) * 128 - 6
-    weight, x = on_cuda(format, n, 4096), torch.randn(250, 4096).bfloat16().cuda()
-    options = {"bias": torch.randn(n).bfloat16().cuda(), "transpose_b": True}
-    found, kernels = traced(gpuops.matmul, x, weight, activation=activation, **options)
-    exact = torch.addmm(options["bias"].double(), x.double(), weight.dequantize(x.dtype).double().T)
-    gates, values = exact.chunk(2, 1)
-    assert "split_k" in kernels  # which a single launch of so many tiles never is
-    assert_near(found, exact if activation == "none" else gates * gates.sigmoid() * values)
+@pytest.mark.parametrize("tile", PACKED_TILES)
+@pytest.mark.parametrize(
+    ("m", "n", "k"), [(5, 390, 352), (250, 9002, 1120), (70, 30_002, 160), (1700, 17_002, 608)]
+)
+def test_blocks_share_out_tiles_of_any_count(m, n, k, tile, format, sm90):
+    x, weight, expected = exact_product(format, m, n, k)
+    with forced_plan(tile, splits=7):
+        found, kernels = traced(gpuops.matmul, x, weight, transpose_b=True)
+    assert "stream_k" in kernels
+    assert_equal(found, expected)
+
+
+def test_shared_tiles_on_several_streams_and_in_a_graph(sm90):
+    """Sums that an earlier launch left in the workspace are never taken for this one's."""
+    x, weight, expected = exact_product("int4", 96, 2048, 4096)
+    assert "stream_k" in traced(gpuops.matmul, x, weight, transpose_b=True)[1]
+    rows, graph, streams = x.clone(), torch.cuda.CUDAGraph(), [torch.cuda.Stream() for _ in "abc"]
+    with torch.cuda.graph(graph):
+        result = gpuops.matmul(rows, weight, transpose_b=True)
+    torch.cuda.synchronize()
+    found = []
+    for shift in range(50):
+        for stream in streams:
+            with torch.cuda.stream(stream):
+                found.append((shift, gpuops.matmul(x.roll(shift, 0), weight, transpose_b=True)))
+        rows.copy_(x.roll(shift, 0))
+        graph.replay()
+        found.append((shift, result.clone()))
+    torch.cuda.synchronize()
+    for shift, each in found:
+        assert_equal(each, expected.roll(shift, 0))
 
 
 @pytest.mark.parametrize("tile", PACKED_TILES)

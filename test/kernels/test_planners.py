@@ -140,6 +140,19 @@ def test_waves_are_full_at_any_length(plan):
     assert min(fills) > 0.8 and statistics.mean(fills) > 0.96
 
 
+def test_stream_k_takes_each_turn_once_and_gives_before_it_takes(plan):
+    generator = random.Random(0)
+    sizes = (
+        (32 + spread(generator, 6000), 2 * spread(generator, 10**5), 16 * spread(generator, 10**6))
+        for _ in range(2000)
+    )
+    shared = [found for each in sizes if (found := plan("packed", 2, *each))["blocks"]]
+    assert len(shared) > 500
+    for found in shared:
+        assert found["faults"] == 0 and found["spread"] <= 1
+        assert found["blocks"] <= 132 and found["workspace"] <= 20e6
+
+
 def test_a_chip_of_another_class_keeps_only_products_that_memory_bounds(plan):
     assert plan("matmul", 2, 1, 4096, 4096)["beats_cublas_on_h20"]
     for element_bytes in (2, 4):

@@ -53,7 +53,7 @@ SM90_KINDS = {
     ("activated", "large"): "sm90_activation swapped " + " ".join(PING_PONG_TILES),
     ("moe", "large"): "sm90_activation sm90_activation_gradient",
     ("moe", "decoding"): "sm80_decode",
-    ("quantized", "tiles"): "sm90_packed sm90_128x256 sm90_128x64",
+    ("quantized", "tiles"): "sm90_packed stream_k sm90_128x256 sm90_128x64",
     ("losses", "tiles"): "sm90_head",
 }
 

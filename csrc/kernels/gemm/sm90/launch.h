@@ -61,6 +61,14 @@ void multiply_group_rows(const GroupedLaunch& launch);
 void multiply_group_rows_fused(const GroupedLaunch& launch);
 void sum_group_outer_products(const GroupedLaunch& launch);
 
+// Where blocks that share tiles leave their sums. Clearing the flags would take a launch, so they
+// start as whatever the memory held. `raised` is a random word, which no launch leaves behind.
+struct HandoverSpace {
+  char* sums;
+  uint64_t* flags;
+  uint64_t raised;
+};
+
 // A dense product has no table. The rows of a are contiguous, and are not picked.
 struct PackedLaunch {
   const GemmLaunch& gemm;
@@ -69,7 +77,7 @@ struct PackedLaunch {
   const PackedMatrices& weights;
   PackedTiling tiling;
   GroupTable table;
-  char* partials;  // null without splits
+  HandoverSpace handover;
   const Chip& chip;
   Stream stream;
 };

@@ -27,10 +27,6 @@ GPUOPS_DEVICE Pipeline<Tile> pipeline_of(const Job& job, char* shared, const Sha
   return {shared, layout, 1u << job.sharer_bits()};
 }
 
-// A job overloads this to ask L2 for operands while the kernel ahead still runs.
-template <class Job>
-GPUOPS_DEVICE void prefetch_first_tile(const Job&) {}
-
 template <class Tile, class Job>
 __global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocksAtOnce)
     persistent_kernel(const __grid_constant__ Job job,
@@ -47,7 +43,6 @@ __global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocksAtOnce)
   const uint32_t first = blockIdx.x >> job.sharer_bits(), stride = gridDim.x >> job.sharer_bits();
 
   if (warp == 1 && elect_sync()) job.prefetch();
-  prefetch_first_tile(job);
   auto pipeline = pipeline_of<Tile>(job, shared, layout);
   pipeline.set_up(job.producer_arrivals());
   // A job that knows its tiles beforehand finds its first one, and only then waits.

@@ -123,6 +123,11 @@ GPUOPS_DEVICE void tma_load(uint32_t to, const CUtensorMap& map, Coordinates at,
       : "memory");
 }
 
+GPUOPS_DEVICE void tma_prefetch(const CUtensorMap& map, Coordinates at) {
+  asm volatile("cp.async.bulk.prefetch.tensor.5d.L2.global [%0, {%1, %2, %3, %4, %5}];" ::"l"(&map),
+               GPUOPS_COORDINATES(at));
+}
+
 // Loads the box into the blocks of the cluster whose bits are set, and credits the barrier in each.
 GPUOPS_DEVICE void tma_load_multicast(uint32_t to, const CUtensorMap& map, Coordinates at,
                                       uint32_t barrier, uint16_t blocks) {
@@ -143,6 +148,15 @@ GPUOPS_DEVICE void tma_store(const CUtensorMap& map, Coordinates at, uint32_t fr
 
 #undef GPUOPS_COORDINATES
 
+// Contiguous bytes, which need no map.
+GPUOPS_DEVICE void bulk_load(uint32_t to, const void* from, uint32_t bytes, uint32_t barrier) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(to),
+      "l"(from), "r"(bytes), "r"(barrier)
+      : "memory");
+}
+
 GPUOPS_DEVICE void tma_store_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 
 // Waits until all but the latest Pending groups of stores have read their shared memory.
@@ -154,6 +168,22 @@ GPUOPS_DEVICE void tma_store_wait_read() {
 // Orders this thread's ordinary accesses to shared memory with TMA and tensor cores.
 GPUOPS_DEVICE void fence_proxy_async() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+GPUOPS_DEVICE void fence_proxy_async_global() {
+  asm volatile("fence.proxy.async.global;" ::: "memory");
+}
+
+// Flags between blocks.
+
+GPUOPS_DEVICE void store_release(uint64_t* flag, uint64_t value) {
+  asm volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(flag), "l"(value) : "memory");
+}
+
+GPUOPS_DEVICE uint64_t load_acquire(const uint64_t* flag) {
+  uint64_t value;
+  asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(flag) : "memory");
+  return value;
 }
 
 // Copies by threads.
@@ -175,6 +205,15 @@ GPUOPS_DEVICE uint32_t load_shared(uint32_t address) {
   uint32_t bits;
   asm volatile("ld.shared.u%2 %0, [%1];" : "=r"(bits) : "r"(address), "n"(8 * Bytes) : "memory");
   return bits;
+}
+
+GPUOPS_DEVICE float4 load_shared_vector(uint32_t address) {
+  float4 values;
+  asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
+               : "=f"(values.x), "=f"(values.y), "=f"(values.z), "=f"(values.w)
+               : "r"(address)
+               : "memory");
+  return values;
 }
 
 // Stores four 8 x 8 matrices of 16-bit values. Each lane gives the address of one row.

@@ -61,12 +61,11 @@ struct PackedWeights {
     return packed.scales_of(matrix, 0) + (row >> block_row_bits) * packed.scale_strides[1];
   }
 
-  // Asks L2 for a row from `k` on. That is safe even while the kernel ahead may write it.
-  GPUOPS_DEVICE void prefetch(uint32_t row, uint32_t k, uint32_t most_bytes) const {
-    const uint32_t shift = packed.format != Format::kFp8;
-    prefetch_to_l2(packed.values_of(0, row) + (k >> shift),
-                   smaller((uint32_t(packed.columns) - k) >> shift, most_bytes));
-    prefetch_to_l2(scales_of(0, row) + scale_offset(k));
+  // Asks L2 for the start of a row. That is safe even while the kernel ahead may write it.
+  GPUOPS_DEVICE void prefetch(uint32_t row, uint32_t most_bytes) const {
+    const uint32_t bytes = uint32_t(packed.columns) >> (packed.format != Format::kFp8);
+    prefetch_to_l2(packed.values_of(0, row), smaller(bytes, most_bytes));
+    prefetch_to_l2(scales_of(0, row));
   }
 
   // From the start of a row's scales.

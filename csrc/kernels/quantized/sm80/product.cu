@@ -35,7 +35,7 @@ __global__ void __launch_bounds__(Step::kWarps* sm80::kWarp, Step::kBlocksAtOnce
     if (number >= table.parts()) return;
     part = table.part(number);
   } else if (threadIdx.x < smaller(int{kColumns}, n - first)) {
-    product.weights.prefetch(first + threadIdx.x, 0, kPrefetchedBytes);
+    product.weights.prefetch(first + threadIdx.x, kPrefetchedBytes);
   }
   const int count = smaller(part.end_row - part.first_row, Product::kRows);
   const typename Product::Rows rows([&](int i) -> const T* {

@@ -3,7 +3,9 @@
 #pragma once
 
 #include "kernels/gemm/sm90/tensor_map.cuh"
+#include "kernels/quantized/sm90/handover.cuh"
 #include "kernels/quantized/sm90/widening_loop.cuh"
+#include "plan/quantized/stream_k.h"
 
 namespace gpuops::kernels::sm90 {
 
@@ -12,7 +14,7 @@ struct PackedJob {
   using Store = TwinStore<Tile>;
   static constexpr int kProducerRegisters = 32, kUnit = token_unit(Tile::kColumns);
   static constexpr int kTileTwins = Tile::kRows / 2;
-  static constexpr bool kKnowsItsTiles = false;
+  static constexpr bool kKnowsItsTiles = true;
 
   MappedOperand tokens, values;
   GemmLaunch gemm;
@@ -20,14 +22,14 @@ struct PackedJob {
   Twins twins;
   PackedWeights weights;
   GroupTable table;  // with only the size of a part, for a dense product
-  char* partials;
-  FastDivider tiles_n, splits;
-  uint32_t swizzle, steps, steps_per_split, steps_per_stage;
-  uint32_t token_box_bytes, value_bytes, k_per_scale_sector;
+  StreamK stream_k;  // with only the turns, unless blocks share tiles
+  Handover<Tile> handover;
+  FastDivider tiles_n;
+  uint32_t swizzle, steps_per_stage, token_box_bytes, value_bytes, k_per_scale_sector;
   SharedLayout value_layout;
 
   struct Work {
-    int32_t group, token, tokens, twin, split, first_step, steps;
+    int32_t group, token, tokens, twin, first_step, steps, givers;
   };
 
   GPUOPS_DEVICE uint32_t sharer_bits() const { return 0; }
@@ -35,7 +37,10 @@ struct PackedJob {
   GPUOPS_DEVICE bool is_producer(int warp) const { return warp < 2; }
 
   GPUOPS_DEVICE uint32_t work_count() const {
-    return (table.starts ? table.parts() : table.max_parts) * tiles_n.divisor * splits.divisor;
+    if (handover.sums) return stream_k.rounds(blockIdx.x) * gridDim.x;
+    if (!table.starts) return table.max_parts * tiles_n.divisor;
+    pdl_wait();  // the kernel ahead writes the table
+    return table.parts() * tiles_n.divisor;
   }
 
   GPUOPS_DEVICE void prefetch() const {
@@ -45,27 +50,30 @@ struct PackedJob {
 
   // A group's tokens are shared evenly among its parts.
   GPUOPS_DEVICE Work work(uint32_t i) const {
-    const uint32_t tile = splits.divide(i), split = i - tile * splits.divisor;
-    const GroupPart group = table.starts
-                                ? table.group(table.find(&GroupStart::part, tiles_n.divide(tile)))
-                                : GroupPart{0, 0, uint32_t(gemm.m), 0, table.max_parts};
-    const TilePlace place =
-        swizzled_raster(tile - group.first_part * tiles_n.divisor, group.parts, tiles_n, swizzle);
+    const TilePiece piece = handover.sums ? stream_k.piece(blockIdx.x, stream_k.blocks.divide(i))
+                                          : TilePiece{i, 0, stream_k.turns.divisor, 0};
+    const GroupPart group =
+        table.starts ? table.group(table.find(&GroupStart::part, tiles_n.divide(piece.tile)))
+                     : GroupPart{0, 0, uint32_t(gemm.m), 0, table.max_parts};
+    const TilePlace place = swizzled_raster(piece.tile - group.first_part * tiles_n.divisor,
+                                            group.parts, tiles_n, swizzle);
     const uint32_t each = round_up(ceil_div(group.end_row - group.first_row, group.parts), kUnit);
-    const uint32_t token = group.first_row + place.m * each, first_step = split * steps_per_split;
+    const uint32_t token = group.first_row + place.m * each;
     return {int32_t(group.group),
             int32_t(token),
             int32_t(smaller(each, group.end_row - token)),
             smaller(int32_t(place.n * kTileTwins), larger(twins.count - kTileTwins, 0)),
-            int32_t(split),
-            int32_t(first_step),
-            int32_t(smaller(steps_per_split, steps - first_step))};
+            int32_t(2 * piece.first_turn),
+            int32_t(2 * piece.turns),
+            piece.givers};
   }
 
   GPUOPS_DEVICE void produce(const Work& work, PackedPipeline<Tile>& pipeline, int warp) const {
     if (warp == 1) return load_values(work, pipeline.weights);
+    pdl_wait();
     if (elect_sync()) load_tokens(work, pipeline);
     __syncwarp();
+    if (work.givers > 0) handover.load(pipeline, work.givers);
   }
 
   GPUOPS_DEVICE void multiply(const Work& work, PackedPipeline<Tile>& pipeline, Consumer,
@@ -84,21 +92,22 @@ struct PackedJob {
         multiply_widening<decltype(columns)::value>(acc[0], pipeline, codes, work.steps / 2);
       });
     });
+    if (work.givers == kGives) return handover.give(acc[0], tokens);
+    handover.take(acc[0], tokens, pipeline, work.givers);
   }
 
   GPUOPS_DEVICE OutputTile output_tile(const Work& work) const {
-    return {partials ? partial_sums<float>(gemm, partials, work.split, 0) : gemm.matrix[kC],
-            partials || !gemm.matrix[kBias].data
-                ? Matrix{}
-                : gemm.operand<typename Tile::Result>(kBias, work.group, 0),
+    return {gemm.matrix[kC],
+            gemm.matrix[kBias].data ? gemm.operand<typename Tile::Result>(kBias, work.group, 0)
+                                    : Matrix{},
             work.twin,
             work.token,
-            twins.count,
+            work.givers == kGives ? 0 : twins.count,
             work.token + work.tokens,
             nullptr,
             0,
             0,
-            partials || gemm.has_accumulator_result()};
+            gemm.has_accumulator_result()};
   }
 
  private:
@@ -136,6 +145,10 @@ struct PackedJob {
   }
 
   GPUOPS_DEVICE void load_values(const Work& work, Pipeline<Tile>& pipeline) const {
+    // L2 may fetch the first stage while the kernel ahead still runs.
+    if (elect_sync())
+      for (int which = 0; which < 2; ++which) tma_prefetch(values.map, value_box(work, 0, which));
+    pdl_wait();
 #pragma unroll 1
     for (int step = 0; step < work.steps; step += steps_per_stage) {
       const auto stage = pipeline.wait_to_fill();
@@ -157,16 +170,6 @@ GPUOPS_DEVICE PackedPipeline<Tile> pipeline_of(const PackedJob<Tile>& job, char*
   return {{shared, layout, 1}, {shared + layout.buffers_at, job.value_layout, 1}};
 }
 
-template <class Tile>
-GPUOPS_DEVICE void prefetch_first_tile(const PackedJob<Tile>& job) {
-  constexpr uint32_t kBytes = 128;
-  const int row = threadIdx.x - kWarpGroup;
-  if (job.table.starts || row < 0 || row >= Tile::kRows) return;
-  const auto work = job.work(blockIdx.x);
-  job.weights.prefetch(job.twins.column(work.twin + row / 2, row % 2), work.first_step * kBlockK,
-                       kBytes);
-}
-
 // The values as TMA sees them: 16-bit words, whose two parts are the twins.
 inline Operand twin_operand(const PackedMatrices& packed, const Twins& twins, int64_t matrices) {
   const int64_t pitch = packed.value_strides[1] / 2;
@@ -182,7 +185,7 @@ inline Operand twin_operand(const PackedMatrices& packed, const Twins& twins, in
 
 template <class Tile>
 void launch_packed(const PackedLaunch& launch) {
-  constexpr int kSectorBytes = 32, kUnit = PackedJob<Tile>::kUnit;
+  constexpr int kSectorBytes = 32;
   constexpr int kTileTwins = PackedJob<Tile>::kTileTwins;
   constexpr uint32_t kValueStages = 3, kValueStageBytes = Tile::kRows * 128;
   const GemmLaunch& gemm = launch.gemm;
@@ -191,10 +194,19 @@ void launch_packed(const PackedLaunch& launch) {
   const Twins twins = Twins::of(gemm.n, launch.fusion.activation);
   GroupTable table = launch.table;
   if (!table.starts) table.max_parts = ceil_div(gemm.m, tiling.tokens);
-  const int64_t tiles_n = ceil_div(twins.count, kTileTwins),
-                max_work = table.max_parts * tiles_n * tiling.splits;
-  const int token_box = smaller(gemm.m, kUnit), value_box = smaller(twins.count, kTileTwins);
+  const int64_t tiles_n = ceil_div(twins.count, kTileTwins), tiles = table.max_parts * tiles_n;
+  const int64_t blocks = tiling.sharing_blocks
+                             ? tiling.sharing_blocks
+                             : smaller(tiles, Tile::kBlocksAtOnce * launch.chip.sm_count);
+  const int token_box = smaller(gemm.m, PackedJob<Tile>::kUnit);
+  const int value_box = smaller(twins.count, kTileTwins);
   const int64_t scales_per_sector = larger(kSectorBytes / larger(packed.scale_strides[2], 1), 1);
+  // With room for two, blocks that start early may land on one SM while another idles.
+  const int at_once =
+      tiling.sharing_blocks ? ceil_div(blocks, launch.chip.sm_count) : Tile::kBlocksAtOnce;
+  const auto layout = SharedLayout::of<Tile>(
+      0, tiling.tokens, SharedLayout::kStagesAt + kValueStages * kValueStageBytes, kInt32Bound,
+      at_once);
   const PackedJob<Tile> job{
       MappedOperand::of(launch.a, token_box),
       MappedOperand::of(twin_operand(packed, twins, gemm.batch_size[0]), value_box, true),
@@ -203,25 +215,16 @@ void launch_packed(const PackedLaunch& launch) {
       twins,
       PackedWeights::of(packed),
       table,
-      launch.partials,
+      StreamK::of(tiles, ceil_div(gemm.k, kTurnK), blocks),
+      {launch.handover, layout.stage_bytes},
       FastDivider::of(tiles_n),
-      FastDivider::of(tiling.splits),
       uint32_t(raster_swizzle(launch.chip) / 2),
-      uint32_t(2 * ceil_div(gemm.k, kTurnK)),
-      uint32_t(steps_per_packed_split(gemm.k, tiling.splits)),
-      uint32_t(packed.format == Format::kFp8 ? kStepsPerPackedStage / 2 : kStepsPerPackedStage),
+      packed.format == Format::kFp8 ? 2u : 4u,
       uint32_t(token_box * 128),
       uint32_t(2 * value_box * 128),
       uint32_t(smaller(packed.block_columns * scales_per_sector, gemm.k)),
       {kValueStages, kValueStageBytes, kValueStageBytes}};
-  // Behind the kernel that adds up splits, two blocks may land on one SM while another idles.
-  const int at_once =
-      tiling.splits > 1 && max_work <= launch.chip.sm_count ? 1 : Tile::kBlocksAtOnce;
-  const auto layout = SharedLayout::of<Tile>(
-      0, tiling.tokens, SharedLayout::kStagesAt + kValueStages * kValueStageBytes, kInt32Bound,
-      at_once);
-  launch_persistent<Tile>(job, layout, smaller(max_work, at_once * launch.chip.sm_count), 1,
-                          launch.stream);
+  launch_persistent<Tile>(job, layout, blocks, 1, launch.stream);
 }
 
 template <class T>

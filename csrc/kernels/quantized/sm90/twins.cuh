@@ -46,7 +46,7 @@ class TwinStore {
   GPUOPS_DEVICE void finish(Accumulators<Tile>& acc, const OutputTile& to) const {
     float* const sums = acc[0].at;
     const int twin = to.row + Twins::own();
-    if (twin < twins_.count) {
+    if (twin < to.end_row) {
       if (to.bias.data)
         for_each_token(
             to, [&](int i, int) { sums[i] += widen(bias_[0]), sums[i + 2] += widen(bias_[1]); });

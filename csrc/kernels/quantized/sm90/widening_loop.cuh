@@ -20,8 +20,7 @@ struct PackedPipeline : Pipeline<Tile> {
   }
 };
 
-// The loop takes two steps in a turn, and a quarter of that has one scale.
-constexpr int kTurnK = 2 * kBlockK;
+// A quarter of a turn has one scale.
 static_assert(kTurnK == 4 * kScaleUnit);
 
 // Four neighbouring lanes share their twins. Each loads one of a turn's scales, a turn ahead.
