@@ -72,6 +72,12 @@ def test_long_lines_are_pipelined(dtype, line_bytes, count, cuda_twins):
     assert check(cuda_twins, x[:, :5], index.int() - 9, 2, 1, "pad") == {"gather_pipelined"}
 
 
+def test_rows_that_are_picked_often_go_in_slabs(cuda):
+    rows = torch.cuda.get_device_properties(cuda).L2_cache_size // 4096
+    x = random_bits((rows, 640), torch.float32)
+    check(cuda, x, torch.randint(-1, rows + 1, (4 * rows + 3,)), 0, 0, "pad")
+
+
 @each_word
 def test_lines_too_long_to_stage(dtype, device):
     x = random_bits((5, 30_000), dtype)

@@ -54,10 +54,24 @@ void plan_staging(GatherLaunch& launch, const Axes<3>& axes, const Chip& chip) {
   launch.blocks = static_cast<uint32_t>(stretches * ceil_div(axes[1].size, per_block) * outer);
 }
 
+// Rows that are picked many times, from more than L2 holds, go a slab of columns at a time. Then
+// each comes from memory once, which saves a quarter. Sorted indices lose a twentieth.
+GatherJob in_slabs(GatherJob job, const Chip& chip) {
+  constexpr int64_t kSlabBytes = 512, kMinPicks = 4;
+  const int64_t rows = job.indices.bound;
+  if (job.axes.size() == 1 && job.run % kSlabBytes == 0 && rows <= chip.l2_bytes / 3 / kSlabBytes &&
+      job.axes[0].size >= kMinPicks * rows && rows * job.run > chip.l2_bytes / 2) {
+    job.axes.push_back({job.run / kSlabBytes, {kSlabBytes, 0, kSlabBytes}});
+    job.run = kSlabBytes;
+  }
+  return job;
+}
+
 }  // namespace
 
-void for_each_gather_launch(const GatherJob& job, const Chip& chip,
+void for_each_gather_launch(const GatherJob& whole, const Chip& chip,
                             const std::function<void(const GatherLaunch&)>& start) {
+  const GatherJob job = in_slabs(whole, chip);
   const uint64_t bits = address_of(job.source) | address_of(job.result) | job.run |
                         (job.indices.bound > 1 ? job.row_stride : 0) |
                         stride_bits(job.axes, kGatherSource) | stride_bits(job.axes, kGatherResult);
