@@ -20,10 +20,8 @@ void multiply_packed(const GroupedGemm& job, const PackedFactor& b, const Fusion
   }
   if constexpr (kernels::kHasCudaTwins) {
     note_kernel("sm80_packed");
-    const SkinnyPlan blocks =
-        plan_skinny(job.gemm.m, larger(job.groups.count, 1), b.packed, queue.chip);
-    const GroupSchedule schedule(job, {blocks.rows()}, queue);
-    kernels::multiply_packed(job, schedule.table(), b.packed, blocks, queue.stream);
+    const GroupSchedule schedule(job, {plan.skinny.rows()}, queue);
+    kernels::multiply_packed(job, schedule.table(), b.packed, plan.skinny, queue.stream);
   }
 }
 

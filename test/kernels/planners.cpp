@@ -124,7 +124,7 @@ void plan_quantized() {
   const GemmLaunch gemm = read_product();
   const PackedMatrices weight{Format::kFp8, ScaleType::kFloat32, gemm.n, gemm.k, kAligned,
                               kAligned,     {0, gemm.k},         {},     1,      gemm.k};
-  const auto [kernel, tiling] = plan_packed(gemm, {weight, true}, kH100);
+  const auto [kernel, tiling, skinny] = plan_packed(gemm, {weight, true}, kH100);
   const int64_t blocks = kernel == PackedKernel::kTiles ? tiling.sharing_blocks : 0;
   show("blocks", blocks);
   if (!blocks) return;

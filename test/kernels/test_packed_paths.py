@@ -98,6 +98,15 @@ def test_each_shape_of_the_skinny_blocks(n, k, scale_type, format, dtype, sm80):
             assert_near(found, expected)
 
 
+@each_format
+@pytest.mark.parametrize("rows", [17, 40, 100, 190])
+def test_a_small_weight_takes_its_rows_in_several_parts(rows, format, sm90):
+    x, weight, expected = exact_product(format, rows, 250, 896)
+    found, kernels = traced(gpuops.matmul, x, weight, transpose_b=True)
+    assert kernels == {"sm80_packed"}
+    assert_equal(found, expected)
+
+
 def test_an_infinite_input_at_the_end_of_a_ragged_k_stays_infinite(reader):
     x = torch.ones(2, 160).bfloat16()
     x[0, -1] = torch.inf
@@ -198,7 +207,8 @@ def test_tiles_of_each_width_have_the_expanded_bits(
     for rows in (*range(1, 290, 16), 3000):
         with forced_plan(tile):
             found, kernels = traced(gpuops.matmul, x[:rows], weight, **options)
-        assert "sm90_packed" in kernels and "activation" not in kernels
+        assert ("sm90_packed" if tile or rows < 3000 else "dequantize") in kernels
+        assert "activation" not in kernels or "dequantize" in kernels
         assert_equal(found, expected[:rows])
 
 
@@ -240,7 +250,7 @@ def test_blocks_share_out_tiles_of_any_count(m, n, k, tile, format, sm90):
 
 def test_shared_tiles_on_several_streams_and_in_a_graph(sm90):
     """Sums that an earlier launch left in the workspace are never taken for this one's."""
-    x, weight, expected = exact_product("int4", 96, 2048, 4096)
+    x, weight, expected = exact_product("int4", 200, 2048, 4096)
     assert "stream_k" in traced(gpuops.matmul, x, weight, transpose_b=True)[1]
     rows, graph, streams = x.clone(), torch.cuda.CUDAGraph(), [torch.cuda.Stream() for _ in "abc"]
     with torch.cuda.graph(graph):

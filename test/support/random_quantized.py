@@ -42,7 +42,7 @@ def quantized(random, kind):
         dtype, n, k = (
             random.choice(FLOATS[:2]),
             2 * random.randint(1, 200),
-            32 * random.randint(1, 20),
+            32 * random.randint(1, random.choice([20, 100])),
         )
         m, flag = round(33 * 100 ** random.random()), True
     depth, width = (k, n) if flag else (n, k)

@@ -13,10 +13,15 @@ constexpr int kPackedTiles[] = {kNarrowTile, kWideTile, kSquareTile};
 constexpr int kNarrowTokens = kSm90Tiles[kNarrowTile].shape.columns;
 
 // The skinny kernel shares out K, so it is not invariant.
-bool takes_skinny(const GemmLaunch& gemm, int64_t weights, const PackedFactor& b,
+bool takes_skinny(const GemmLaunch& gemm, int64_t most_rows, const PackedFactor& b,
                   const Chip& chip) {
   return chip.family != GemmFamily::kSimt && is_half(gemm.dtypes[kA]) && !gemm.is_invariant &&
-         gemm.m <= kMaxSkinnyRows * weights && suits_skinny(gemm.matrix[kA], b);
+         gemm.m <= most_rows && suits_skinny(gemm.matrix[kA], b);
+}
+
+PackedPlan skinny_plan(const GemmLaunch& gemm, int64_t groups, const PackedFactor& b,
+                       const Chip& chip) {
+  return {PackedKernel::kSkinny, {}, plan_skinny(gemm.m, groups, b.packed, chip)};
 }
 
 // Rows of the weight are taken in pairs.
@@ -52,8 +57,8 @@ PackedTiling shared(const GemmLaunch& gemm, PackedTiling tiling, int64_t blocks,
   return tiling;
 }
 
-// In microseconds on an H100, without what every plan takes alike. Widening and multiplying share
-// the warps that issue them, so their times add up.
+// In microseconds on an H100, without the launch. Widening and multiplying share the warps that
+// issue them, so their times add up.
 double time_of(const GemmLaunch& gemm, const PackedTiling& tiling, const Chip& chip) {
   constexpr double kWidening = 0.5, kTurnPerToken = 0.0034, kPiece = 0.9, kStorePerSum = 2.5e-5;
   // Against a tile of two consumers that has its SM to itself.
@@ -94,10 +99,10 @@ PackedTiling quickest_tiling(const GemmLaunch& gemm, const Chip& chip) {
   return best;
 }
 
-// One pass with the most rows is quicker than the tiles only on a weight that is not large.
-bool is_quicker_skinny(const GemmLaunch& gemm) {
-  constexpr int64_t kLargeWeight = 56'000'000;
-  return gemm.m <= (gemm.n * gemm.k < kLargeWeight ? kMaxRowTiles : 2) * kSkinnyTileRows;
+// Tiles widen a weight again for each part of the rows. A small one is expanded within L2.
+bool is_quicker_expanded(const GemmLaunch& gemm) {
+  constexpr int64_t kSmallWeight = 9'000'000;
+  return gemm.m >= (gemm.n * gemm.k < kSmallWeight ? 512 : 6144);
 }
 
 }  // namespace
@@ -110,20 +115,28 @@ PackedPlan plan_packed(const GemmLaunch& gemm, const PackedFactor& b, const Chip
     const int64_t blocks = tile_count(gemm, whole) * forced.splits;
     return {PackedKernel::kTiles, forced.splits > 1 ? shared(gemm, whole, blocks, chip) : whole};
   }
-  if (takes_skinny(gemm, 1, b, chip) && (!tiles || is_quicker_skinny(gemm)))
-    return {PackedKernel::kSkinny};
-  // From here on, a weight is widened so often that expanding it once is quicker.
-  constexpr int64_t kManyRows = 6144;
-  if (!tiles || gemm.m >= kManyRows) return {};
-  return {PackedKernel::kTiles, quickest_tiling(gemm, chip)};
+  if (takes_skinny(gemm, tiles ? 2 * kSkinnyTileRows : kMaxSkinnyRows, b, chip))
+    return skinny_plan(gemm, 1, b, chip);
+  if (!tiles || is_quicker_expanded(gemm)) return {};
+  // The skinny kernel starts sooner, and may win on a weight with few tiles.
+  constexpr int64_t kMaxRivalRows = 192;
+  constexpr double kLaterStart = 0.5;
+  const PackedTiling tiling = quickest_tiling(gemm, chip);
+  if (takes_skinny(gemm, kMaxRivalRows, b, chip)) {
+    const PackedPlan plan = skinny_plan(gemm, 1, b, chip);
+    if (plan.skinny.time < time_of(gemm, tiling, chip) + kLaterStart) return plan;
+  }
+  return {PackedKernel::kTiles, tiling};
 }
 
 PackedPlan plan_packed(const GroupedGemm& job, const PackedFactor& b, const Chip& chip) {
   const GemmLaunch& gemm = job.gemm;
   const int64_t groups = job.groups.count;
   if (!job.has_products() || gemm.m + groups >= kMaxGroupedRows) return {};
-  if (!takes_tiles(gemm, b, chip) || !suits_tensor_cores(job))
-    return {takes_skinny(gemm, groups, b, chip) ? PackedKernel::kSkinny : PackedKernel::kNone};
+  if (!takes_tiles(gemm, b, chip) || !suits_tensor_cores(job)) {
+    return takes_skinny(gemm, kMaxSkinnyRows * groups, b, chip) ? skinny_plan(gemm, groups, b, chip)
+                                                                : PackedPlan{};
+  }
   if (is_forced_to_tiles(chip))
     return {PackedKernel::kTiles,
             whole_tiles(gemm, chip.forced.tiling.tile, chip.forced.tiling.columns)};

@@ -4,6 +4,7 @@
 #include "plan/gemm/skinny.h"
 #include "plan/gemm/sm90_tiles.h"
 #include "plan/gemm/tensor_cores.h"
+#include "plan/quantized/skinny.h"
 
 namespace gpuops {
 
@@ -25,6 +26,7 @@ enum class PackedKernel : uint8_t { kNone, kSkinny, kTiles };
 struct PackedPlan {
   PackedKernel kernel;
   PackedTiling tiling;
+  SkinnyPlan skinny;
 };
 
 PackedPlan plan_packed(const GemmLaunch& gemm, const PackedFactor& b, const Chip& chip);

@@ -32,26 +32,34 @@ double time_of(const SkinnyShape& shape, int warps, int64_t blocks, double rows,
 
 SkinnyPlan plan_skinny(int64_t rows, int64_t groups, const PackedMatrices& weights,
                        const Chip& chip) {
-  const int row_tiles = row_tiles_for(rows, groups), most_rows = row_tiles * kSkinnyTileRows;
-  const int64_t parts = larger(ceil_div(rows, most_rows), smaller(rows, groups));
-  // A step of fp8 covers half as much of each row.
-  const double loaded_rows = double(rows) / parts / (weights.format == Format::kFp8 ? 2 : 1);
-  const int forced = chip.forced.kernel == GemmKernel::kGemv ? chip.forced.tiling.columns : 0;
-  SkinnyPlan best{};
-  double least = HUGE_VAL;
+  constexpr double kPerRereadByte = 1e-7;
+  const int row_tiles = row_tiles_for(rows, groups);
+  const int values_per_byte = weights.format == Format::kFp8 ? 1 : 2;
+  const bool is_forced = chip.forced.kernel == GemmKernel::kGemv;
+  // A small weight has too few strips for the chip, so its rows may do better in more parts.
+  const int fewest_row_tiles = groups == 1 && !is_forced ? 1 : row_tiles;
+  SkinnyPlan best{0, 0, HUGE_VAL};
   for (int number = 0; number < kSkinnyShapeCount; ++number) {
     const SkinnyShape& shape = kSkinnyShapes[number];
-    if (shape.row_tiles != row_tiles) continue;
+    if (shape.row_tiles < fewest_row_tiles || shape.row_tiles > row_tiles) continue;
+    const int64_t parts =
+        larger(ceil_div(rows, shape.row_tiles * kSkinnyTileRows), smaller(rows, groups));
+    // A step of fp8 covers half as much of each row.
+    const double loaded_rows = double(rows) / parts * values_per_byte / 2;
+    const double rereading =
+        kPerRereadByte * (parts - 1) * weights.rows * weights.columns / values_per_byte;
     const int columns = 16 * shape.tiles;
     const int64_t blocks = ceil_div(parts * ceil_div(weights.rows, columns), chip.sm_count);
     for (int at_once = 1; at_once * shape.fewest_warps <= shape.warps; ++at_once) {
       const int warps = shape.warps / at_once;
       if (shape.warps % at_once ||
-          warps * skinny_sum_bytes(row_tiles, columns) > chip.dynamic_shared_bytes)
+          warps * skinny_sum_bytes(shape.row_tiles, columns) > chip.dynamic_shared_bytes)
         continue;
       const double time =
-          columns == forced ? 0 : time_of(shape, warps, blocks, loaded_rows, steps_of(weights));
-      if (time < least) best = {number, warps}, least = time;
+          is_forced && columns == chip.forced.tiling.columns
+              ? 0
+              : time_of(shape, warps, blocks, loaded_rows, steps_of(weights)) + rereading;
+      if (time < best.time) best = {number, warps, time};
     }
   }
   return best;

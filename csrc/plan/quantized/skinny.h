@@ -20,6 +20,7 @@ constexpr int kSkinnyShapeCount = std::size(kSkinnyShapes), kDecodingShape = 1;
 
 struct SkinnyPlan {
   int shape, warps;  // of a block, which has at most its shape's
+  double time;       // in microseconds on an H100, without the launch
 
   int rows() const { return kSkinnyShapes[shape].row_tiles * kSkinnyTileRows; }
 };

@@ -121,6 +121,12 @@ GPUOPS_DEVICE uint32_t and_or(uint32_t bits, uint32_t mask, uint32_t set) {
   return bits;
 }
 
+// As __byte_perm, but a selector with its top bit set spreads that byte's sign.
+GPUOPS_DEVICE uint32_t prmt(uint32_t low, uint32_t high, uint32_t selectors) {
+  asm("prmt.b32 %0, %0, %1, %2;" : "+r"(low) : "r"(high), "r"(selectors));
+  return low;
+}
+
 // a * b + c in each half of a word, rounded once.
 template <class T>
 GPUOPS_DEVICE uint32_t fma_pairs(uint32_t a, uint32_t b, uint32_t c) {

@@ -207,15 +207,6 @@ GPUOPS_DEVICE uint32_t load_shared(uint32_t address) {
   return bits;
 }
 
-GPUOPS_DEVICE float4 load_shared_vector(uint32_t address) {
-  float4 values;
-  asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
-               : "=f"(values.x), "=f"(values.y), "=f"(values.z), "=f"(values.w)
-               : "r"(address)
-               : "memory");
-  return values;
-}
-
 // Stores four 8 x 8 matrices of 16-bit values. Each lane gives the address of one row.
 GPUOPS_DEVICE void stmatrix(uint32_t row, const uint32_t (&pairs)[4]) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),

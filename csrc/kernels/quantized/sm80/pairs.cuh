@@ -8,6 +8,7 @@
 namespace gpuops::kernels::sm80 {
 
 constexpr uint32_t kBothHalves = 0x10001, kSignBits = 0x8000 * kBothHalves;
+constexpr uint32_t kCodeBits = 15 * kBothHalves;
 
 // Adding -0 keeps the sign of a zero.
 template <class T>
@@ -29,10 +30,9 @@ GPUOPS_DEVICE uint32_t fp8_pair(uint32_t word, int half) {
 #endif
 }
 
-// The four-bit codes at the foot of each half of a word, unscaled.
+// The four-bit codes at the foot of each half of a word, unscaled. mxfp4 needs zeros above them.
 template <class T, Format F>
 GPUOPS_DEVICE uint32_t nibble_pair(uint32_t codes) {
-  constexpr uint32_t kCodeBits = 15 * kBothHalves;
   if constexpr (F == Format::kInt4) {
     // As the low bits of 128 or 1024, a code counts in ones. Adding -136 or -1032 leaves q - 8.
     constexpr bool kIsBFloat16 = std::is_same_v<T, BFloat16>;
@@ -42,7 +42,7 @@ GPUOPS_DEVICE uint32_t nibble_pair(uint32_t codes) {
   } else {
     // One multiplication copies a code to bfloat16's sign and to the foot of its exponent.
     constexpr uint32_t kTwoToThe126 = 0x7e80 * kBothHalves;
-    return multiply_pairs<T>((codes & kCodeBits) * 0x1040 & 0x81c0 * kBothHalves, kTwoToThe126);
+    return multiply_pairs<T>(codes * 0x1040 & 0x81c0 * kBothHalves, kTwoToThe126);
   }
 }
 
@@ -104,12 +104,18 @@ struct Codec {
   static GPUOPS_DEVICE uint32_t widen_pair(const Word16& codes, int pair, uint32_t factor) {
     const uint32_t word = codes.at[pair * kBits / 16];
     if constexpr (F == Format::kFp8) return scaled(fp8_pair(word, pair % 2), factor);
+    constexpr uint32_t kEvenCodes = 0x0f0f0f0f;
+    if constexpr (F == Format::kMxfp4) {
+      return scaled(prmt(word & kEvenCodes, word >> 4 & kEvenCodes, 0x8480 + 0x101 * (pair % 4)),
+                    factor);
+    }
     return scaled(__byte_perm(word, word >> 4, 0x4400 + 0x1111 * (pair % 4)), factor);
   }
 
   // Of a word that holds nothing but the two codes.
   static GPUOPS_DEVICE uint32_t widen_pair(uint32_t codes, uint32_t factor) {
-    return scaled(F == Format::kFp8 ? fp8_pair(codes, 0) : codes * 0x1001, factor);
+    if constexpr (F == Format::kFp8) return scaled(fp8_pair(codes, 0), factor);
+    return scaled(codes * 0x1001 & (F == Format::kMxfp4 ? kCodeBits : ~0u), factor);
   }
 
  private:

@@ -54,9 +54,10 @@ struct Handover : HandoverSpace {
     for (int giver = 0; giver < givers; ++giver) {
       pipeline.pass_over(warp / 2);
       const auto stage = pipeline.wait_to_read();
-      const uint32_t from = stage.b + warp % 2 * (stage_bytes / 2) + lane() * sizeof(float4);
+      const auto* const from = static_cast<const float4*>(
+          __cvta_shared_to_generic(stage.b + warp % 2 * (stage_bytes / 2)));
       for_each_vector(tokens, [&](int i) {
-        const float4 part = load_shared_vector(from + i * kWarp * sizeof(float4));
+        const float4 part = from[i * kWarp + lane()];
         float* const own = acc.at + 4 * i;
         own[0] += part.x, own[1] += part.y, own[2] += part.z, own[3] += part.w;
       });
