@@ -233,10 +233,11 @@ def sm90_packed():
 
 
 def sm90_stream_k():
+    # No stage takes sums twice: racecheck does not see that one lane releases it for the warp.
     for format, tile in zip(FORMATS, PACKED_TILES, strict=True):
-        with forced_plan(tile, splits=3):
-            for call in itertools.islice(packed_products(format, 142, (3, 300), 0), 2):
-                yield "stream_k", *call
+        for rows, splits in ((3, 3), (300, 2)):
+            with forced_plan(tile, splits):
+                yield "stream_k", *next(packed_products(format, 142, (rows,), 0))
     with forced_plan(PACKED_TILES[0], splits=2):  # a block then gives and takes
         yield "stream_k", *next(packed_products("int4", 9002, (5,), 0))
 

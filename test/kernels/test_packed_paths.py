@@ -238,7 +238,8 @@ def exact_product(format, m, n, k):
 @each_format
 @pytest.mark.parametrize("tile", PACKED_TILES)
 @pytest.mark.parametrize(
-    ("m", "n", "k"), [(5, 390, 352), (250, 9002, 1120), (70, 30_002, 160), (1700, 17_002, 608)]
+    ("m", "n", "k"),
+    [(5, 390, 352), (250, 130, 2880), (250, 9002, 1120), (70, 30_002, 160), (1700, 17_002, 608)],
 )
 def test_blocks_share_out_tiles_of_any_count(m, n, k, tile, format, sm90):
     x, weight, expected = exact_product(format, m, n, k)

@@ -102,7 +102,7 @@ PackedTiling quickest_tiling(const GemmLaunch& gemm, const Chip& chip) {
 // Tiles widen a weight again for each part of the rows. A small one is expanded within L2.
 bool is_quicker_expanded(const GemmLaunch& gemm) {
   constexpr int64_t kSmallWeight = 9'000'000;
-  return gemm.m >= (gemm.n * gemm.k < kSmallWeight ? 512 : 6144);
+  return gemm.m >= (gemm.n * gemm.k < kSmallWeight ? 1024 : 6144);
 }
 
 }  // namespace
