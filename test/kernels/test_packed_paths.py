@@ -249,6 +249,19 @@ def test_blocks_share_out_tiles_of_any_count(m, n, k, tile, format, sm90):
     assert_equal(found, expected)
 
 
+@pytest.mark.parametrize("activation", ["none", "swiglu"])
+@pytest.mark.parametrize(
+    ("m", "n", "k"), [(512, 2880, 4096), (989, 2050, 2880), (931, 28_672, 2048)]
+)
+def test_shared_tiles_that_overlap_give_the_same_bits_on_every_run(m, n, k, activation, sm90):
+    weight, x = on_cuda("int4", n, k), torch.randn(m, k).bfloat16().cuda()
+    options = {"transpose_b": True, "activation": activation}
+    first, kernels = traced(gpuops.matmul, x, weight, **options)
+    assert "stream_k" in kernels
+    for _ in range(20):
+        assert_equal(gpuops.matmul(x, weight, **options), first)
+
+
 def test_shared_tiles_on_several_streams_and_in_a_graph(sm90):
     """Sums that an earlier launch left in the workspace are never taken for this one's."""
     x, weight, expected = exact_product("int4", 200, 2048, 4096)

@@ -338,6 +338,19 @@ RuntimeError: gpuops::matmul: activation must be 'none', 'relu', 'relu2', 'gelu'
     )
 
 
+def test_a_weight_that_was_left_on_the_cpu(gpu):
+    weight, stack = (gpuops.quantize(torch.ones(*each, 32, 32), "int4") for each in ((), (1,)))
+    x, routing = t(1, 32), ([[0]], t(1, 1).to(gpu))
+    for call in (
+        lambda: gpuops.nn.QuantizedLinear(weight)(x.to(gpu)),
+        lambda: gpuops.matmul(x, weight, t(32).to(gpu)),
+        lambda: gpuops.grouped_matmul(x.to(gpu), stack, [1]),
+        lambda: gpuops.moe(x.to(gpu), stack, stack, *routing, activation="relu"),
+    ):
+        with pytest.raises(RuntimeError, match=r"gpuops::\w+: all tensors must be on one device"):
+            call()
+
+
 def test_bad_arguments_in_python():
     weight, stack = (
         gpuops.quantize(torch.ones(2, 32), "int4"),

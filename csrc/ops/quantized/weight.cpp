@@ -1,5 +1,7 @@
 #include "ops/quantized/weight.h"
 
+#include <ATen/ops/empty.h>
+
 #include "ops/operators.h"
 
 namespace gpuops {
@@ -77,7 +79,8 @@ Weight::Weight(const Call& call, const char* name, Input values, OptionalInput m
   for (int64_t d = 0; d < values.dim() - 2; ++d)
     TORCH_SYM_CHECK(shape[d].sym_eq(scales.sym_size(d)), mismatch());
   TORCH_CHECK(scales_fit(format_, shape.end()[-2], shape.back(), scales), mismatch());
-  matrices = Call{call.op, call.backend}.result({}, dtype, values.device()).expand_symint(shape);
+  // Not by the call's backend, since the device has yet to be checked against the other operands'.
+  matrices = at::empty({}, values.options().dtype(dtype)).expand_symint(shape);
   if (!call.has_data()) return;
   // As bytes, since a backend may not copy the 8-bit floating types.
   const bool is_strided = values.stride(-1) != 1 || values.dim() > 3;

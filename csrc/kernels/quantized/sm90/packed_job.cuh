@@ -96,13 +96,16 @@ struct PackedJob {
     handover.take(acc[0], tokens, pipeline, work.givers);
   }
 
+  // The last tile starts early, and leaves the twins that it repeats to its neighbour: stream-K
+  // may sum the two in different orders.
   GPUOPS_DEVICE OutputTile output_tile(const Work& work) const {
+    const bool is_repeated = work.twin + Twins::own() < round_up(work.twin, kTileTwins);
     return {gemm.matrix[kC],
             gemm.matrix[kBias].data ? gemm.operand<typename Tile::Result>(kBias, work.group, 0)
                                     : Matrix{},
             work.twin,
             work.token,
-            work.givers == kGives ? 0 : twins.count,
+            work.givers == kGives || is_repeated ? 0 : twins.count,
             work.token + work.tokens,
             nullptr,
             0,
