@@ -79,8 +79,12 @@ Weight::Weight(const Call& call, const char* name, Input values, OptionalInput m
   for (int64_t d = 0; d < values.dim() - 2; ++d)
     TORCH_SYM_CHECK(shape[d].sym_eq(scales.sym_size(d)), mismatch());
   TORCH_CHECK(scales_fit(format_, shape.end()[-2], shape.back(), scales), mismatch());
-  // Not by the call's backend, since the device has yet to be checked against the other operands'.
-  matrices = at::empty({}, values.options().dtype(dtype)).expand_symint(shape);
+  // A weight that was left on the CPU is only refused later, so the backend may be another
+  // device's.
+  const at::Tensor one = values.is_cpu()
+                             ? at::empty({}, values.options().dtype(dtype))
+                             : Call{call.op, call.backend}.result({}, dtype, values.device());
+  matrices = one.expand_symint(shape);
   if (!call.has_data()) return;
   // As bytes, since a backend may not copy the 8-bit floating types.
   const bool is_strided = values.stride(-1) != 1 || values.dim() > 3;
