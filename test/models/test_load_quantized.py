@@ -85,7 +85,7 @@ def test_a_plain_checkpoint_is_quantised_as_it_loads(kind, format, device, tmp_p
 
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("kind", MODELS)
-def test_what_we_save_opens_here_and_in_its_own_library(kind, format, tmp_path):
+def test_what_we_save_opens_here_and_in_its_own_library(kind, format, tmp_path, monkeypatch):
     ours = load_quantized(saved_plain(kind, tmp_path)[1], format)
     if kind == "gpt_oss" and format != "mxfp4":
         with pytest.raises(ValueError, match="cannot be saved"):
@@ -102,7 +102,9 @@ def test_what_we_save_opens_here_and_in_its_own_library(kind, format, tmp_path):
     assert_same_bits(list(first.values()), list(second.values()))
     if ours.config.quantization_config["quant_method"] == "compressed-tensors":
         pytest.importorskip("compressed_tensors")
-    # Those libraries expand to bfloat16.
+    # Those libraries expand to bfloat16 where they see no GPU, and else download kernels.
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda *_, **__: None)
     assert_same_logits(ours, Auto.from_pretrained(tmp_path / "first", dtype=torch.bfloat16), 0.1)
 
 
